@@ -1,0 +1,1 @@
+from dask_coded.errors import CodedWarning as CodedWarning

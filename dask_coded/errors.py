@@ -1,0 +1,69 @@
+"""What can go wrong, by name. Each error is also the built-in one that NumPy would raise."""
+
+
+class CodedError(Exception):
+    """Base of every error that this library raises.
+
+    Examples
+    --------
+    >>> import dask_coded as dc
+    >>> try:
+    ...     dc.coded_matmul([[1.0, 2.0]], [[1.0, 2.0]])
+    ... except dc.CodedError as error:
+    ...     isinstance(error, ValueError)
+    True
+    """
+
+
+class CodedValueError(CodedError, ValueError):
+    """An argument has the right type and a value that cannot work."""
+
+
+class CodedTypeError(CodedError, TypeError):
+    """An argument has a type that cannot work."""
+
+
+class TooFewShardsError(CodedValueError):
+    """More shards are gone than the code can do without.
+
+    Attributes
+    ----------
+    left, needed : int
+        How many shards remain, and how many always suffice.
+
+    Examples
+    --------
+    >>> TooFewShardsError(5, 6).needed
+    6
+    """
+
+    def __init__(self, left: int, needed: int) -> None:
+        super().__init__(left, needed)
+        self.left, self.needed = left, needed
+
+    def __str__(self) -> str:
+        return (
+            f"{self.left} shards are left and {self.needed} are needed. "
+            "Encode the matrix again from its source, with more `stragglers`."
+        )
+
+
+class AccuracyError(CodedValueError):
+    """No set of products still to be had gives the result within ``tol``.
+
+    Examples
+    --------
+    >>> issubclass(AccuracyError, CodedError)
+    True
+    """
+
+
+class CodedWarning(UserWarning):
+    """A product has less protection or accuracy than was asked for, or costs more than it seems.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", CodedWarning)  # refuse to run unprotected
+    """
