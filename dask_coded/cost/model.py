@@ -183,7 +183,7 @@ def _numbers(values: Sequence[float], count: int, dtype: type = float) -> np.nda
 def _forest(stored: Mapping[str, Any], feature_count: int) -> Forest:
     if stored["depth"] not in range(1, 32):
         raise ValueError(f"the trees' depth is {stored['depth']!r}")
-    splits = 2 ** stored["depth"] - 1
+    splits = 2 ** int(stored["depth"]) - 1
     trees = len(stored["features"]) // splits
     features = _numbers(stored["features"], trees * splits, np.intp)
     if ((features < 0) | (features >= feature_count)).any():
