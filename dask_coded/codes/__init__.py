@@ -1,0 +1,1 @@
+"""The mathematics: tables, refinement, decoding weights and padding. No data, no Dask."""

@@ -1,0 +1,95 @@
+"""Entangled polynomial codes on the unit circle, in a real basis.
+
+Shard ``i`` sits at an angle θ. Every cut of an axis into ``size`` parts is a `Factor`, which weighs
+the parts by ``wave(size, speed * θ)``. The speeds form a mixed radix, so a product of two shards is
+a trigonometric polynomial in θ in which each block of the result has frequencies of its own.
+
+Angles are kept as exact fractions of π. Rounding them first would put an error of the highest
+frequency times the rounding into every table.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Axis = Literal["m", "n", "p"]
+
+
+class Factor(NamedTuple):
+    axis: Axis
+    size: int
+    speed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Circle:
+    """Shards at the angles ``π * ticks / resolution``, and the cuts that they combine."""
+
+    ticks: np.ndarray
+    resolution: int
+    factors: tuple[Factor, ...] = ()
+
+    @classmethod
+    def even(cls, shards: int, factors: tuple[Factor, ...] = ()) -> Circle:
+        return cls(np.arange(shards), shards, factors)
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(factor.size for factor in self.factors)
+
+    @property
+    def frequencies(self) -> int:
+        """How many a product has. Both of its operands carry the factors along p."""
+        return 1 + sum((f.size - 1) * f.speed * (2 if f.axis == "p" else 1) for f in self.factors)
+
+    def wave(self, size: int, speed: int = 1) -> np.ndarray:
+        """A row of unit norm for each shard, spanning ``size`` evenly spaced frequencies."""
+        turn = 2 * self.resolution
+        frequencies = np.arange(1 - size, size, 2) * speed
+        phase = np.outer(self.ticks, frequencies) % turn * (np.pi / self.resolution)
+        return (np.cos(phase) + np.sin(phase)) / np.sqrt(size)
+
+    def table(self, first: Axis, second: Axis) -> np.ndarray:
+        """Each shard's weight for each block of a matrix that is cut along these two axes."""
+        return self._weights(first)[:, :, None] * self._weights(second)[:, None, :]
+
+    def _weights(self, axis: Axis) -> np.ndarray:
+        weights = np.ones((len(self.ticks), 1))
+        for factor in self.factors:
+            if factor.axis == axis:
+                wave = self.wave(factor.size, factor.speed)
+                weights = (weights[:, :, None] * wave[:, None, :]).reshape(len(wave), -1)
+        return weights
+
+    def refined(self, axis: Axis, by: int) -> Circle:
+        """The same shards, each cut ``by`` times finer."""
+        if axis != "p":
+            return replace(self, factors=(*self.factors, Factor(axis, by, self.blocks)))
+        # Neighbours take turns among the preimages, which leaves the new angles evenly spread.
+        branch = np.argsort(np.argsort(self.ticks)) % by
+        return self._unwound(self.ticks + branch * self.resolution, axis, by)
+
+    def split(self, axis: Axis, by: int) -> Circle:
+        """``by`` children for each shard, at all preimages of its angle, listed side by side."""
+        ticks = self.ticks[:, None] + np.arange(by) * self.resolution
+        return self._unwound(ticks.ravel(), axis, by)
+
+    def extended(self, count: int) -> Circle:
+        """``count`` more shards, each in the middle of the widest gap."""
+        ticks, resolution = self.ticks, self.resolution
+        for _ in range(count):
+            ordered = np.sort(ticks)
+            gaps = np.diff(ordered, append=ordered[0] + resolution)
+            middle = (2 * ordered + gaps)[gaps.argmax()]
+            if middle % 2:
+                ticks, resolution, middle = 2 * ticks, 2 * resolution, 2 * middle
+            ticks = np.append(ticks, middle // 2 % resolution)
+        return Circle(ticks, resolution, self.factors)
+
+    def _unwound(self, ticks: np.ndarray, axis: Axis, by: int) -> Circle:
+        faster = (factor._replace(speed=factor.speed * by) for factor in self.factors)
+        return Circle(ticks, self.resolution * by, (*faster, Factor(axis, by, 1)))

@@ -1,0 +1,92 @@
+"""Whether a set of arrivals decodes within the accuracy promised, and how many workers may go."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from dask_coded.codes.code import Code, circle
+from dask_coded.codes.decoding import Goal
+from dask_coded.errors import AccuracyError, CodedError, TooFewShardsError
+
+# Beyond this many ways to lose workers, only the worst kinds of loss are tried.
+_EXHAUSTIVE = 128
+
+
+@dataclass(frozen=True)
+class Quorum:
+    """The predicate of a decode.
+
+    ``headroom`` is the error allowed over the rounding error of one product: the largest
+    amplification that keeps the promise. ``drift`` is what repairs have added to the shards, in
+    the same unit.
+    """
+
+    goal: Goal
+    headroom: float = math.inf
+
+    @property
+    def fewest(self) -> int:
+        return self.goal.fewest
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """All slots, such that every run of them is spread round the circle."""
+        return _spread(self.goal.code)
+
+    def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool:
+        return self.goal.amplification(tuple(sorted(slots))) + drift < self.headroom
+
+    def refusal(self, slots: Collection[int]) -> CodedError:
+        """Why these slots are not accepted."""
+        code = self.goal.code
+        needed = self.fewest if self.goal.side else code.threshold
+        if len(slots) < needed or not Quorum(self.goal).accepts(slots):
+            return TooFewShardsError(len(slots), max(needed, len(slots) + 1))
+        return AccuracyError(
+            f"The {len(slots)} shards left of {code} cannot give the result within `tol`. "
+            "Use a larger `tol`, double precision, or a code with more spare shards."
+        )
+
+    def tolerates(self, homes: Mapping[int, Hashable], losses: int, drift: float = 0.0) -> bool:
+        """Whether the slots, on these workers, outlive the loss of any ``losses`` of them."""
+        return all(
+            self.accepts([slot for slot, home in homes.items() if home not in lost], drift)
+            for lost in _losses(self.goal.code, homes, losses)
+        )
+
+    def can_lose(self, homes: Mapping[int, Hashable], drift: float = 0.0) -> int:
+        """How many workers may go; -1 if too many have gone already."""
+        failing = (n for n in itertools.count() if not self.tolerates(homes, n, drift))
+        return next(failing) - 1
+
+
+def dealt(shards: int, workers: int) -> dict[int, int]:
+    """The workers of freshly placed shards: in turn, so that neighbours are apart."""
+    return {slot: slot % workers for slot in range(shards)}
+
+
+def _losses(code: Code, homes: Mapping[int, Hashable], count: int) -> Iterator[set[Hashable]]:
+    loads = Counter(homes.values())
+    yield {worker for worker, _ in loads.most_common(count)}
+    if math.comb(len(loads), count) <= _EXHAUSTIVE:
+        yield from map(set, itertools.combinations(loads, count))
+        return
+    # Losing neighbouring angles amplifies rounding most.
+    ring = [homes[slot] for slot in np.argsort(circle(code).ticks) if slot in homes]
+    for start in range(0, len(ring), -(-len(ring) // 16)):
+        yield set(list(dict.fromkeys(ring[start:] + ring[:start]))[:count])
+
+
+@lru_cache(maxsize=64)
+def _spread(code: Code) -> tuple[int, ...]:
+    by_angle = np.argsort(circle(code).ticks)
+    near_golden = sorted(range(1, code.shards + 1), key=lambda n: abs(n - 0.382 * code.shards))
+    stride = next(n for n in near_golden if math.gcd(n, code.shards) == 1)
+    return tuple(by_angle[np.arange(code.shards) * stride % code.shards].tolist())

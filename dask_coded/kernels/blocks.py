@@ -1,0 +1,72 @@
+"""Cutting matrices into stacks of blocks, and taking linear combinations of those."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from dask_coded.codes.padding import spans
+from dask_coded.kernels.scaling import shift
+
+Cuts = tuple[tuple[int, ...], tuple[int, ...]]
+
+# Separate arrays are stacked this many entries at a time, which stays in the processor's cache.
+_SLAB = 2**16
+
+
+def _by_column(array: np.ndarray) -> bool:
+    return min(array.shape[-2:]) > 1 and abs(array.strides[-2]) < abs(array.strides[-1])
+
+
+def _empty_stack(count: int, rows: int, columns: int, like: np.ndarray) -> np.ndarray:
+    if _by_column(like):
+        return np.empty((count, columns, rows), like.dtype, like=like).swapaxes(1, 2)
+    return np.empty((count, rows, columns), like.dtype, like=like)
+
+
+def cut(matrix: np.ndarray, cuts: Cuts, exponents: np.ndarray | None = None) -> np.ndarray:
+    """A stack of the padded blocks, row by row. Rows are multiplied by ``2**exponents``."""
+    (height, rows), (width, columns) = map(spans, matrix.shape, cuts)
+    stack = _empty_stack(len(rows) * len(columns), height, width, matrix)
+    for block, (row, column) in zip(stack, itertools.product(rows, columns)):
+        part = matrix[row, column]
+        filled = block[: part.shape[0], : part.shape[1]]
+        if exponents is None:
+            filled[...] = part
+        else:
+            shift(part, exponents[row, None], out=filled)
+        block[part.shape[0] :] = 0
+        block[:, part.shape[1] :] = 0
+    return stack
+
+
+def mix(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    """One combination of the stacked blocks for each row of ``weights``."""
+    if _by_column(stack):
+        return mix(weights, stack.swapaxes(1, 2)).swapaxes(1, 2)
+    weights = np.asarray(weights, stack.dtype, like=stack)
+    if not stack.flags.c_contiguous:  # blocks side by side: combine them row by row, uncopied
+        return (weights @ stack.swapaxes(0, 1)).swapaxes(0, 1)
+    return (weights @ stack.reshape(len(stack), -1)).reshape(len(weights), *stack.shape[1:])
+
+
+def assemble(
+    weights: np.ndarray, parts: Sequence[np.ndarray], shape: tuple[int, int], cuts: Cuts
+) -> np.ndarray:
+    """The matrix whose padded blocks are these combinations of ``parts``: `mix`, then un-`cut`."""
+    (height, rows), (width, columns) = map(spans, shape, cuts)
+    if _by_column(parts[0]):
+        by_column = weights.reshape(len(rows), len(columns), -1).swapaxes(0, 1)
+        flipped = [part.T for part in parts]
+        return assemble(by_column.reshape(weights.shape), flipped, shape[::-1], cuts[::-1]).T
+    matrix = np.empty(shape, parts[0].dtype, like=parts[0])
+    blocks = [matrix[row, column] for row, column in itertools.product(rows, columns)]
+    step = max(1, _SLAB // max(1, width * min(len(parts), 8)))
+    for start in range(0, height, step):
+        slab = slice(start, start + step)
+        for block, mixed in zip(blocks, mix(weights, np.stack([part[slab] for part in parts]))):
+            target = block[slab]
+            target[...] = mixed[: target.shape[0], : target.shape[1]]
+    return matrix

@@ -1,0 +1,124 @@
+"""From a chunk to its shards, and from a shard to finer ones.
+
+chunk --survey--> Marked --cut--> Marked blocks --encode--> Shard --refine--> Shard
+"""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+
+from dask_coded.codes.code import Code, Side, cuts, outer_axis, table
+from dask_coded.codes.refinement import local_weights
+from dask_coded.errors import CodedValueError
+from dask_coded.kernels import blocks, integers, precision, scaling
+from dask_coded.kernels.holes import Holes, signs_of
+from dask_coded.kernels.records import Marked, Marks, Notes, Shard
+
+
+def operand_cuts(code: Code, side: Side) -> blocks.Cuts:
+    return cuts(code, outer_axis(side)), cuts(code, "p")
+
+
+def checksum(matrix: np.ndarray) -> int:
+    """The same on every machine, and several times quicker than hashing all the bytes."""
+    if matrix.dtype.kind == "c":
+        return checksum(matrix.real) ^ (checksum(matrix.imag) >> 1)
+    words = matrix.view(f"u{matrix.itemsize}")
+    sums = [words.sum(axis, words.dtype) for axis in (0, 1)]
+    return zlib.crc32(np.concatenate([*sums, words.diagonal()]).tobytes())
+
+
+def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
+    """Take the holes out of a matrix of floats, and find its rows' scales."""
+    stamp, holes = checksum(matrix), None
+    squares = scaling.row_squares(matrix)
+    if not np.isfinite(squares).all():
+        matrix, holes = Holes.take(matrix)
+        squares = scaling.row_squares(matrix)
+    exponents = scaling.row_exponents(matrix, squares)
+    return Marked(matrix, Marks(matrix.shape, exponents, (stamp,), holes, None, planes))
+
+
+def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Marked:
+    """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
+    matrix = chunk.reshape(chunk.shape[-2:])
+    matrix = matrix if side == "left" else matrix.T
+    if precision.is_exact(dtype):
+        bits = integers.plane_bits(matrix.shape[1])
+        planes = integers.to_planes(matrix if paired else matrix.astype(dtype, copy=False), bits)
+        marked = mark(np.concatenate(list(planes.values())), tuple(planes))
+    else:
+        marked = mark(precision.as_partial(matrix, dtype))
+    return replace(marked, notes=_take_notes(marked)) if paired else marked
+
+
+def _take_notes(marked: Marked) -> Notes:
+    marks = marked.marks
+    if marks.planes or not marked.values.size:  # balancing would spoil the proof of exactness
+        columns = np.zeros(marks.shape[1], np.int16, like=marked.values)
+    else:
+        columns = scaling.column_exponents(marked.values, marks.exponents)
+    infinite = np.unique(marks.holes.inf_columns) if marks.holes else columns[:0].astype(np.intp)
+    return Notes(marks.stamp[0], columns, infinite)
+
+
+def notes(marked: Marked) -> Notes | None:
+    return marked.notes
+
+
+def cut(marked: Marked, partner: Notes | None = None, *, code: Code, side: Side) -> Marked:
+    """Scale a surveyed chunk, and stack its blocks."""
+    matrix, marks, own = marked.values, marked.marks, marked.notes
+    scales = scaling.inverse(marks.exponents)
+    if own and partner:
+        check_inner(len(own.column_exponents), len(partner.column_exponents))
+        marks = _paired(marked, own, partner, side)
+        balance = scaling.balance(own.column_exponents, partner.column_exponents, side == "left")
+        if balance is not None:
+            matrix = scaling.shift(matrix, scales[:, None])
+            matrix = scaling.shift(matrix, balance, out=matrix)
+            rest = scaling.row_exponents(matrix)
+            scales = scaling.inverse(rest)
+            total = np.where(rest == scaling.ZERO, rest, rest + marks.exponents)
+            marks = replace(marks, exponents=total)
+    return Marked(blocks.cut(matrix, operand_cuts(code, side), scales), marks)
+
+
+def _paired(marked: Marked, own: Notes, partner: Notes, side: Side) -> Marks:
+    stamp = (own.stamp, partner.stamp) if side == "left" else (partner.stamp, own.stamp)
+    columns = np.unique(np.concatenate([own.inf_columns, partner.inf_columns]))
+    signs, holes = None, marked.marks.holes
+    if columns.size:
+        signs = signs_of(marked.values[:, columns])
+        signs = holes.place_infinities(signs, columns) if holes else signs
+    return replace(marked.marks, stamp=stamp, signs=signs)
+
+
+def check_inner(one: int, other: int) -> None:
+    if one != other:
+        raise CodedValueError(
+            f"Chunks of unknown size do not line up along the inner axis: {one} against {other}. "
+            "Call `compute_chunk_sizes()` on both operands first."
+        )
+
+
+def encode(stack: Marked, *, code: Code, side: Side, slot: int) -> Shard:
+    weights = table(code, side)[slot].reshape(1, -1)
+    return Shard(blocks.mix(weights, stack.values)[0], stack.marks)
+
+
+def refine(shard: Shard, *, code: Code, side: Side, slot: int) -> Shard:
+    """Take the last step of ``code``: cut the parent shard up, and combine its parts."""
+    weights = local_weights(code, side, slot)
+    outer, inner = weights.shape
+    payload = shard.payload
+    if inner == 1 and len(payload) % outer == 0:
+        parts = payload.reshape(outer, -1, payload.shape[1])
+    elif outer == 1 and payload.shape[1] % inner == 0:
+        parts = payload.reshape(len(payload), inner, -1).swapaxes(0, 1)
+    else:
+        parts = blocks.cut(payload, ((outer,), (inner,)))
+    return replace(shard, payload=blocks.mix(weights.reshape(1, -1), parts)[0])

@@ -1,0 +1,90 @@
+"""What travels between tasks.
+
+Each shard and product carries all that is needed to decode, so no one of them is indispensable.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_coded.kernels.holes import Holes
+
+
+class Record:
+    @property
+    def nbytes(self) -> int:
+        return sum(map(_nbytes, vars(self).values()))
+
+
+def _nbytes(value: Any) -> int:
+    if isinstance(value, Holes):
+        return sum(map(_nbytes, vars(value).values()))
+    return len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Marks(Record):
+    """What was taken out of a chunk to make it fit for coding.
+
+    ``stamp`` holds checksums. Shards from evaluations of a chunk that differ must not be mixed.
+    """
+
+    shape: tuple[int, int]  # with an integer chunk's planes stacked as rows
+    exponents: np.ndarray
+    stamp: tuple[int, ...]
+    holes: Holes | None = None
+    signs: np.ndarray | None = None  # of the columns in which either operand has an infinity
+    planes: tuple[int, ...] = ()  # the lowest bit of each; none for floats
+
+
+@dataclass(frozen=True, eq=False)
+class Notes(Record):
+    """The little that the other operand of a single product needs to know of a chunk."""
+
+    stamp: int
+    column_exponents: np.ndarray
+    inf_columns: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Marked(Record):
+    """A chunk as finite floats, or the stack of its scaled blocks."""
+
+    values: np.ndarray
+    marks: Marks
+    notes: Notes | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Shard(Record):
+    payload: np.ndarray
+    marks: Marks
+    drift: float = 0.0  # rounding that repairs added; see `Quorum`
+
+    @property
+    def stamp(self) -> tuple[int, ...]:
+        return self.marks.stamp
+
+
+@dataclass(frozen=True, eq=False)
+class Margin(Record):
+    """What one operand contributes to each row, or each column, of a decoded tile."""
+
+    exponents: np.ndarray
+    planes: tuple[int, ...] = ()
+    void: np.ndarray | None = None  # selects those that are all NaN
+    infinite: np.ndarray | None = None  # those whose entries follow from `signs`
+    signs: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Record):
+    values: np.ndarray  # stacked, one for each block of an uncoded operand's inner axis
+    rows: Margin
+    columns: Margin
+    stamp: tuple[int, ...]  # empty if its own two operands disagree
+    drift: float = 0.0
+    patch: np.ndarray | None = None  # added to the tile
