@@ -1,1 +1,53 @@
-from dask_coded.errors import CodedWarning as CodedWarning
+"""Dask matrix products that finish while workers are slow, frozen or dead."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dask.config
+import yaml
+
+from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
+
+if TYPE_CHECKING:
+    from dask_coded.array import CodedArray, encode
+    from dask_coded.codes.code import Code
+    from dask_coded.matmul import coded_matmul, coded_tensordot, plan
+    from dask_coded.planning.plan import Plan
+
+__all__ = [
+    "AccuracyError",
+    "Code",
+    "CodedArray",
+    "CodedError",
+    "CodedWarning",
+    "Plan",
+    "TooFewShardsError",
+    "coded_matmul",
+    "coded_tensordot",
+    "encode",
+    "plan",
+]
+
+dask.config.update_defaults(yaml.safe_load(Path(__file__).with_name("coded.yaml").read_bytes()))
+
+# Every `dask` command imports this package, so NumPy and dask.array wait until they are needed.
+_HOMES = {
+    "Code": "codes.code",
+    "CodedArray": "array",
+    "Plan": "planning.plan",
+    "coded_matmul": "matmul",
+    "coded_tensordot": "matmul",
+    "encode": "array",
+    "plan": "matmul",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,11 @@
 """What can go wrong, by name. Each error is also the built-in one that NumPy would raise."""
 
+import inspect
+import itertools
+import os
+import traceback
+import warnings
+
 
 class CodedError(Exception):
     """Base of every error that this library raises.
@@ -67,3 +73,11 @@ class CodedWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", CodedWarning)  # refuse to run unprotected
     """
+
+
+def warn(message: str) -> None:
+    """Give a `CodedWarning` that points at the user's line."""
+    package = os.path.dirname(__file__) + os.sep
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = itertools.takewhile(lambda f: f.f_code.co_filename.startswith(package), frames)
+    warnings.warn(message, CodedWarning, stacklevel=len(list(inside)) + 1)

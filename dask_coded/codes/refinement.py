@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from dask_coded.codes.circle import Axis
 from dask_coded.codes.code import MAX_SHARDS, Code, Side, Step, after, lineage, steps, table
-
-Homes = Mapping[int, Hashable]
+from dask_coded.codes.quorum import dealt
 
 
 def parent_slot(code: Code, slot: int) -> int | None:
@@ -29,14 +29,18 @@ def local_weights(code: Code, side: Side, slot: int) -> np.ndarray:
     return np.einsum("xazb,xz->ab", parts, old)
 
 
-def inherited(homes: Homes, old: Code, new: Code) -> dict[int, Hashable]:
-    """Where the shards of ``new`` lie when each is made on its parent's worker."""
-    for code in lineage(new)[len(lineage(old)) :]:
-        parents = {slot: parent_slot(code, slot) for slot in range(code.shards)}
-        homes = {
-            slot: homes[old] for slot, old in parents.items() if old is not None and old in homes
-        }
-    return dict(homes)
+def usual_homes(code: Code, workers: int) -> dict[int, int]:
+    """Where shards lie if they were dealt, children stayed, and added ones went where was room."""
+    root, *later = lineage(code)
+    homes = dealt(root.shards, workers)
+    for descendant in later:
+        parents = {slot: parent_slot(descendant, slot) for slot in range(descendant.shards)}
+        homes = {slot: homes[parent] for slot, parent in parents.items() if parent is not None}
+        loads = Counter(homes.values())
+        for slot in range(len(homes), descendant.shards):
+            homes[slot] = min(range(workers), key=loads.__getitem__)
+            loads[homes[slot]] += 1
+    return homes
 
 
 def routes(code: Code, m: int, n: int, p: int) -> Iterator[Code]:

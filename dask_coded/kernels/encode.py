@@ -6,6 +6,7 @@ chunk --survey--> Marked --cut--> Marked blocks --encode--> Shard --refine--> Sh
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -87,6 +88,11 @@ def cut(marked: Marked, partner: Notes | None = None, *, code: Code, side: Side)
     return Marked(blocks.cut(matrix, operand_cuts(code, side), scales), marks)
 
 
+def prepare(chunk: np.ndarray, *, code: Code, side: Side, dtype: np.dtype) -> Marked:
+    """`survey` and `cut` a chunk whose partners are not known."""
+    return cut(survey(chunk, side=side, dtype=dtype), code=code, side=side)
+
+
 def _paired(marked: Marked, own: Notes, partner: Notes, side: Side) -> Marks:
     stamp = (own.stamp, partner.stamp) if side == "left" else (partner.stamp, own.stamp)
     columns = np.unique(np.concatenate([own.inf_columns, partner.inf_columns]))
@@ -110,15 +116,22 @@ def encode(stack: Marked, *, code: Code, side: Side, slot: int) -> Shard:
     return Shard(blocks.mix(weights, stack.values)[0], stack.marks)
 
 
-def refine(shard: Shard, *, code: Code, side: Side, slot: int) -> Shard:
-    """Take the last step of ``code``: cut the parent shard up, and combine its parts."""
-    weights = local_weights(code, side, slot)
-    outer, inner = weights.shape
+def refine(shard: Shard, *, side: Side, path: Sequence[tuple[Code, int]]) -> Shard:
+    """Take the last step of each code on the ``path``, to the slot that is given with it."""
     payload = shard.payload
+    for code, slot in path:
+        payload = _recombine(payload, local_weights(code, side, slot))
+    return replace(shard, payload=payload)
+
+
+def _recombine(payload: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    outer, inner = weights.shape
+    if weights.size == 1 and abs(weights.item() - 1) < 1e-14:  # only the partner is cut
+        return payload
     if inner == 1 and len(payload) % outer == 0:
         parts = payload.reshape(outer, -1, payload.shape[1])
     elif outer == 1 and payload.shape[1] % inner == 0:
         parts = payload.reshape(len(payload), inner, -1).swapaxes(0, 1)
     else:
         parts = blocks.cut(payload, ((outer,), (inner,)))
-    return replace(shard, payload=blocks.mix(weights.reshape(1, -1), parts)[0])
+    return blocks.mix(weights.reshape(1, -1), parts)[0]

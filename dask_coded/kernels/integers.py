@@ -22,6 +22,10 @@ def plane_bits(inner: int) -> int:
     return max(1, min(_WIDEST_PLANE, (EXACT_BITS - 2 - inner.bit_length()) // 2))
 
 
+def most_planes(dtype: np.dtype, inner: int) -> int:
+    return -(-8 * dtype.itemsize // plane_bits(inner)) if dtype.kind in "iu" else 1
+
+
 def _peak(matrix: np.ndarray) -> int:
     return max(int(matrix.max()), -int(matrix.min())) if matrix.size else 0
 

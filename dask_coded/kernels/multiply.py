@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +39,7 @@ def _plain_term(a: Any, b: Any, dtype: np.dtype) -> Any:
         return precision.as_partial(a, dtype) @ precision.as_partial(b, dtype)
 
 
-def total(parts: Sequence[Any], *, dtype: np.dtype) -> Any:
+def total(*parts: Any, dtype: np.dtype) -> Any:
     """The sum of a tile's parts along the inner axis."""
     with np.errstate(invalid="ignore", over="ignore"):
         return sum(parts[1:], parts[0]).astype(dtype, copy=False)

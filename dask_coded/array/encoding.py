@@ -1,0 +1,134 @@
+"""`encode`: from a matrix to a `CodedArray`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dask_coded.array.coded_array import CodedArray, check_is_coded
+from dask_coded.array.recoding import check_partner
+from dask_coded.codes.code import Code, Side
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.quorum import Quorum
+from dask_coded.environment import Environment
+from dask_coded.errors import CodedTypeError, CodedValueError, warn
+from dask_coded.graphs import operands, shards
+from dask_coded.graphs.operands import Operand
+from dask_coded.kernels import precision
+from dask_coded.kernels.multiply import is_sparse
+from dask_coded.planning import storage, tolerance
+from dask_coded.planning.sizes import Axis
+
+
+def encode(
+    a: Any,
+    code: Code | None = None,
+    *,
+    side: Side = "left",
+    stragglers: int | None = None,
+    chunks: Any = "auto",
+    dtype: DTypeLike | None = None,
+    like: CodedArray | None = None,
+) -> CodedArray:
+    """Code a matrix, to multiply it many times. The result is lazy: `persist` it.
+
+    Parameters
+    ----------
+    a : array_like
+        A dense matrix of floats, complex numbers, integers or booleans.
+    code : Code, optional
+        The default stores the least that tolerates ``stragglers``.
+    side : {"left", "right"}
+        Which operand it will be in a product of two coded matrices.
+    stragglers : int, optional
+        How many workers may fail. The default is what ``code`` tolerates, or else one in eight.
+    chunks : int, tuple or "auto"
+        Each chunk is coded on its own. By default they are as large as memory allows.
+    dtype : data-type, optional
+        Convert the matrix to this type first.
+    like : CodedArray, optional
+        Make this array's partner: the other side, in the same code and inner chunks.
+
+    Returns
+    -------
+    CodedArray
+
+    Examples
+    --------
+    >>> X = encode(np.eye(4) * 2, stragglers=1).persist()
+    >>> (X @ np.arange(4.0)).compute().round(9)
+    array([0., 2., 4., 6.])
+    >>> (X @ encode(np.ones((4, 1)), like=X)).sum().compute().round(9)
+    np.float64(8.0)
+    """
+    matrix, dtype = _checked(a, side, dtype)
+    if like is not None:
+        check_is_coded(like)
+        if code not in (None, like.code):
+            raise CodedValueError(f"`like` has {like.code}, and `code` is {code}. Give only one.")
+        code, side = like.code, "right" if like.side == "left" else "left"
+        if like._transposed:
+            raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
+    environment = Environment.find(stragglers, code)
+    cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
+
+    if operands.is_auto(chunks):
+        present = (Axis(c, fixed=operands.is_unknown(c)) for c in operands.chunks_of(matrix)[order])
+        outer_axis, inner_axis = present
+        inner = like._shards.inner if like is not None else storage.inner_chunks(inner_axis)
+        outer = storage.outer_chunks(outer_axis, inner, dtype, cluster)
+    else:
+        outer, inner = operands.requested_chunks(chunks, matrix.shape, dtype)[order]
+    if like is not None:
+        check_partner(operands.chunks_of(matrix)[order][1], like._shards)
+        inner = like._shards.inner
+    matrix = operands.in_chunks(matrix, (outer, inner)[order])
+
+    headroom = precision.headroom(dtype, Axis(inner).largest)
+    if code is None:
+        stragglers, length = environment.stragglers, Axis(outer).largest
+        code = tolerance.storage_code(side, length, cluster.workers, stragglers, headroom)
+    elif like is not None and stragglers is None:
+        stragglers = like.stragglers
+    else:
+        stragglers = _tolerance_of(Quorum(Goal(code), headroom), cluster.workers, stragglers)
+    coded = shards.encoded(matrix, code, side, dtype, stragglers, cluster.workers)
+    return CodedArray(coded, source=matrix)
+
+
+def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dtype]:
+    if isinstance(a, CodedArray):
+        raise CodedTypeError(
+            "This matrix is encoded already. Use its `reencode` to change the code."
+        )
+    if side not in ("left", "right"):
+        raise CodedValueError(f"`side` must be 'left' or 'right', not {side!r}.")
+    matrix = operands.as_operand(a)
+    if matrix.ndim != 2:
+        raise CodedValueError(
+            f"Only a matrix can be encoded, and this has shape {matrix.shape}. Reshape it first."
+        )
+    if is_sparse(operands.sample_of(matrix)):
+        raise CodedTypeError(
+            "Coding would make this sparse matrix dense. Pass it to `coded_matmul` as it is, or "
+            "encode its `toarray()`."
+        )
+    dtype = operands.result_dtype(matrix.dtype, matrix.dtype, dtype)
+    if not precision.is_codable(dtype):
+        raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")
+    return matrix, dtype
+
+
+def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:
+    """That of a code which the user chose. Warn if it is less than it seems."""
+    code, kept = quorum.goal.code, max(0, tolerance.can_lose(quorum, workers))
+    if shortfall := tolerance.shortfall(quorum, workers, asked):
+        warn(shortfall)
+    elif asked is None and not kept and workers > 1 and code.shards > code.threshold:
+        warn(
+            f"On {workers} workers, {code} cannot lose one: each holds more shards than it can "
+            "spare. Give it more shards, or pass `stragglers=0` to accept that."
+        )
+    return kept if asked is None else min(asked, kept)

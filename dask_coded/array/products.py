@@ -1,0 +1,138 @@
+"""Products in which an operand is coded already."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dask_coded.array import recoding
+from dask_coded.array.view import View
+from dask_coded.codes.code import Code, cuts, outer_axis
+from dask_coded.codes.refinement import descends
+from dask_coded.environment import Environment, cost_model
+from dask_coded.errors import CodedTypeError, CodedValueError, warn
+from dask_coded.graphs import operands, stored
+from dask_coded.graphs.operands import Operand
+from dask_coded.graphs.shards import Shards
+from dask_coded.kernels import precision
+from dask_coded.kernels.multiply import is_sparse
+from dask_coded.planning.plan import Plan
+from dask_coded.planning.planner import Planner
+from dask_coded.planning.sizes import Axis, Chunks, Problem
+from dask_coded.planning.storage import stored_plan
+from dask_coded.planning.work import Method
+
+# A wide operand is cut so that no task holds more entries of it, or of the result, than this.
+_PIECE_ENTRIES = 2**24
+
+
+def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da.Array:
+    a, b, dtype = _checked(a, b, dtype)
+    if isinstance(a, View) and isinstance(b, View):
+        product = stored.paired(*_partners(a, b), dtype, tol)
+        return product.T if a._transposed else product
+    coded_first = isinstance(a, View)
+    coded, other = (a, b) if coded_first else (b, a)
+    if other.ndim > 2:
+        each = [(a, x) if coded_first else (x, b) for x in other]
+        return da.stack([matmul(*pair, dtype=dtype, tol=tol) for pair in each])
+    drop = (int(coded_first),) if other.ndim == 1 else ()
+    if drop:
+        other = other[:, None] if coded_first else other[None, :]
+    return stored.one_sided(
+        coded._shards,
+        other,
+        across=_is_across(coded, coded_first),
+        coded_first=coded_first,
+        dtype=dtype,
+        tol=tol,
+        drop=drop,
+        free=_free_chunks(coded, other, coded_first),
+    )
+
+
+def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
+    a, b, dtype = _checked(a, b, dtype)
+    coded_first = isinstance(a, View)
+    coded, other = (a, b) if coded_first else (b, a)
+    kept, summed = coded.chunks[:: 1 if coded_first else -1]
+    method: Method = coded.side
+    if isinstance(other, View):
+        code, method, free = _partners(a, b)[0].code, "both", other.chunks[1]
+    else:
+        code, free = coded.code, _free_chunks(coded, other, coded_first) if other.ndim > 1 else (1,)
+        if _is_across(coded, coded_first):
+            method = "left across" if coded.side == "left" else "right across"
+    axes = (Axis(chunks, fixed=True) for chunks in (kept, summed, free))
+    cluster = Environment.find(code=code, workers=workers).cluster
+    planner = Planner(Problem(*axes, dtype=dtype), cluster, cost_model(), coded.stragglers, method)
+    chunks = matmul(a, b, dtype=dtype).chunks
+    return replace(
+        stored_plan(planner, code), chunks=chunks, dask_seconds=planner.plain_dask().seconds
+    )
+
+
+def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) -> None:
+    """A coded operand has settled both. Say so if the call asks for something else."""
+    for coded in (x for x in (a, b) if isinstance(x, View)):
+        if code is not None and code != coded.code:
+            raise CodedValueError(
+                f"The operand is encoded with {coded.code}, not {code}. "
+                "Leave `code` out, or `reencode` the operand."
+            )
+        if stragglers is not None and stragglers > coded.stragglers:
+            warn(
+                f"The operand tolerates {coded.stragglers} stragglers, not {stragglers}. "
+                f"Use `reencode(stragglers={stragglers})` for more."
+            )
+
+
+def _checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
+    a, b = (x if isinstance(x, View) else operands.as_operand(x) for x in (a, b))
+    operands.check_shapes(a.shape, b.shape)
+    dtype = operands.result_dtype(a.dtype, b.dtype, dtype)
+    sparse = any(is_sparse(operands.sample_of(x)) for x in (a, b))
+    if not precision.is_codable(dtype) or (sparse and precision.is_exact(dtype)):
+        raise CodedTypeError(
+            f"Shards cannot give a{' sparse' if sparse else ''} product of type {dtype}. Pass "
+            "`dtype='float64'` to `coded_matmul`, or multiply the CodedArray's `decode()`."
+        )
+    return a, b, dtype
+
+
+def _is_across(coded: View, coded_first: bool) -> bool:
+    return coded._inner_axis != int(coded_first)
+
+
+def _free_chunks(coded: View, other: Operand, coded_first: bool) -> Chunks:
+    chunks = operands.chunks_of(other)[-1 if coded_first else -2]
+    if operands.is_unknown(chunks) or is_sparse(operands.sample_of(other)):
+        return chunks
+    axis = outer_axis(coded.side) if _is_across(coded, coded_first) else "p"
+    longest = max(Axis(sizes).largest for sizes in coded.chunks)
+    blocks = int(np.prod(cuts(coded.code, axis)))
+    return Axis(chunks).regrouped(max(64, _PIECE_ENTRIES // (longest * blocks)))
+
+
+def _partners(a: View, b: View) -> tuple[Shards, Shards]:
+    """The left and the right operand's shards in one code. Whichever lacks steps takes them."""
+    both = f"The operands are encoded with {a.code} on the {a.side} and {b.code} on the {b.side}"
+    if (a._inner_axis, b._inner_axis) != (1, 0) or a.side == b.side:
+        raise CodedValueError(
+            f"{both}, and a product needs a left one times a right one, neither transposed. "
+            "Use `encode(b, like=X)`, or multiply by one operand's `decode()`."
+        )
+    left, right = (a._shards, b._shards)[:: -1 if a._transposed else 1]
+    if not (descends(left.code, right.code) or descends(right.code, left.code)):
+        raise CodedValueError(f"{both}, which do not match. Use `Y.reencode(like=X)`.")
+    operands.check_aligned(left.inner, right.inner)
+    if left.inner != right.inner and not operands.is_unknown(left.inner + right.inner):
+        raise CodedValueError(
+            f"{both}, in inner chunks that differ: {left.inner} and {right.inner}. "
+            "Use `Y.reencode(like=X)`."
+        )
+    code = left.code if descends(left.code, right.code) else right.code
+    return recoding.advanced(left, code), recoding.advanced(right, code)

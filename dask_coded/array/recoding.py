@@ -1,0 +1,126 @@
+"""From one code to another: locally where that can be done, and through a decode where not."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+import dask.array as da
+
+from dask_coded.array.health import future_of, locate
+from dask_coded.codes.code import Code, lineage, steps, whole_number
+from dask_coded.codes.refinement import descends, routes
+from dask_coded.environment import Environment, cost_model
+from dask_coded.errors import CodedValueError, warn
+from dask_coded.graphs import operands, stored
+from dask_coded.graphs import shards as graphs
+from dask_coded.graphs.shards import Shards
+from dask_coded.planning import tolerance
+from dask_coded.planning.planner import Planner
+from dask_coded.planning.sizes import Axis, Chunks, Problem
+from dask_coded.planning.storage import Guarantee, best_refinement
+from dask_coded.scheduling import queries
+
+
+def target_code(
+    shards: Shards, numbers: dict[str, int | None], count: int | None, stragglers: int | None
+) -> Code:
+    """The code with these ``numbers`` and ``count`` shards; with none given, the planner's."""
+    code = shards.code
+    environment = Environment.find(stragglers, code)
+    guarantee = _guarantee(shards, environment, stragglers)
+    if count is None and stragglers is None and set(numbers.values()) == {None}:
+        return _planned(shards, environment, guarantee)
+    m, n, p = (
+        getattr(code, name) if value is None else whole_number(name, value, least=1)
+        for name, value in numbers.items()
+    )
+    if count is None:
+        return guarantee.local_route(code, m, n, p) or guarantee.fresh(m, n, p)
+    fresh = Code(m, n, p, count)
+    local = [each for each in routes(code, m, n, p) if each.threshold <= each.shards == count]
+    return max(local, key=guarantee.holds, default=fresh)
+
+
+def _guarantee(shards: Shards, environment: Environment, stragglers: int | None) -> Guarantee:
+    workers = environment.cluster.workers
+    if not environment.exists:  # splitting a shard brings no new worker
+        workers = max(lineage(shards.code)[0].shards, 2 * (stragglers or 0))
+    wanted = shards.stragglers if stragglers is None else stragglers
+    if wanted >= workers:
+        warn(f"{workers} workers cannot spare {wanted}. Add workers to restore the tolerance.")
+    return Guarantee(workers, min(wanted, workers - 1), shards.headroom)
+
+
+def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
+    axes = (Axis(chunks, fixed=True) for chunks in (shards.outer, shards.inner, (1,)))
+    problem = Problem(*axes, dtype=shards.dtype)
+    planner = Planner(problem, environment.cluster, cost_model(), shards.stragglers, shards.side)
+    future = future_of(shards)
+    seconds = queries.product_seconds(future.client, shards.name) if future else None
+    return best_refinement(planner, shards.code, shards.side, guarantee, seconds)
+
+
+def recoded(
+    shards: Shards, source: da.Array | None, code: Code, stragglers: int, inner: Chunks
+) -> Shards:
+    """``source`` is the matrix, if the shards are still to be made from it."""
+    same_chunks = inner == shards.inner or operands.is_unknown(inner + shards.inner)
+    if source is None and same_chunks and descends(code, shards.code):
+        return advanced(replace(shards, stragglers=stragglers), code)
+    if source is None:
+        warn(
+            f"{code} cannot be reached from {shards.code} by cutting shards where they lie, so "
+            "the matrix is decoded and encoded again, and data moves between workers. To avoid "
+            "that, ask for multiples of the present m, n and p."
+        )
+        source = stored.decoded(shards)
+    chunks = (shards.outer, inner)[:: 1 if shards.side == "left" else -1]
+    workers = Environment.find(code=code).cluster.workers
+    source = operands.in_chunks(source, chunks)
+    return graphs.encoded(source, code, shards.side, shards.dtype, stragglers, workers)
+
+
+def advanced(shards: Shards, code: Code) -> Shards:
+    """Take the steps that ``code``, which descends from the shards' own, has beyond it."""
+    later = lineage(code)[len(lineage(shards.code)) :]
+    for extends, run in itertools.groupby(later, lambda each: steps(each)[-1].kind == "extend"):
+        *_, reached = run
+        shards = graphs.rebuilt(shards, reached, {}) if extends else graphs.refined(shards, reached)
+    return shards
+
+
+def tolerated(shards: Shards, code: Code, stragglers: int | None) -> int:
+    """The tolerance to keep after a change to ``code``. Warn if that is less than was asked."""
+    guarantee = _guarantee(shards, Environment.find(stragglers, shards.code), stragglers)
+    if guarantee.holds(code):
+        return guarantee.stragglers
+    quorum = replace(shards, code=code).product_quorum
+    kept = max(0, min(guarantee.stragglers - 1, tolerance.can_lose(quorum, guarantee.workers)))
+    warn(
+        f"{code} on {guarantee.workers} workers tolerates the loss of {kept}, not of "
+        f"{guarantee.stragglers}. Leave `shards` out, or pass `stragglers={kept}` to accept that."
+    )
+    return kept
+
+
+def repaired(shards: Shards) -> Shards:
+    """Rebuild what cannot be read, and add shards if fewer workers have to hold them."""
+    if not future_of(shards):
+        return shards
+    missing = {}
+    for position, chunk in locate(shards).items():
+        homes = dict(chunk.homes)
+        if lost := [slot for slot in range(shards.code.shards) if slot not in homes]:
+            missing[position] = lost
+    code = _guarantee(shards, Environment.find(code=shards.code), None).extended(shards.code)
+    return graphs.rebuilt(shards, code, missing) if missing or code != shards.code else shards
+
+
+def check_partner(inner: Chunks, leader: Shards) -> None:
+    if operands.differ(sum(inner), sum(leader.inner)):
+        raise CodedValueError(
+            f"The inner dimensions are {sum(inner)} and {sum(leader.inner)}, so these matrices "
+            "cannot be partners. Transpose one, or leave `like` out."
+        )
+    operands.check_aligned(inner, leader.inner)

@@ -1,0 +1,69 @@
+"""Shards, seen as a matrix or as its transpose."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dask_coded.codes.code import Code, Side, cuts, outer_axis
+from dask_coded.codes.padding import spans
+from dask_coded.graphs.shards import Shards
+from dask_coded.kernels import integers, precision
+from dask_coded.planning.sizes import Chunks
+
+
+class View:
+    ndim = 2
+
+    def __init__(self, shards: Shards, transposed: bool = False) -> None:
+        self._shards, self._transposed = shards, transposed
+
+    @property
+    def _inner_axis(self) -> int:
+        """The axis along which a partner multiplies."""
+        return int((self._shards.side == "left") != self._transposed)
+
+    @property
+    def chunks(self) -> tuple[Chunks, ...]:
+        """Each chunk has shards of its own."""
+        return (self._shards.outer, self._shards.inner)[:: 1 if self._inner_axis else -1]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """That of the matrix."""
+        return tuple(map(sum, self.chunks))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the matrix. Shards are floats."""
+        return self._shards.dtype
+
+    @property
+    def code(self) -> Code:
+        """The code, with its history."""
+        return self._shards.code
+
+    @property
+    def side(self) -> Side:
+        """Which operand the matrix was encoded as."""
+        return self._shards.side
+
+    @property
+    def stragglers(self) -> int:
+        """How many workers it is meant to outlive. `health` says how many it can."""
+        return self._shards.stragglers
+
+    @property
+    def nbytes(self) -> Any:
+        """Of all shards. For integers, the most that values of the type could need."""
+        shards, code = self._shards, self.code
+        if math.isnan(sum(self.shape)):
+            return math.nan
+        item, total = precision.working(self.dtype).itemsize, 0
+        for outer, inner in ((shards.outer[i], shards.inner[k]) for i, k in shards.positions):
+            rows = outer * integers.most_planes(self.dtype, inner)
+            height, _ = spans(rows, cuts(code, outer_axis(self.side)))
+            total += height * spans(inner, cuts(code, "p"))[0] * item + 2 * rows
+        return total * code.shards

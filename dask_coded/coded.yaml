@@ -1,0 +1,11 @@
+coded:
+  # Read by the client, at each call.
+  profile: ~/.config/dask/coded/default.json  # written by `dask coded calibrate`
+  bandwidth: null  # bytes a second between workers, such as "125 MB"; null asks the scheduler
+  max-tasks: 2000000  # a larger graph is refused
+  spares: 0  # products of each tile that start at once, beyond the threshold
+
+  # Read by the scheduler.
+  plugin: true  # false: every decode waits for all its products
+  silence: 1s  # how late a heartbeat may be before its worker counts as frozen
+  patience: 100ms  # no product is overdue sooner than this

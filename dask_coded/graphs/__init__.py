@@ -1,0 +1,1 @@
+"""Turn a plan into tasks. Nothing else constructs a dask Array."""

@@ -1,0 +1,148 @@
+"""Check what users pass as NumPy would, and bring it into the chunks that a plan needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.kernels.multiply import is_sparse
+from dask_coded.planning.sizes import Chunks
+
+# A dask Array, or an array in this process: NumPy's, or a sparse one of SciPy's.
+Operand = Any
+
+
+def as_operand(value: Any) -> Operand:
+    if isinstance(sample_of(value), np.ma.MaskedArray):
+        raise CodedTypeError(
+            "A mask has no meaning in a matrix product. Say what masked entries stand for: "
+            "`x.filled(0)`, or `dask.array.ma.filled(x, 0)`."
+        )
+    if is_sparse(value):
+        return value.tocsr()
+    if dask.is_dask_collection(value) or getattr(value, "chunks", None):
+        return value if isinstance(value, da.Array) else as_operand(da.asanyarray(value))
+    if hasattr(value, "__array_function__") and not isinstance(value, np.ndarray):
+        return da.from_array(value, asarray=False)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise CodedValueError(f"An operand is not an array: {error}") from error
+
+
+def sample_of(operand: Operand) -> Any:
+    """Something of the type of the operand's chunks."""
+    return getattr(operand, "_meta", operand)
+
+
+def check_shapes(a: Sequence[Any], b: Sequence[Any]) -> None:
+    if not a or not b:
+        raise CodedValueError(
+            f"Shapes {a} and {b} have no matrix product: one is a scalar. Use `*` to scale."
+        )
+    inner = a[-1], b[-2 if len(b) > 1 else 0]
+    if differ(*inner):
+        raise CodedValueError(
+            f"Shapes {a} and {b} have no matrix product: the inner dimensions are {inner[0]} and "
+            f"{inner[1]}. Transpose an operand, or swap them."
+        )
+    if any(differ(x, y) and 1 not in (x, y) for x, y in zip(a[-3::-1], b[-3::-1])):
+        raise CodedValueError(
+            f"Shapes {a} and {b} have no matrix product: their leading dimensions do not "
+            "broadcast. Make each pair equal, or one of them 1."
+        )
+
+
+def differ(one: float, other: float) -> bool:
+    return one != other and not math.isnan(one + other)
+
+
+def result_dtype(a: np.dtype, b: np.dtype, dtype: Any) -> np.dtype:
+    try:
+        return np.matmul(np.zeros((1, 1), a), np.zeros((1, 1), b), dtype=dtype).dtype
+    except TypeError as error:
+        raise CodedTypeError(
+            f"Cannot multiply {a} by {b}{'' if dtype is None else f' as {dtype!r}'}: {error}. "
+            "Convert the operands with `astype` first."
+        ) from error
+
+
+def check_tol(tol: Any) -> None:
+    if tol is not None and (isinstance(tol, bool) or not isinstance(tol, Real)):
+        raise CodedTypeError(f"`tol` must be a number such as 1e-10, not {tol!r}.")
+    if tol is not None and not 0 < tol < math.inf:
+        raise CodedValueError(f"`tol` must be a positive number such as 1e-10, not {tol!r}.")
+
+
+def requested_chunks(chunks: Any, shape: Sequence[Any], dtype: np.dtype) -> tuple[Chunks, ...]:
+    """What a user's ``chunks=`` means for an array of this shape."""
+    if is_unknown(shape):
+        raise unknown_sizes("`chunks=` cannot be honoured")
+    try:
+        return da.core.normalize_chunks(chunks, tuple(shape), dtype=dtype)
+    except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
+        raise CodedValueError(
+            f"chunks={chunks!r} does not fit the shape {tuple(shape)}: {error}. "
+            "Give a size for each dimension, or 'auto'."
+        ) from error
+
+
+def is_auto(chunks: Any) -> bool:
+    return isinstance(chunks, str) and chunks == "auto"
+
+
+def is_unknown(sizes: Sequence[Any]) -> bool:
+    return math.isnan(sum(sizes))
+
+
+def unknown_sizes(consequence: str) -> CodedValueError:
+    return CodedValueError(
+        f"Some chunk sizes are unknown, so {consequence}. Call `compute_chunk_sizes()` first."
+    )
+
+
+def chunks_of(operand: Operand) -> tuple[Chunks, ...]:
+    return getattr(operand, "chunks", None) or tuple((length,) for length in operand.shape)
+
+
+def check_aligned(one: Chunks, other: Chunks) -> None:
+    """Chunks of unknown size can be paired only one to one."""
+    if (is_unknown(one) or is_unknown(other)) and len(one) != len(other):
+        raise unknown_sizes("the operands' chunks cannot be paired")
+
+
+def in_chunks(operand: Operand, chunks: Sequence[Chunks]) -> da.Array:
+    """The operand in these chunks. An axis with unknown sizes on either side keeps its own."""
+    wanted = tuple(
+        own if is_unknown(own) or is_unknown(new) else new
+        for own, new in zip(chunks_of(operand), chunks)
+    )
+    if not isinstance(operand, da.Array):
+        return da.from_array(operand, chunks=wanted, asarray=False)
+    changed = {
+        axis: new
+        for axis, (own, new) in enumerate(zip(operand.chunks, wanted))
+        if own is not new and own != new
+    }
+    # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
+    return operand.rechunk(changed, method="tasks") if changed else operand
+
+
+def in_requested_chunks(array: da.Array, chunks: Any) -> da.Array:
+    if is_auto(chunks):
+        return array
+    return in_chunks(array, requested_chunks(chunks, array.shape, array.dtype))
+
+
+def empty_like(operand: Operand, ndim: int, dtype: np.dtype) -> Any:
+    """A dense array with no entries, on the device that the operand's chunks are on."""
+    sample = sample_of(operand)
+    like = np.empty(0) if is_sparse(sample) else sample
+    return np.zeros_like(like, dtype=dtype, shape=(0,) * ndim)

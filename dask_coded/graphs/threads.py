@@ -1,0 +1,65 @@
+"""Keep BLAS from starting a thread for each core inside each of Dask's threads."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import get_worker
+from threadpoolctl import ThreadpoolController
+
+
+def kernel(function: Callable[..., Any], **parameters: Any) -> Callable[..., Any]:
+    """``function`` with these keyword arguments, and with its share of the cores."""
+    return functools.partial(_within_share, function, **parameters)
+
+
+def _within_share(function: Callable[..., Any], /, *arguments: Any, **parameters: Any) -> Any:
+    with _LIMIT:
+        return function(*arguments, **parameters)
+
+
+def _dask_threads() -> int:
+    try:
+        return get_worker().state.nthreads
+    except ValueError:
+        alone = threading.current_thread() is threading.main_thread()
+        return 1 if alone else dask.config.get("num_workers", None) or CPU_COUNT
+
+
+@functools.cache
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _Limit:
+    """The limit is the whole process's: the first kernel in sets it, and the last out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._before: dict[Any, int] = {}
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                share = max(1, CPU_COUNT // _dask_threads())
+                counts = {library: library.num_threads for library in _libraries()}
+                self._before = {library: n for library, n in counts.items() if n > share}
+                for library in self._before:
+                    library.set_num_threads(share)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                for library, count in self._before.items():
+                    library.set_num_threads(count)
+
+
+_LIMIT = _Limit()

@@ -1,0 +1,222 @@
+"""Products of operands that are not coded yet, and their plans."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dask_coded.array import CodedArray
+from dask_coded.array import products as stored
+from dask_coded.codes.code import Code, Side, is_plain, whole_number
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.quorum import Quorum
+from dask_coded.environment import Environment, cost_model
+from dask_coded.errors import warn
+from dask_coded.graphs import contraction, operands, single
+from dask_coded.graphs.builder import without
+from dask_coded.graphs.pairing import Pairing
+from dask_coded.kernels import precision
+from dask_coded.planning import tolerance
+from dask_coded.planning.plan import Plan
+from dask_coded.planning.planner import Planner
+
+
+def coded_matmul(
+    a: Any,
+    b: Any,
+    *,
+    stragglers: int | None = None,
+    code: Code | None = None,
+    chunks: Any = "auto",
+    dtype: DTypeLike | None = None,
+    tol: float | None = None,
+) -> da.Array:
+    """``a @ b`` as a lazy dask array that does not wait for slow, frozen or dead workers.
+
+    Parameters
+    ----------
+    a, b : array_like
+        Dask, NumPy, SciPy sparse or coded arrays, or lists, in the shapes of `numpy.matmul`.
+    stragglers : int, optional
+        How many workers may fail. The default is one in eight, at least one; with no cluster or a
+        single worker, none.
+    code : Code, optional
+        The code to use. By default the cost model chooses; see `plan`.
+    chunks : int, tuple or "auto"
+        The chunks of the result.
+    dtype : data-type, optional
+        The type to multiply in, as in `numpy.matmul`.
+    tol : float, optional
+        Coding keeps each entry within ``tol * norm(row of a) * norm(column of b)`` of the exact
+        value. The default is 1e-10 in double precision and 1e-4 in single. Integers are exact.
+
+    Returns
+    -------
+    dask.array.Array
+
+    Warns
+    -----
+    CodedWarning
+        If the product gets less protection or accuracy than was asked for.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> a = da.arange(6, chunks=2).reshape(2, 3)
+    >>> coded_matmul(a, a.T, code=Code(2, 1, 1, shards=4)).compute()
+    array([[ 5, 14],
+           [14, 50]])
+    """
+    operands.check_tol(tol)
+    if isinstance(a, CodedArray) or isinstance(b, CodedArray):
+        stored.check_protection(a, b, code, stragglers)
+        result = stored.matmul(a, b, dtype=dtype, tol=tol)
+    else:
+        pairing = Pairing.of(a, b, dtype)
+        planner, codes = _weigh(pairing, None, stragglers, code, chunks, tol)
+        result = single.build(pairing, planner.best(codes, runners_up=0), tol)
+    return operands.in_requested_chunks(result, chunks)
+
+
+def coded_tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> da.Array:
+    """`numpy.tensordot` through `coded_matmul`.
+
+    Parameters
+    ----------
+    a, b : array_like
+    axes : int or pair of sequences of int
+        How many of a's last axes to sum against b's first ones, or which axes of each.
+    **options
+        As in `coded_matmul`.
+
+    Returns
+    -------
+    dask.array.Array
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> coded_tensordot(np.ones((2, 3, 4)), np.ones((3, 4))).compute()
+    array([12., 12.])
+    """
+    a, b = (x if isinstance(x, CodedArray) else operands.as_operand(x) for x in (a, b))
+    chunks = options.pop("chunks", "auto")
+    return contraction.tensordot(a, b, axes, functools.partial(coded_matmul, **options), chunks)
+
+
+def plan(
+    a: Any,
+    b: Any,
+    *,
+    workers: int | None = None,
+    stragglers: int | None = None,
+    code: Code | None = None,
+    chunks: Any = "auto",
+    dtype: DTypeLike | None = None,
+    tol: float | None = None,
+) -> Plan:
+    """How `coded_matmul` would multiply, and how long it would take. No data is touched.
+
+    Parameters
+    ----------
+    a, b : array_like or tuple of int
+        The operands, or only their shapes.
+    workers : int, optional
+        Plan for this many workers. The default is the cluster at hand.
+    stragglers, code, chunks, dtype, tol
+        As in `coded_matmul`.
+
+    Returns
+    -------
+    Plan
+
+    Examples
+    --------
+    >>> chosen = plan((20_000, 20_000), (20_000, 20_000), workers=16, stragglers=2)
+    >>> chosen.code.shards - chosen.code.threshold
+    2
+    """
+    operands.check_tol(tol)
+    a, b = _stand_in(a, dtype), _stand_in(b, dtype)
+    if isinstance(a, CodedArray) or isinstance(b, CodedArray):
+        stored.check_protection(a, b, code, stragglers)
+        return stored.plan(a, b, workers=workers, dtype=dtype)
+    pairing = Pairing.of(a, b, dtype)
+    planner, codes = _weigh(pairing, workers, stragglers, code, chunks, tol)
+    best = planner.best(codes)
+
+    def as_seen(plan: Plan) -> Plan:
+        if operands.is_auto(chunks):
+            return replace(plan, chunks=without(plan.chunks, pairing.drop))
+        return replace(plan, chunks=operands.requested_chunks(chunks, pairing.shape, pairing.dtype))
+
+    others = tuple(map(as_seen, best.alternatives))
+    return replace(as_seen(best), alternatives=others, dask_seconds=planner.plain_dask().seconds)
+
+
+def _stand_in(operand: Any, dtype: DTypeLike | None) -> Any:
+    """For a shape, an array that takes no memory."""
+    if isinstance(operand, tuple) and all(isinstance(n, int | np.integer) for n in operand):
+        shape = [whole_number("shape", length, least=0) for length in operand]
+        return np.broadcast_to(np.zeros((), dtype), shape)
+    return operand
+
+
+def _weigh(
+    pairing: Pairing,
+    workers: int | None,
+    stragglers: int | None,
+    code: Code | None,
+    chunks: Any,
+    tol: float | None,
+) -> tuple[Planner, list[Code]]:
+    """A planner for this product, and the codes that it may choose from."""
+    environment = Environment.find(stragglers, code, workers)
+    cluster, spared = environment.cluster, environment.stragglers
+    if obstacle := _obstacle(pairing):
+        spared = code.shards - code.threshold if code else spared
+        if not (code and is_plain(code)):
+            warn(
+                f"{obstacle}, so this product runs uncoded: plain tiles with {spared} backups each."
+            )
+        code, stragglers = Code(1, 1, 1, 1 + spared), None
+    problem = pairing.problem(chunks, tol, unstacked=bool(code and not is_plain(code)))
+    if code is None:
+        headroom = precision.headroom(pairing.dtype, problem.inner.length, tol)
+        codes = list(tolerance.product_codes(cluster.workers, spared, headroom))
+        codes = [each for each in codes if is_plain(each) or _suits(each, pairing)]
+    else:
+        codes, quorum = [code], Quorum(Goal(code, _coded_side(pairing)))
+        if not is_plain(code):
+            headroom = precision.headroom(pairing.dtype, problem.inner.length, tol)
+            quorum = replace(quorum, headroom=headroom)
+        if shortfall := tolerance.shortfall(quorum, cluster.workers, stragglers):
+            warn(shortfall)
+        spared = max(0, tolerance.can_lose(quorum, cluster.workers))
+    return Planner(problem, cluster, cost_model(), spared), codes
+
+
+def _obstacle(pairing: Pairing) -> str | None:
+    if not precision.is_codable(pairing.dtype):
+        return f"BLAS cannot code {pairing.dtype}"
+    if all(pairing.sparse):
+        return "Coding would make a sparse operand dense"
+    if any(pairing.sparse) and precision.is_exact(pairing.dtype):
+        return "A coded sparse product of integers could not be proved exact"
+    return None
+
+
+def _coded_side(pairing: Pairing) -> Side | None:
+    """The only side that is coded, if the other is sparse."""
+    left, right = pairing.sparse
+    return None if left == right else "right" if left else "left"
+
+
+def _suits(code: Code, pairing: Pairing) -> bool:
+    uncut = {"left": code.n * code.p, "right": code.m * code.p, None: 1}[_coded_side(pairing)]
+    return uncut == 1 and not pairing.batch

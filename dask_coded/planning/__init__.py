@@ -1,0 +1,1 @@
+"""Choose a code and tiles from sizes alone."""

@@ -1,0 +1,139 @@
+"""Choices for a matrix that is kept: its chunks, and the code to change to."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dask_coded.codes.code import MAX_SHARDS, Code, Side, Step, after, lineage
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.quorum import Quorum
+from dask_coded.codes.refinement import routes
+from dask_coded.cost.model import COLUMNS, LatencyModel
+from dask_coded.kernels import precision
+from dask_coded.planning.plan import Plan
+from dask_coded.planning.planner import Planner
+from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
+from dask_coded.planning.tolerance import tolerates
+
+# Inner chunks depend on nothing but the inner length, so that matrices encoded apart match.
+_WIDEST = 2**15
+# Exact products across more rows than this would leave the other operand no bits.
+_TALLEST_EXACT = 2**14
+_LARGEST_CHUNK = 2**29
+# Encoding holds a chunk, its blocks and its shards at once.
+_CHUNK_SHARE = 0.1
+# A new code must be this much faster, and earn back what it moves within this many products.
+_WORTHWHILE, _PAYBACK = 0.9, 100
+
+
+def inner_chunks(inner: Axis) -> Chunks:
+    return inner.chunks if inner.fixed else even(sum(inner.chunks), _WIDEST) or (0,)
+
+
+def outer_chunks(outer: Axis, inner: Chunks, dtype: np.dtype, cluster: Cluster) -> Chunks:
+    """As few as memory allows: each chunk costs every product a round of tasks."""
+    room = min(_LARGEST_CHUNK, _CHUNK_SHARE * (cluster.memory or np.inf) / cluster.threads)
+    rows = room // (Axis(inner).largest * precision.working(dtype).itemsize)
+    rows = min(rows, _TALLEST_EXACT) if precision.is_exact(dtype) else rows
+    count = max(outer.length / max(rows, 1), cluster.workers // 32, 1)
+    size = -(-outer.length // int(np.ceil(count)))
+    return outer.regrouped(
+        -(-size // outer.largest) * outer.largest if size > outer.largest else size
+    )
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What a stored matrix's code must give. It is the same for partners, so they choose alike."""
+
+    workers: int
+    stragglers: int
+    headroom: float
+
+    def holds(self, code: Code) -> bool:
+        sides: tuple[Side | None, ...] = None, "left", "right"
+        quorums = (Quorum(Goal(code, side), self.headroom) for side in sides)
+        return all(tolerates(quorum, self.workers, self.stragglers) for quorum in quorums)
+
+    def local_route(self, code: Code, m: int, n: int, p: int) -> Code | None:
+        """The code with these numbers, and the fewest shards, that local steps reach."""
+        return next(filter(self.holds, routes(code, m, n, p)), None)
+
+    def fresh(self, m: int, n: int, p: int) -> Code:
+        least = Code(m, n, p, p * m * n + p - 1)
+        return self._lengthened(least, lambda more: Code(m, n, p, least.shards + more))
+
+    def extended(self, code: Code) -> Code:
+        return self._lengthened(code, lambda more: after(code, Step("extend", "m", more)))
+
+    def _lengthened(self, code: Code, longer: Callable[[int], Code]) -> Code:
+        """The shortest that holds; if none does, the shortest that would with exact arithmetic."""
+
+        def candidates() -> Iterator[Code]:
+            most = min(MAX_SHARDS, 2 * (self.stragglers + 1) * code.threshold)
+            return itertools.chain([code], map(longer, range(1, most - code.shards + 1)))
+
+        by_count = replace(self, headroom=np.inf)
+        fitting = itertools.chain(
+            filter(self.holds, candidates()), filter(by_count.holds, candidates())
+        )
+        return next(fitting, code)
+
+
+def stored_plan(planner: Planner, code: Code) -> Plan:
+    """The plan of a product whose chunks are settled. Only workers that hold shards take part."""
+    problem, cluster = planner.problem, planner.cluster
+    bands = max(1, cluster.workers // lineage(code)[0].shards)
+    holders = min(cluster.workers, code.shards * bands)
+    cores = min(cluster.cores, holders * cluster.threads)
+    planner = replace(planner, cluster=replace(cluster, workers=holders, cores=cores))
+    return planner.plan(
+        code, [axis.largest for axis in (problem.rows, problem.inner, problem.columns)]
+    )
+
+
+def best_refinement(
+    planner: Planner, code: Code, side: Side, guarantee: Guarantee, task_seconds: float | None
+) -> Code:
+    """The code that makes products with a vector fastest on the cluster as it is now.
+
+    ``task_seconds`` is what one such product of a shard has been seen to take.
+    """
+    problem, cluster = planner.problem, planner.cluster
+    matrix_bytes = problem.rows.length * problem.inner.length * problem.dtype.itemsize
+
+    def seconds(candidate: Code) -> float:
+        holders = min(cluster.workers, candidate.shards)
+        narrowed = replace(planner, cluster=replace(cluster, workers=holders))
+        plan = stored_plan(narrowed, candidate)
+        joined = max(0, 1 - code.shards / holders)
+        moving = joined * matrix_bytes / cluster.bandwidth / _PAYBACK
+        if task_seconds is None:
+            return plan.seconds + moving
+        blocks = _blocks(candidate, side)
+        products = blocks * len(problem.rows.chunks) * len(problem.inner.chunks)
+        lanes = holders * cluster.threads
+        crowding = max(1, lanes / cluster.cores) / max(
+            1, code.shards * cluster.threads / cluster.cores
+        )
+        each = task_seconds * _blocks(code, side) / blocks * crowding
+        return _overhead(plan, planner.model) + each * -(-products // lanes) + moving
+
+    factors = [(by, 1) if side == "left" else (1, by) for by in (2, 3, 4)]
+    finer = (guarantee.local_route(code, code.m * m, code.n * n, code.p) for m, n in factors)
+    best = min(filter(None, finer), key=seconds, default=code)
+    return best if seconds(best) < _WORTHWHILE * seconds(code) else code
+
+
+def _blocks(code: Code, side: Side) -> int:
+    return Goal(code, side).fewest
+
+
+def _overhead(plan: Plan, model: LatencyModel) -> float:
+    """The time of all but the arithmetic."""
+    work = {**plan._work, "lr": 1, "lc": 1, "flops_per_core": 0, "streamed_per_core": 0}
+    return float(model.predict([[work[name] for name in COLUMNS]], trees=False)[0])

@@ -1,0 +1,84 @@
+"""How many workers may fail, which codes allow that, and whether a given one does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from dask_coded.codes.code import MAX_SHARDS, Code, Side, whole_number
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.quorum import Quorum
+from dask_coded.codes.refinement import usual_homes
+from dask_coded.errors import CodedValueError
+
+# Longer codes amplify rounding too much, so a larger cluster gives each tile a group this large.
+GROUP = 32
+
+
+def resolve_stragglers(stragglers: int | None, workers: int) -> int:
+    if stragglers is None:
+        return max(1, min(workers, GROUP) // 8) if workers > 1 else 0
+    stragglers = whole_number("stragglers", stragglers, least=0)
+    if stragglers >= workers:
+        raise CodedValueError(
+            f"A cluster of {workers} workers cannot spare {stragglers}. "
+            f"Use `stragglers` <= {workers - 1}, or add workers."
+        )
+    if stragglers >= MAX_SHARDS:
+        raise CodedValueError(f"A code has at most {MAX_SHARDS} shards. Use fewer `stragglers`.")
+    return stragglers
+
+
+@lru_cache(maxsize=1024)
+def tolerates(quorum: Quorum, workers: int, stragglers: int) -> bool:
+    return quorum.tolerates(usual_homes(quorum.goal.code, workers), stragglers)
+
+
+@lru_cache(maxsize=1024)
+def can_lose(quorum: Quorum, workers: int) -> int:
+    return quorum.can_lose(usual_homes(quorum.goal.code, workers))
+
+
+def product_codes(workers: int, stragglers: int, headroom: float) -> Iterator[Code]:
+    """Codes worth weighing for a single product: the plain one, and a few of each family."""
+    yield Code(1, 1, 1, 1 + stragglers)
+    if not stragglers:
+        return
+    for m, n, p in ((2, 1, 1), (1, 2, 1), (2, 2, 1), (3, 2, 1), (4, 3, 1), (1, 1, 2), (2, 2, 2)):
+        shards = p * m * n + p - 1 + stragglers
+        if shards <= min(workers, GROUP):
+            code = Code(m, n, p, shards)
+            if tolerates(Quorum(Goal(code), headroom), workers, stragglers):
+                yield code
+
+
+def storage_code(side: Side, outer: int, workers: int, stragglers: int, headroom: float) -> Code:
+    """The code that stores a matrix in the least memory, and keeps the promise of accuracy."""
+    group = min(workers, max(GROUP, 2 * stragglers), MAX_SHARDS)
+    for blocks in range(min(outer, group - stragglers, GROUP) if stragglers else 1, 1, -1):
+        m, n = (blocks, 1) if side == "left" else (1, blocks)
+        code = Code(m, n, 1, blocks + stragglers)
+        if tolerates(Quorum(Goal(code, side), headroom), workers, stragglers):
+            return code
+    return Code(1, 1, 1, 1 + stragglers)
+
+
+def shortfall(quorum: Quorum, workers: int, stragglers: int | None) -> str | None:
+    """What a code that the user chose fails to give, if anything."""
+    code = quorum.goal.code
+    claimed = can_lose(Quorum(quorum.goal), workers)
+    if stragglers is not None and claimed < stragglers:
+        return (
+            f"{code} on {workers} workers tolerates the loss of {max(claimed, 0)}, not of the "
+            f"{stragglers} that `stragglers` asks for. Give it more shards."
+        )
+    if not tolerates(quorum, workers, max(0, claimed if stragglers is None else stragglers)):
+        kept = can_lose(quorum, workers)
+        when = (
+            f"only while at most {kept} workers are lost" if kept >= 0 else "for no set of shards"
+        )
+        return (
+            f"{code} is sure to keep the accuracy promised {when}. Past that a product waits, or "
+            "raises AccuracyError. Use a larger `tol`, double precision, or a smaller code."
+        )
+    return None

@@ -1,0 +1,1 @@
+"""Any K of N for Dask. Nothing here knows of matrices."""

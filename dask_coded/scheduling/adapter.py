@@ -1,0 +1,2 @@
+def send_with_result(stamp, drift):
+    pass

@@ -1,0 +1,98 @@
+"""The parts that tasks play. A task's callable carries its role, so it survives optimisation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from dask.task_spec import Task
+
+from dask_coded.scheduling import adapter
+
+
+class Quorum(Protocol):
+    """What a code tells the scheduler about its slots."""
+
+    @property
+    def fewest(self) -> int: ...
+    @property
+    def order(self) -> tuple[int, ...]: ...
+    def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool: ...
+    def refusal(self, slots: Collection[int]) -> Exception: ...
+    def can_lose(self, homes: Mapping[int, Hashable], drift: float = 0.0) -> int: ...
+
+
+class RoleTask(Task):
+    """A task that must reach the scheduler whole."""
+
+    __slots__ = ()
+
+    @property
+    def block_fusion(self) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Role:
+    """A task that runs where its first argument lies, unless ``follows`` is false.
+
+    A result may have a ``stamp`` and a ``drift``. Results are combined only if their stamps are
+    equal, and the quorum is told the largest drift.
+    """
+
+    function: Callable[..., Any]
+    follows: bool = True
+
+    def __call__(self, *arguments: Any) -> Any:
+        result = self.function(*arguments)
+        if hasattr(result, "drift"):
+            adapter.send_with_result(result.stamp, result.drift)
+        return result
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A scheduler that receives a role installs the plugin, so users register nothing."""
+        vars(self).update(state)
+        from dask_coded.scheduling.plugin import install
+
+        install()
+
+
+class Step(Role):
+    """Work that is done only if a product that needs it starts."""
+
+
+class Product(Role):
+    """One of a decode's arguments. Unless it follows a shard, any worker may take it."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Decode(Role):
+    """A task that takes None for the arguments that its quorum can do without."""
+
+    quorum: Quorum
+    spares: int = 0
+    predicted_seconds: float | None = None
+
+
+class Storage(NamedTuple):
+    """What the shards of one chunk have in common."""
+
+    layout: Hashable  # equal slots of equal layouts share a worker
+    ancestors: tuple[Hashable, ...]  # the layouts that this one was made from, latest first
+    shards: int
+    quorum: Quorum  # of the products that the shards are kept for
+    stragglers: int
+    rebuilder: Callable[[int], Decode]  # makes a slot from all the others
+
+
+@dataclass(eq=False, kw_only=True)
+class Keep(Role):
+    """A shard, which is data once a client holds it. Its key ends with its slot."""
+
+    storage: Storage
+
+
+def lend(shard: Any) -> Any:
+    """A second name for a shard. Dask may drop any copy of what it sends, the original too."""
+    return shard
