@@ -22,11 +22,9 @@ from dask_coded.graphs.builder import Builder, check_size
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import decode, encode, precision
 from dask_coded.planning.sizes import Axis, Chunks
-from dask_coded.scheduling.roles import Decode, Keep, Product, Step, Storage, lend
+from dask_coded.scheduling.roles import LEND, Decode, Keep, Step, Storage, lend
 
 Position = tuple[int, int]  # of a chunk, along the outer and the inner axis
-
-_LEND = Product(lend)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +94,7 @@ class _Keeper:
             Storage(
                 layout=(history[0], band),
                 ancestors=tuple((code, band) for code in history[1:]),
+                band=band,
                 shards=target.code.shards,
                 quorum=target.product_quorum,
                 stragglers=target.stragglers,
@@ -180,6 +179,6 @@ def rebuilt(shards: Shards, code: Code, missing: Mapping[Position, Collection[in
 
 def lend_all(builder: Builder, shards: Shards, position: Position, *to: int) -> list[TaskRef]:
     return [
-        builder.add("lend", (*position, *to, slot), _LEND, shards.ref(position, slot))
+        builder.add("lend", (*position, *to, slot), LEND, shards.ref(position, slot))
         for slot in range(shards.code.shards)
     ]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from dask.base import get_scheduler
@@ -12,6 +13,8 @@ from distributed import Client, Scheduler
 
 from dask_coded.errors import CodedValueError
 from dask_coded.scheduling import adapter
+from dask_coded.scheduling.journal import Incident, Job, Journal
+from dask_coded.scheduling.watchdog import lags
 
 
 def current_client() -> Client | None:
@@ -21,9 +24,72 @@ def current_client() -> Client | None:
 
 
 def census(client: Client) -> dict[str, Any] | None:
-    """The numbers of workers, threads, cores and hosts, memory and bandwidth."""
-    return None if client.asynchronous else client.run_on_scheduler(_census)
+    """The numbers of workers, threads, cores and hosts, memory and bandwidth, if it can wait."""
+    return None if client.asynchronous else _ask(client, _census)
 
 
-def _census(dask_scheduler: Scheduler) -> dict[str, Any]:
-    return adapter.census(dask_scheduler)
+def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, str], float]]:
+    """For each group of shards, the worker of each that can be read now, and the largest drift."""
+    return _ask(client, _locate, groups)
+
+
+def product_seconds(client: Client, name: str) -> float | None:
+    """What a product of one of these shards has taken of late."""
+    return _ask(client, _product_seconds, name)
+
+
+def history(client: Client, tokens: Collection[str]) -> tuple[list[Job], list[Incident]]:
+    return _ask(client, _history, tokens)
+
+
+def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
+    if client.asynchronous:
+        raise CodedValueError(
+            "This has to ask the scheduler, and an asynchronous client cannot wait for the answer. "
+            "Call it from a thread, as in `await asyncio.to_thread(X.health)`."
+        )
+    return pickle.loads(client.run_on_scheduler(_answer, question, *arguments))
+
+
+def _answer(question: Callable[..., Any], *arguments: Any, dask_scheduler: Scheduler) -> bytes:
+    """As one pickle, because Dask's own encoding turns named tuples into plain ones."""
+    return pickle.dumps(question(*arguments, dask_scheduler))
+
+
+def _responsive(scheduler: Scheduler) -> set[Any]:
+    lag, allowed = lags(scheduler)
+    return {ws for ws in lag if lag[ws] <= allowed}
+
+
+def _census(scheduler: Scheduler) -> dict[str, Any]:
+    return {**adapter.census(scheduler), "responsive": len(_responsive(scheduler))}
+
+
+def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:
+    responsive, found = _responsive(scheduler), []
+    for keys in groups:
+        shards = enumerate(map(scheduler.tasks.get, keys))
+        readable = {slot: ts for slot, ts in shards if ts and responsive & (ts.who_has or set())}
+        homes = {
+            slot: min(ws.address for ws in ts.who_has & responsive) for slot, ts in readable.items()
+        }
+        drift = max((adapter.sent_with(ts)[1] for ts in readable.values()), default=0.0)
+        found.append((homes, drift))
+    return found
+
+
+def _journal(scheduler: Scheduler) -> Journal:
+    return getattr(scheduler.plugins.get(adapter.NAME), "journal", None) or Journal()
+
+
+def _product_seconds(name: str, scheduler: Scheduler) -> float | None:
+    jobs = (job for job in _journal(scheduler).jobs.values() if job.stored == name)
+    times = [
+        run.stop - run.start for job in jobs for run in job.runs.values() if run.outcome == "used"
+    ]
+    return statistics.median(times) if times else None
+
+
+def _history(tokens: Collection[str], scheduler: Scheduler) -> Any:
+    journal = _journal(scheduler)
+    return [job for token, job in journal.jobs.items() if token in tokens], list(journal.incidents)

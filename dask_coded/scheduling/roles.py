@@ -80,6 +80,7 @@ class Storage(NamedTuple):
 
     layout: Hashable  # equal slots of equal layouts share a worker
     ancestors: tuple[Hashable, ...]  # the layouts that this one was made from, latest first
+    band: int  # on a large cluster, each has its own workers
     shards: int
     quorum: Quorum  # of the products that the shards are kept for
     stragglers: int
@@ -96,3 +97,6 @@ class Keep(Role):
 def lend(shard: Any) -> Any:
     """A second name for a shard. Dask may drop any copy of what it sends, the original too."""
     return shard
+
+
+LEND = Product(lend)

@@ -1,0 +1,78 @@
+"""Take a coded job's tasks and data off a worker that is slow or frozen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dask.typing import Key
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.scheduling import adapter
+from dask_coded.scheduling.adapter import Adapter
+from dask_coded.scheduling.lineage import Lineage
+from dask_coded.scheduling.storage import Store
+from dask_coded.scheduling.suspicion import Standing
+from dask_coded.scheduling.tiles import Tiles
+from dask_coded.scheduling.watchdog import Watchdog
+
+# What is made in less time is made again sooner than a slow worker would send it.
+_CHEAP_SECONDS = 1.0
+
+
+@dataclass
+class Evacuation:
+    edits: Adapter
+    watchdog: Watchdog
+    lineage: Lineage
+    store: Store
+    tiles: Tiles
+    requested: set[Key] = field(default_factory=set)  # results that a client may be gathering
+
+    def clear_out(self, ws: WorkerState, now: float) -> None:
+        """All in one batch: a task that moved first would start to fetch from this very worker."""
+        related, silent = self.lineage.related, self.watchdog.standing(ws) == Standing.SILENT
+        tasks = {ts for ts in ws.processing if ts.key in related and self._may_move(ts, ws)}
+        in_use = {each for ts in ws.processing - tasks for each in ts.dependencies}
+        held = ws.has_what if silent or self.edits.is_willing(ws) else ()
+        data = [
+            ts
+            for ts in held
+            if ts.key in related and ts not in in_use and self._may_drop(ts, ws, silent)
+        ]
+        for ts in tasks:
+            self.watchdog.task_moved(ts, now)
+            self.edits.send_to(ts, "released")
+        for ts in (*tasks, *data):
+            if ts.key in self.tiles.by_product:
+                self.tiles.withdraw(ts)
+        for ts in data:
+            self.edits.drop(ts, ws)
+        if data and silent:
+            self.edits.abort_fetches_from(ws, gathers=any(map(adapter.clients_of, data)))
+        self.edits.commit()
+
+    def _may_move(self, ts: TaskState, ws: WorkerState) -> bool:
+        if adapter.is_restricted_by_user(ts) or ts in ws.long_running or ts.has_lost_dependencies:
+            return False
+        anchor = self.store.anchor(ts)
+        if anchor and self.store.is_stored(anchor) and anchor.who_has == {ws}:
+            return not self.edits.is_willing(ws) and self.watchdog.standing(ws) < Standing.SILENT
+        return True
+
+    def _may_drop(self, ts: TaskState, ws: WorkerState, silent: bool) -> bool:
+        owned = bool(adapter.clients_of(ts))
+        if ts.actor or (owned and not ts.waiters and ts.key not in self.requested):
+            return False
+        if not ts.who_has.isdisjoint(self.edits.running):
+            return True
+        if self.store.is_stored(ts) or not ts.run_spec or ts.has_lost_dependencies:
+            return False
+        if adapter.is_restricted_by_user(ts):
+            return False
+        if silent:
+            return True
+        seconds = self.watchdog.usual_seconds(ts, ws)
+        at_hand = all(
+            not self.edits.running.isdisjoint(each.who_has or ()) for each in ts.dependencies
+        )
+        return not owned and at_hand and seconds is not None and seconds < _CHEAP_SECONDS
