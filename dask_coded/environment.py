@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,16 +16,16 @@ from distributed.system import MEMORY_LIMIT
 
 from dask_coded.codes.code import Code, whole_number
 from dask_coded.cost.model import LatencyModel, shipped_model
-from dask_coded.cost.profiles import load_profile
-from dask_coded.errors import CodedTypeError
+from dask_coded.cost.profiles import Profile, load_profile
+from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.planning.sizes import LOOPBACK, Cluster
 from dask_coded.planning.tolerance import resolve_stragglers
 from dask_coded.scheduling import queries
 
 # A cluster that is asked for, and is not there yet, is taken to have this many workers.
-_EXPECTED_WORKERS = 8
+EXPECTED_WORKERS = 8
 # A profile with fewer measurements predicts worse than the shipped model.
-_FEWEST_MEASUREMENTS = 10
+FEWEST_MEASUREMENTS = 10
 
 
 @dataclass(frozen=True)
@@ -40,40 +44,65 @@ class Environment:
             whole_number("stragglers", stragglers, least=0)
         client = queries.current_client()
         census = queries.census(client) if client else None
-        if census and census["workers"]:
-            cluster = _measured(census)
+        found = _measured(census) if census and census["workers"] else None
+        if workers is not None:
+            cluster = _imagined(whole_number("workers", workers, least=1), found)
+        elif found:
+            cluster = found
+        elif client or stragglers or code:
+            expected = code.shards if code else EXPECTED_WORKERS
+            cluster = _imagined(max(expected, 2 * (stragglers or 0)), None)
         else:
             threads = dask.config.get("num_workers", None) or CPU_COUNT
             cluster = Cluster(1, threads, CPU_COUNT, MEMORY_LIMIT)
-        exists = bool(census and census["workers"]) and workers is None
-        if workers is None and not exists and (client or stragglers or code):
-            workers = max(code.shards if code else _EXPECTED_WORKERS, 2 * (stragglers or 0))
-        if workers is not None:
-            cluster = _resized(cluster, whole_number("workers", workers, least=1), census)
-        if bandwidth := dask.config.get("coded.bandwidth"):
-            cluster = replace(cluster, bandwidth=parse_bytes(bandwidth))
+        cluster = replace(cluster, bandwidth=_bandwidth_setting() or cluster.bandwidth)
+        exists = found is not None and workers is None
         return cls(cluster, resolve_stragglers(stragglers, cluster.workers), exists)
 
 
 def cost_model() -> LatencyModel:
-    path = dask.config.get("coded.profile")
-    profile = load_profile(path) if path else None
-    if profile and len(profile.measurements) >= _FEWEST_MEASUREMENTS:
+    profile = current_profile()
+    if profile and len(profile.measurements) >= FEWEST_MEASUREMENTS:
         return profile.model
     return shipped_model()
 
 
-def _measured(census: dict[str, Any]) -> Cluster:
+def current_profile() -> Profile | None:
+    path = dask.config.get("coded.profile")
+    if path and not isinstance(path, str | os.PathLike):
+        raise CodedTypeError(f"The setting `coded.profile` must be a path or null, not {path!r}.")
+    return load_profile(path) if path else None
+
+
+def _measured(census: Mapping[str, Any]) -> Cluster:
     # On one host, Dask's estimate of bandwidth measures only how busy the processor was.
-    bandwidth = census["bandwidth"] if census["hosts"] > 1 else LOOPBACK
-    sizes = (census[name] for name in ("workers", "threads", "cores", "memory"))
-    return Cluster(*sizes, bandwidth=bandwidth, hosts=census["hosts"])
+    return _described(census if census["hosts"] > 1 else {**census, "bandwidth": LOOPBACK})
 
 
-def _resized(cluster: Cluster, workers: int, census: dict[str, Any] | None) -> Cluster:
-    """As many workers like those at hand; with none, single threads that have a core each."""
-    if not (census and census["workers"]):
-        return Cluster(workers, 1, workers, MEMORY_LIMIT / min(workers, _EXPECTED_WORKERS))
-    growth = max(1, workers / cluster.workers)
-    cores, hosts = round(cluster.cores * growth), round(cluster.hosts * growth)
-    return replace(cluster, workers=workers, cores=cores, hosts=hosts)
+def _described(machine: Mapping[str, Any]) -> Cluster:
+    workers, threads, cores = (math.ceil(machine[key]) for key in ("workers", "threads", "cores"))
+    hosts = math.ceil(machine.get("hosts", 1))
+    return Cluster(workers, threads, cores, machine.get("memory"), machine["bandwidth"], hosts)
+
+
+def _imagined(workers: int, found: Cluster | None) -> Cluster:
+    """Workers like those at hand, or like the calibrated ones, or else with a host each."""
+    if found:
+        return found.resized(workers)
+    if profile := current_profile():
+        return _described(profile.machine).resized(workers)
+    memory = MEMORY_LIMIT / min(workers, EXPECTED_WORKERS)
+    return Cluster(workers, 1, workers, memory, hosts=workers)
+
+
+def _bandwidth_setting() -> int | None:
+    setting = dask.config.get("coded.bandwidth")
+    if setting is None:
+        return None
+    with contextlib.suppress(AttributeError, OverflowError, ValueError):
+        if (bandwidth := parse_bytes(setting)) > 1:  # an empty string parses as 1
+            return bandwidth
+    raise CodedValueError(
+        f"The setting `coded.bandwidth` is {setting!r}. Give bytes a second, such as '125 MB', "
+        "or null to ask the scheduler."
+    )

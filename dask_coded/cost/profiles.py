@@ -16,7 +16,7 @@ from dask_coded.cost.model import COLUMNS, LatencyModel, NewerFormatError, check
 from dask_coded.errors import CodedValueError
 
 VERSION = 1
-MACHINE = ("workers", "threads", "cores", "memory", "bandwidth")
+MACHINE = ("workers", "threads", "cores", "memory", "bandwidth", "hosts")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,8 @@ class Profile:
     name : str
         What to call the cluster.
     machine : dict
-        ``workers``, ``threads``, ``cores``, ``memory`` (bytes a worker; None if unlimited) and
-        ``bandwidth`` (bytes a second), as of the latest calibration.
+        ``workers``, ``threads``, ``cores``, ``memory`` (bytes a worker; None if unlimited),
+        ``bandwidth`` (bytes a second) and ``hosts`` (1 if left out), as of the latest calibration.
     price : float or None
         What one worker costs for an hour.
     measurements : tuple of dict
@@ -50,7 +50,7 @@ class Profile:
         if self.price is not None and not is_amount(self.price):
             raise CodedValueError(f"The price must be a number, 0 or more, not {self.price!r}.")
         for key in MACHINE:
-            value = self.machine.get(key)
+            value = self.machine.get(key, 1 if key == "hosts" else None)
             if not (is_amount(value) and value) and (key, value) != ("memory", None):
                 raise CodedValueError(f"The machine's `{key}` must be positive, not {value!r}.")
         if self.model.columns != COLUMNS:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from dask_coded.codes.code import Code, is_plain
 from dask_coded.planning.sizes import Chunks
+from dask_coded.planning.text import amount, counted, duration, table
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,11 +24,12 @@ class Plan:
     seconds : float
         The predicted time on a healthy cluster, once the operands are in memory.
     worker_bytes : int
-        The predicted peak of the data on one worker.
+        The predicted peak of the data in one worker's memory, the operands' share included.
     alternatives : tuple of Plan
         The runners-up, fastest first.
     dask_seconds : float or None
-        The predicted time of ``a @ b`` with the chunks that the operands have.
+        The predicted time of plain ``a @ b``: in the chunks that the operands have, or in its
+        best chunks if neither is a dask array.
     extrapolates : bool
         Whether the product is unlike any that the cost model was trained on.
     workers, stragglers : int
@@ -50,39 +53,44 @@ class Plan:
     _inner: tuple[Chunks, ...]  # the inner chunks that each product runs over
     _tasks: int
     _work: Mapping[str, float] = field(compare=False)
+    _chunked: bool = False  # whether an operand came in chunks
+    _overflows: bool = False  # whether the operands and the result exceed the workers' memory
     alternatives: tuple[Plan, ...] = ()
     dask_seconds: float | None = None
 
     def __repr__(self) -> str:
-        lines = [
-            f"Plan for {_count(self.workers, 'worker')}, of which {self.stragglers} may fail",
-            f"{'':11}{'code':19}{'tile':16}{'inner parts':>11}{'Gflop':>10}"
-            f"{'time':>11}{'per worker':>12}",
+        rows = [
+            ("", "code (m, n, p)", "tile", "inner parts", "Gflop", "time", "per worker"),
             self._row("chosen"),
             *(plan._row("runner-up") for plan in self.alternatives),
         ]
         if self.dask_seconds is not None:
-            lines.append(f"{'plain Dask, in the chunks given':67}{self.dask_seconds:>9.3g} s")
-        if is_plain(self.code):
-            backups = _count(self.code.shards - 1, "parked backup")
-            lines.append(f"Tiles are not coded: each is a plain product with {backups}.")
-        if self.extrapolates:
-            lines.append("Times are extrapolated: `dask coded calibrate` measures your cluster.")
-        return "\n".join(lines)
+            chunks = "chunks as given" if self._chunked else "its best chunks"
+            rows.append(("plain Dask", "", chunks, "", "", duration(self.dask_seconds), ""))
+        title = f"Plan for {counted(self.workers, 'worker')}, of which {self.stragglers} may fail"
+        return "\n".join([title, table(rows, left=3), *self._notes()])
 
-    def _row(self, label: str) -> str:
-        code = self.code
-        tile = " × ".join(str(max(chunks)) for chunks in self.chunks) or "1"
+    def _row(self, label: str) -> tuple[str, ...]:
+        code, gigaflops = self.code, self._work["flops"] / 1e9
         return (
-            f"{label:11}{f'({code.m}, {code.n}, {code.p}) on {code.shards}':19}{tile:16}"
-            f"{len(self._inner):>11}{self._work['flops'] / 1e9:>10.3g}"
-            f"{self.seconds:>9.3g} s{megabytes(self.worker_bytes):>12}"
+            label,
+            f"({code.m}, {code.n}, {code.p}) on {code.shards}",
+            " × ".join(map(_longest, self.chunks)) or "1",
+            str(len(self._inner)),
+            f"{gigaflops:,.0f}" if gigaflops >= 100 else f"{gigaflops:.3g}",
+            duration(self.seconds),
+            amount(self.worker_bytes),
         )
 
+    def _notes(self) -> Iterator[str]:
+        if is_plain(self.code) and self.code.shards > 1:
+            backups = counted(self.code.shards - 1, "parked backup")
+            yield f"Tiles are not coded: each is a plain product with {backups}."
+        if self._overflows:
+            yield "The data may not all fit in memory. If Dask spills it to disk, expect more time."
+        if self.extrapolates:
+            yield "Times are extrapolated: nothing like this was timed. See `dask coded calibrate`."
 
-def megabytes(count: float) -> str:
-    return f"{count / 1e6:,.0f} MB" if count >= 1e7 else f"{count / 1e6:.2g} MB"
 
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+def _longest(chunks: Chunks) -> str:
+    return "?" if math.isnan(sum(chunks)) else str(max(chunks))

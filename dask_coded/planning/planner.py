@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from dask_coded.codes.code import Code
+from dask_coded.codes.code import Code, is_plain
 from dask_coded.cost.model import COLUMNS, LatencyModel
 from dask_coded.errors import CodedValueError
-from dask_coded.planning.plan import Plan, megabytes
-from dask_coded.planning.sizes import Axis, Cluster, Problem, runs
-from dask_coded.planning.work import Method, count_work, piece_size
+from dask_coded.planning.plan import Plan
+from dask_coded.planning.sizes import Axis, Cluster, Problem, even
+from dask_coded.planning.text import amount
+from dask_coded.planning.work import Method, Work, count_work, piece_size
 
 # Dask starts to spill at 60% of a worker's memory. Running tasks get half of that.
-_WORKING_SHARE = 0.3
+_SPILLING_SHARE, _WORKING_SHARE = 0.6, 0.3
+# The estimate is cautious, so chunks that the user fixed may try this much more than a worker has.
+_FORCED_SHARE = 2
 # Larger tiles gain no speed, and are awkward for whatever consumes the result.
 _LARGEST_TILE = 2**25
-# Dask's own choice, 128 MiB, for an operand that has no chunks.
-_AUTO_CHUNK = 4096, 4096
+# The prior is quick, and picks this many ways for the trees to look at.
+_SHORTLIST = 24
+_WASTEFUL = 3
+_UNCODED = Code(1, 1, 1, 1)
+
+
+class _Way(NamedTuple):
+    """A code and a tiling, with their place in the arrays of ``work``."""
+
+    seconds: float
+    code: Code
+    size: np.ndarray
+    work: Work
+    place: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -32,99 +50,122 @@ class Planner:
 
     def best(self, codes: Sequence[Code], runners_up: int = 3) -> Plan:
         """The fastest plan, with the next best tilings and codes as its alternatives."""
-        sizes = self._tilings()
-        ranked = [self._ranked(code, sizes) for code in codes]
-        if not any(ranked):
-            raise self._no_room(codes, sizes)
-        # Each code's best comes before any code's second best: that tells the reader more.
-        ways = [(rank > 0, *way) for ways in ranked for rank, way in enumerate(ways[:2])]
-        ways.sort(key=lambda way: way[1])
-        shown = [ways[0], *sorted(ways[1:], key=lambda way: way[:2])[:runners_up]]
-        best, *others = (self.plan(code, size) for _, _, code, size in shown)
-        others.sort(key=lambda plan: plan.seconds)
-        return replace(best, alternatives=tuple(others))
+        fastest, *others = self._ranked(codes)
+        # Its second best tiling and the best of each other code tell the reader the most.
+        distinct: dict[Code, _Way] = {}
+        for way in others if runners_up else ():
+            distinct.setdefault(way.code, way)
+        shown = list(distinct.values())[:runners_up]
+        return replace(self._plan(fastest), alternatives=tuple(map(self._plan, shown)))
 
     def sweep(self, code: Code) -> list[Plan]:
-        """A plan for every sensible tiling, fastest first."""
-        return [self.plan(code, size) for _, _, size in self._ranked(code, self._tilings())]
+        """A plan for each of the most promising tilings, fastest first."""
+        return [self._plan(way) for way in self._ranked([code])]
 
     def plan(self, code: Code, size: Sequence[int]) -> Plan:
         """The plan with tiles of this height, inner length and width."""
-        problem = self.problem
-        work = count_work(problem, self.cluster, code, np.array([size]), self.method)
-        height, length, width = map(int, size)
-        pieces = problem.inner.regrouped(int(piece_size(problem.inner, np.array(length), code)))
-        inner = runs(pieces, 0 if problem.inner.fixed else length)
-        peak = work.working_bytes[0] + work.resident_bytes[0]
-        return Plan(
-            code=code,
-            chunks=(
-                *problem.batch,
-                problem.rows.regrouped(height),
-                problem.columns.regrouped(width),
-            ),
-            seconds=float(self.model.predict(work.features, trees=True)[0]),
-            worker_bytes=int(min(peak, self.cluster.memory or peak)),
-            workers=self.cluster.workers,
-            stragglers=self.stragglers,
-            extrapolates=bool(self.model.extrapolates(work.features)[0]),
-            _inner=tuple(map(tuple, inner)),
-            _tasks=int(work.tasks[0]),
-            _work={"flops": work.flops[0], **dict(zip(COLUMNS, work.features[0].tolist()))},
-        )
+        sizes = np.array([size])
+        work = count_work(self.problem, self.cluster, [code], sizes, self.method)
+        seconds = self.model.predict(work.features[0], trees=True)[0]
+        return self._plan(_Way(seconds, code, sizes[0], work, (0, 0)))
 
     def plain_dask(self) -> Plan:
-        """What ``a @ b`` does, with the chunks that the operands have."""
-        problem = self.problem
-        axes = problem.rows, problem.inner, problem.columns
-        left, right = problem.left or _AUTO_CHUNK, problem.right or _AUTO_CHUNK
-        wanted = left[0], min(left[1], right[1]), right[0]
-        size = [min(length, axis.length) for length, axis in zip(wanted, axes)]
-        rows, inner, columns = (
-            Axis(Axis((axis.length,)).regrouped(length), fixed=True)
-            for axis, length in zip(axes, size)
+        """What ``a @ b`` does: in the operands' chunks, or in its best if they have none."""
+        rows, inner, columns = self.problem.axes
+        left, right = self.problem.left, self.problem.right
+        unchunked = replace(self.problem, left=None, right=None)
+        if left or right:  # Dask takes a NumPy operand as one chunk.
+            left, right = (
+                left or (rows.length, inner.length),
+                right or (columns.length, inner.length),
+            )
+            size = left[0], min(left[1], right[1]), right[0]
+            rows, inner, columns = map(_kept, (rows, inner, columns), size)
+            given = replace(unchunked, rows=rows, inner=inner, columns=columns)
+            return replace(self, problem=given, method="dask").plan(_UNCODED, size)
+        rows, inner, columns = (Axis((axis.length,)) for axis in (rows, inner, columns))
+        free = replace(unchunked, rows=rows, inner=inner, columns=columns)
+        return replace(self, problem=free, method="dask").best([_UNCODED], runners_up=0)
+
+    def _plan(self, way: _Way) -> Plan:
+        problem, memory = self.problem, self.cluster.memory or math.inf
+        features, flops, tasks, working, resident = (each[way.place] for each in way.work)
+        height, length, width = way.size.tolist()
+        piece = int(piece_size(problem.inner, length)) if is_plain(way.code) else length
+        tiles = problem.rows.regrouped(height), problem.columns.regrouped(width)
+        return Plan(
+            code=way.code,
+            chunks=(*problem.batch, *tiles),
+            seconds=float(way.seconds),
+            worker_bytes=math.ceil(min(working + resident, memory)),
+            workers=self.cluster.workers,
+            stragglers=self.stragglers,
+            extrapolates=bool(self.model.extrapolates(features[None])[0]),
+            _inner=problem.inner.nested(length, piece),
+            _tasks=int(tasks),
+            _work={"flops": float(flops), **dict(zip(COLUMNS, features.tolist()))},
+            _chunked=bool(problem.left or problem.right),
+            _overflows=bool(resident > _SPILLING_SHARE * memory),
         )
-        as_given = replace(problem, rows=rows, inner=inner, columns=columns, left=None, right=None)
-        return replace(self, problem=as_given, method="dask").plan(Code(1, 1, 1, 1), size)
 
     def _tilings(self) -> np.ndarray:
-        axes = self.problem.rows, self.problem.inner, self.problem.columns
-        grid = np.meshgrid(*(axis.options() for axis in axes), indexing="ij")
-        sizes = np.stack(grid, axis=-1).reshape(-1, 3)
-        area = sizes[:, 0] * sizes[:, 2].astype(float)
-        sizes = sizes[area <= max(_LARGEST_TILE, area.min())]
+        """A row for each sensible tiling: height, inner length and width."""
+        problem, room = self.problem, self._room(_WORKING_SHARE)
+        grid = np.ix_(*(axis.options() for axis in problem.axes))
+        height, length, width = (options.astype(float) for options in grid)
+        down, deep, across = map(Axis.count, problem.axes, grid)
+        area, units = height * width, down * deep * across * 1.0
+        operands = length * (height * problem.density[0] + width * problem.density[1])
+        held = problem.dtype.itemsize * (operands + area)  # no way to multiply them needs less
+        possible = area <= max(_LARGEST_TILE, area.min())
+        possible = possible & (held <= max(room, held.min()))
         # Cutting far finer than memory and the cluster's threads demand only adds tasks.
-        units = np.prod([axis.count(size) for axis, size in zip(axes, sizes.T)], axis=0)
-        height, length, width = sizes.T.astype(float)
-        roomy = 256 * (length * (height + width) + height * width) <= self._budget
-        enough = max(8 * self.cluster.lanes, 2 * units[roomy].min() if roomy.any() else np.inf)
-        return sizes[units <= enough]
+        roomy = possible & (256 * self.cluster.threads * (operands + area) <= room)
+        enough = max(8 * self.cluster.lanes, 2 * units[roomy].min(initial=np.inf))
+        kept = np.nonzero(possible & (units <= enough))
+        # Nor is a tiling of any use if a finer one would move far less.
+        moved = (units * operands + (units - down * across) * area)[kept]
+        order = np.lexsort((moved, -units[kept]))
+        order = order[moved[order] <= _WASTEFUL * np.minimum.accumulate(moved[order])][::-1]
+        return np.column_stack([options.flat[index[order]] for options, index in zip(grid, kept)])
 
-    @property
-    def _budget(self) -> float:
-        return _WORKING_SHARE * (self.cluster.memory or np.inf)
+    def _room(self, share: float) -> float:
+        return share * (self.cluster.memory or math.inf)
 
-    def _ranked(self, code: Code, sizes: np.ndarray) -> list[tuple[float, Code, np.ndarray]]:
-        work = count_work(self.problem, self.cluster, code, sizes, self.method)
-        fitting = np.flatnonzero(work.working_bytes <= self._budget)
-        if not fitting.size and self._is_forced():  # no choice is left, so let it try
-            fitting = np.flatnonzero(work.working_bytes <= 2 * (self.cluster.memory or np.inf))
-            fitting = fitting[np.argsort(work.working_bytes[fitting])[:1]]
-        # The prior alone is quick, and good enough to make a shortlist.
-        rough = self.model.predict(work.features[fitting], trees=False)
-        shortlist = fitting[np.argsort(rough, kind="stable")[:32]]
-        seconds = self.model.predict(work.features[shortlist], trees=True)
-        order = np.argsort(seconds, kind="stable")
-        return [(seconds[way], code, sizes[shortlist[way]]) for way in order]
-
-    def _is_forced(self) -> bool:
-        return self.problem.rows.fixed or self.problem.inner.fixed or self.problem.columns.fixed
-
-    def _no_room(self, codes: Sequence[Code], sizes: np.ndarray) -> CodedValueError:
-        works = (count_work(self.problem, self.cluster, code, sizes, self.method) for code in codes)
+    def _ranked(self, codes: Sequence[Code]) -> list[_Way]:
+        sizes = self._tilings()
+        kinds = [list(alike) for _, alike in itertools.groupby(codes, is_plain)]
+        works = [count_work(self.problem, self.cluster, kind, sizes, self.method) for kind in kinds]
         least = min(work.working_bytes.min() for work in works)
-        needed = least / 2 if self._is_forced() else least / _WORKING_SHARE
-        return CodedValueError(
-            f"No plan fits in memory: a worker needs {megabytes(needed)}, and has "
-            f"{megabytes(self.cluster.memory or 0)}. Use smaller `chunks`, or larger workers."
-        )
+        self._check_room(least)
+        limit = max(least, self._room(_WORKING_SHARE))
+        ways = (way for pair in zip(kinds, works) for way in self._shortlist(*pair, sizes, limit))
+        return sorted(ways, key=lambda way: way.seconds)
+
+    def _shortlist(
+        self, codes: Sequence[Code], work: Work, sizes: np.ndarray, limit: float
+    ) -> list[_Way]:
+        code, size = np.nonzero(work.working_bytes <= limit)
+        rough = self.model.predict(work.features[code, size], trees=False)
+        chosen = np.argsort(rough, kind="stable")[:_SHORTLIST]
+        code, size = code[chosen], size[chosen]
+        seconds = self.model.predict(work.features[code, size], trees=True)
+        places = zip(seconds.tolist(), code.tolist(), size.tolist())
+        return [_Way(time, codes[i], sizes[j], work, (i, j)) for time, i, j in places]
+
+    def _check_room(self, least: float) -> None:
+        if self.method == "dask":  # which tries whatever it is given
+            return
+        forced = any(axis.fixed for axis in self.problem.axes)
+        share = _FORCED_SHARE if forced else _WORKING_SHARE
+        if least > self._room(share):
+            remedy = "smaller `chunks`" if forced else "fewer threads a worker"
+            raise CodedValueError(
+                f"No plan fits in memory: a worker needs {amount(least / share)}, and has "
+                f"{amount(self._room(1))}. Use {remedy}, or workers with more memory."
+            )
+
+
+def _kept(axis: Axis, size: int) -> Axis:
+    """The axis in chunks of this size, which are its own unless `chunks=` asked for others."""
+    return Axis(axis.chunks if axis.largest == size else even(axis.length, size), fixed=True)

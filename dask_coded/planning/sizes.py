@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +36,12 @@ class Cluster:
     def lanes(self) -> int:
         return self.workers * self.threads
 
+    def resized(self, workers: int) -> Cluster:
+        """This many workers of the same kind. More of them bring more cores and hosts."""
+        ratio = workers / self.workers
+        cores, hosts = math.ceil(self.cores * max(1, ratio)), math.ceil(self.hosts * ratio)
+        return replace(self, workers=workers, cores=cores, hosts=hosts)
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -44,16 +51,22 @@ class Axis:
     fixed: bool = False
 
     @cached_property
-    def _known(self) -> list[int]:
-        return [UNKNOWN_LENGTH if math.isnan(size) else size for size in self.chunks]
+    def _total(self) -> Any:
+        return sum(self.chunks)
+
+    @cached_property
+    def _known(self) -> Chunks:
+        if not math.isnan(self._total):
+            return self.chunks
+        return tuple(UNKNOWN_LENGTH if math.isnan(size) else size for size in self.chunks)
 
     @cached_property
     def length(self) -> int:
-        return max(1, sum(self._known))
+        return max(1, sum(self._known) if math.isnan(self._total) else self._total)
 
     @cached_property
     def largest(self) -> int:
-        return max(1, *self._known)
+        return max(self._known, default=1) or 1
 
     def options(self) -> np.ndarray:
         """Sizes that merging whole chunks, or splitting them evenly, can give."""
@@ -72,27 +85,49 @@ class Axis:
         """Chunks of at most ``size`` that keep to the present boundaries."""
         if self.fixed:
             return self.chunks
-        parts = [part for chunk in self.chunks for part in even(chunk, size)]
-        return tuple(map(sum, runs(parts, size))) or (0,)
+        return _lengths(_thinned(self._edges(size), size)) or (0,)
+
+    def nested(self, size: int, piece: int) -> tuple[Chunks, ...]:
+        """Each chunk that `regrouped` gives, in pieces of at most ``piece``.
+
+        ``piece`` is ``size``, or else no less than the largest of the present chunks.
+        """
+        if self.fixed:
+            return tuple((chunk,) for chunk in self.chunks)
+        edges = self._edges(size)
+        spans = itertools.pairwise(_thinned(edges, size))
+        return tuple(_lengths(_thinned(edges, piece, *span)) for span in spans) or ((0,),)
+
+    def _edges(self, size: int) -> list[int]:
+        """Where chunks begin and end, once those that are longer than ``size`` are split."""
+        if size >= self.largest:
+            return self._own_edges
+        split = {chunk: even(chunk, size) for chunk in set(self.chunks)}
+        parts = itertools.chain.from_iterable(map(split.__getitem__, self.chunks))
+        return list(itertools.accumulate(parts, initial=0))
+
+    @cached_property
+    def _own_edges(self) -> list[int]:
+        return list(itertools.accumulate(self.chunks, initial=0))
 
 
 def even(length: int, size: int) -> tuple[int, ...]:
     """The fewest parts of at most ``size``, as equal as can be."""
     count = -(-length // size)
-    return tuple((length + count - 1 - part) // count for part in range(count))
+    short, longer = divmod(length, count or 1)
+    return (short + 1,) * longer + (short,) * (count - longer)
 
 
-def runs(parts: Sequence[int], size: int) -> list[list[int]]:
-    """Neighbouring parts, gathered while they add up to at most ``size``."""
-    gathered: list[list[int]] = []
-    total = math.inf
-    for part in parts:
-        if not total + part <= size:
-            gathered.append([])
-            total = 0
-        gathered[-1].append(part)
-        total += part
-    return gathered
+def _thinned(edges: list[int], size: int, start: int = 0, stop: int | None = None) -> list[int]:
+    """The fewest of the edges that are at most ``size`` apart. There may be a million."""
+    kept, stop = [start], edges[-1] if stop is None else stop
+    while kept[-1] < stop:
+        kept.append(edges[bisect.bisect_right(edges, min(kept[-1] + size, stop)) - 1])
+    return kept
+
+
+def _lengths(edges: list[int]) -> Chunks:
+    return tuple(end - start for start, end in itertools.pairwise(edges))
 
 
 @dataclass(frozen=True)
@@ -112,3 +147,7 @@ class Problem:
     batch: tuple[Chunks, ...] = ()
     density: tuple[float, float] = (1.0, 1.0)
     tol: float | None = None
+
+    @property
+    def axes(self) -> tuple[Axis, Axis, Axis]:
+        return self.rows, self.inner, self.columns

@@ -1,0 +1,50 @@
+"""Which cluster and which model a call plans for."""
+
+import dask
+import pytest
+
+import dask_coded as dc
+from dask_coded.cost.model import COLUMNS, shipped_model
+from dask_coded.cost.profiles import add_measurements
+from dask_coded.environment import Environment, cost_model
+from dask_coded.planning.sizes import Cluster
+
+MACHINE = {"workers": 4, "threads": 2, "cores": 8, "memory": 2e9, "bandwidth": 1e8, "hosts": 2}
+
+
+def calibrate(count):
+    rows = [dict.fromkeys(COLUMNS, n + 1) | {"seconds": n + 1} for n in range(count)]
+    add_measurements(dask.config.get("coded.profile"), rows, name="lab", machine=MACHINE)
+
+
+def test_a_profile_is_used_once_it_has_enough_measurements():
+    calibrate(5)
+    assert cost_model() is shipped_model()
+    calibrate(5)
+    assert cost_model() is not shipped_model()
+
+
+def test_workers_that_are_not_there_are_like_the_calibrated_ones():
+    calibrate(1)
+    found = Environment.find(workers=8)
+    assert found.cluster == Cluster(8, 2, 16, 2e9, 1e8, 4)
+    assert not found.exists
+
+
+def test_no_cluster_means_no_redundancy_unless_it_is_asked_for():
+    assert (Environment.find().cluster.workers, Environment.find().stragglers) == (1, 0)
+    assert Environment.find(stragglers=9).stragglers == 9
+
+
+def test_the_bandwidth_setting_takes_units():
+    with dask.config.set({"coded.bandwidth": "125 MB"}):
+        assert Environment.find(workers=2).cluster.bandwidth == 125e6
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [*(("coded.bandwidth", bad) for bad in ("fast", "", 0, -5, [1], True)), ("coded.profile", 5)],
+)
+def test_a_bad_setting_is_named(setting, value):
+    with dask.config.set({setting: value}), pytest.raises(dc.CodedError, match=setting):
+        dc.plan((9, 9), (9, 9))
