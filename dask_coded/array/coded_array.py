@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import dask.array as da
 import numpy as np
 from dask.base import DaskMethodsMixin
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task
 
-from dask_coded.array import products, recoding
+from dask_coded.array import products, protocols, recoding, summary
 from dask_coded.array.health import Health, health
 from dask_coded.array.view import View
 from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.graphs import stored
+from dask_coded.graphs import operands, stored
 from dask_coded.graphs.shards import Shards
 from dask_coded.kernels import decode
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 
 class CodedArray(View, DaskMethodsMixin):
@@ -47,15 +51,51 @@ class CodedArray(View, DaskMethodsMixin):
         """The transpose, which shares the shards."""
         return CodedArray(self._shards, not self._transposed, self._source)
 
-    def transpose(self, axes: Sequence[int] = (1, 0)) -> CodedArray:
+    def transpose(self, axes: Sequence[int] | None = None) -> CodedArray:
         """`T`, under the name that NumPy calls."""
-        return self if tuple(axes) == (0, 1) else self.T
+        if axes is None or tuple(axes) in ((1, 0), (-1, 0), (1, -2), (-1, -2)):
+            return self.T
+        if tuple(axes) in ((0, 1), (0, -1), (-2, 1), (-2, -1)):
+            return self
+        raise CodedValueError(f"axes={axes!r} is no order of two axes. Give (0, 1) or (1, 0).")
 
     def __matmul__(self, other: Any) -> da.Array:
         return products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> da.Array:
         return products.matmul(other, self)
+
+    def as_operator(self) -> LinearOperator:
+        """The matrix for SciPy's solvers, such as ``svds``, ``eigsh``, ``lsqr`` and ``gmres``.
+
+        Each product of the operator, or of its adjoint, is a coded one that is computed at once.
+        Shards that are not persisted yet are persisted now, for as long as the operator lives.
+
+        Returns
+        -------
+        scipy.sparse.linalg.LinearOperator
+            Of floating type, also for a matrix of integers.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> from scipy.sparse.linalg import lsqr
+        >>> X = dc.encode([[2, 0], [0, 4], [0, 0]], stragglers=1)
+        >>> lsqr(X.as_operator(), [2, 2, 0])[0].round(9)
+        array([1. , 0.5])
+        """
+        from dask_coded.array.operator import Operator  # SciPy's solvers are slow to import
+
+        if operands.is_unknown(self.shape):
+            raise operands.unknown_sizes("a solver cannot know the matrix's shape")
+        return Operator(self._kept())
+
+    def _kept(self) -> CodedArray:
+        return self.persist() if self._is_lazy else self
+
+    @property
+    def _is_lazy(self) -> bool:
+        return isinstance(self._shards.graph[self._shards.keys((0, 0))[0]], Task)
 
     def decode(self) -> da.Array:
         """The matrix again, as a lazy dask array.
@@ -157,16 +197,36 @@ class CodedArray(View, DaskMethodsMixin):
         shards = recoding.repaired(self._shards)
         return self if shards is self._shards else CodedArray(shards, self._transposed)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        raise CodedTypeError(
-            "This would gather a whole CodedArray into one process. If you mean to, call "
-            "`compute()`; for a lazy dask array, `decode()`."
-        )
+    def __repr__(self) -> str:
+        return summary.text(self, self._is_lazy)
+
+    def _repr_html_(self) -> str:
+        return summary.html(self, self._is_lazy)
+
+    def __getitem__(self, key: Any) -> da.Array:
+        """The rows that an array picks, decoded lazily. Cross-validation takes its folds so."""
+        rows, *rest = key if isinstance(key, tuple) and key else (key,)
+        if not isinstance(rows, np.ndarray | list) or any(each is not ... for each in rest):
+            raise protocols.refusal("Shards cannot be sliced.")
+        return self.decode()[rows]
+
+    def __iter__(self) -> NoReturn:
+        raise protocols.refusal("This would gather the whole matrix, row by row.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise protocols.refusal("This would gather the whole matrix into one process.")
+
+    def to_dask_array(self) -> NoReturn:
+        """Refuse. The functions of `dask.array` call this, and would decode the matrix unasked."""
+        raise protocols.refusal("The functions of dask.array cannot work on shards.")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if ufunc is np.matmul and method == "__call__" and options.keys() <= {"dtype"}:
-            return products.matmul(*inputs, **options)
-        return NotImplemented
+        return protocols.call(ufunc, inputs, options)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, options: Mapping[str, Any]
+    ) -> Any:
+        return protocols.call(function, args, options)
 
     def __dask_graph__(self) -> HighLevelGraph:
         return self._shards.graph

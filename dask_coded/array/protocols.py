@@ -1,0 +1,95 @@
+"""NumPy's functions on a coded matrix. Products stay coded, and the rest is refused."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dask_coded.array import products, subscripts
+from dask_coded.array.view import View
+from dask_coded.errors import CodedTypeError
+from dask_coded.graphs import contraction, operands
+
+
+def refusal(what: str) -> CodedTypeError:
+    return CodedTypeError(
+        f"{what} A CodedArray only multiplies: by `@`, `coded_matmul(a, b)`, np.dot, np.tensordot, "
+        "np.einsum or `as_operator()`. For anything else, `decode()` gives a lazy dask array, "
+        "and `compute()` a NumPy array."
+    )
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    name = f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
+    if function not in _FUNCTIONS:
+        raise refusal(f"{name} cannot work on shards.")
+    handler = _FUNCTIONS[function]
+    options = {key: value for key, value in options.items() if value is not None}
+    try:
+        inspect.signature(handler).bind(*args, **options)
+    except TypeError as error:
+        raise CodedTypeError(
+            f"{name} of a CodedArray gives a new lazy array, and {error}. Leave that argument out."
+        ) from None
+    return handler(*args, **options)
+
+
+def _operand(value: Any) -> Any:
+    return value if isinstance(value, View) else operands.as_operand(value)
+
+
+def _matmul(a: Any, b: Any, *, dtype: Any = None) -> da.Array:
+    return products.matmul(a, b, dtype=dtype)
+
+
+def _contract(a: Any, b: Any, axes: Any, dtype: Any = None) -> da.Array:
+    def multiply(left: Any, right: Any, chunks: Any) -> da.Array:
+        return products.matmul(left, right, dtype=dtype)
+
+    return contraction.tensordot(_operand(a), _operand(b), axes, multiply)
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> da.Array:
+    return _contract(a, b, axes)
+
+
+def _dot(a: Any, b: Any) -> da.Array:
+    a, b = _operand(a), _operand(b)
+    operands.check_shapes(a.shape[-2:], b.shape[-2:])
+    return _contract(a, b, (-1, max(0, b.ndim - 2)))
+
+
+def _einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> da.Array:
+    """Two operands have one order of contraction, so ``optimize`` changes nothing."""
+    if len(args) != 3 or not isinstance(args[0], str):
+        raise refusal("numpy.einsum stays coded only with a string and two operands.")
+    a, b = map(_operand, args[1:])
+    of_a, of_b, wanted = subscripts.parse(args[0], a.ndim, b.ndim)
+    summed = [one for one in of_a for other in of_b if one == other]
+    kept = [label for label in of_a + of_b if label not in summed]
+    if len(summed) != 1 or sorted(kept) != sorted(wanted):
+        raise refusal(
+            f"{args[0]!r} is no matrix product: one index must be shared and summed, and each "
+            "other one must appear once in the result."
+        )
+    axes = of_a.index(summed[0]), of_b.index(summed[0])
+    return _contract(a, b, axes, dtype).transpose([kept.index(label) for label in wanted])
+
+
+_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.matmul: _matmul,
+    np.dot: _dot,
+    np.tensordot: _tensordot,
+    np.einsum: _einsum,
+    np.transpose: lambda a, axes=None: a.transpose(axes),
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.iscomplexobj: lambda x: x.dtype.kind == "c",
+    np.result_type: lambda *each: np.result_type(
+        *(x.dtype if isinstance(x, View) else x for x in each)
+    ),
+}

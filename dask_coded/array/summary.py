@@ -1,0 +1,77 @@
+"""A coded matrix in words, as text and as HTML. The cluster is not asked, so nothing can block."""
+
+from __future__ import annotations
+
+import math
+from html import escape
+
+from dask.utils import format_bytes
+
+from dask_coded.array.view import View
+from dask_coded.kernels import precision
+
+# Every colour derives from the text's, so that any notebook theme suits.
+_CELL = "padding:2px 12px 2px 0;border:0;background:none;text-align:left;vertical-align:top"
+_SHARD = "box-sizing:border-box;width:12px;height:12px;border:1.5px solid;border-radius:2px"
+_MOST_DRAWN = 128
+
+
+def text(matrix: View, lazy: bool) -> str:
+    rows = (f"  {name:11}{value}" for name, value in _facts(matrix, lazy).items())
+    return "\n".join([f"CodedArray: {_outline(matrix)}", *rows])
+
+
+def html(matrix: View, lazy: bool) -> str:
+    cells = {name: escape(value) for name, value in _facts(matrix, lazy).items()}
+    cells["shards"] += _drawing(matrix.code.threshold, matrix.code.shards)
+    rows = "".join(
+        f'<tr style="background:none"><th style="{_CELL};font-weight:normal;opacity:.75">{name}'
+        f'</th><td style="{_CELL}">{cell}</td></tr>'
+        for name, cell in cells.items()
+    )
+    return (
+        '<div style="border-left:3px solid #8888;padding:2px 0 2px 12px">'
+        f"<strong>CodedArray</strong> {escape(_outline(matrix))}"
+        '<table style="margin:4px 0 0;border:0;border-collapse:collapse;color:inherit;'
+        f'font-size:inherit">{rows}</table></div>'
+    )
+
+
+def _outline(matrix: View) -> str:
+    down, across = map(len, matrix.chunks)
+    shape = " × ".join("?" if math.isnan(length) else f"{length:,}" for length in matrix.shape)
+    return f"{shape} {matrix.dtype}, in {down} × {across} chunks"
+
+
+def _facts(matrix: View, lazy: bool) -> dict[str, str]:
+    code, spared = matrix.code, matrix.stragglers
+    tolerance = f"{spared} worker{'s' * (spared > 1)} may fail" if spared else "no worker may fail"
+    return {
+        "code": f"{code}, {matrix.side} side{', transposed' * matrix._transposed}",
+        "shards": f"{code.shards} of each chunk; the threshold is {code.threshold}",
+        "storage": _storage(matrix),
+        "tolerance": tolerance if lazy else f"{tolerance} by design; see health()",
+        "state": "lazy; persist() keeps the shards" if lazy else "persisted",
+    }
+
+
+def _storage(matrix: View) -> str:
+    plain = math.prod(matrix.shape) * matrix.dtype.itemsize
+    if math.isnan(plain):
+        return "unknown, as the chunk sizes are"
+    size = "at most " * precision.is_exact(matrix.dtype) + format_bytes(matrix.nbytes)
+    return f"{size}, {matrix.nbytes / plain:.2f}× the matrix" if plain else size
+
+
+def _drawing(needed: int, shards: int) -> str:
+    """A square for each shard. The spare ones are hollow."""
+    if shards > _MOST_DRAWN:
+        return ""
+    squares = "".join(
+        f'<span style="{_SHARD}{";background:currentColor" * (slot < needed)}"></span>'
+        for slot in range(shards)
+    )
+    return (
+        '<div aria-hidden="true" style="display:flex;flex-wrap:wrap;gap:3px;max-width:360px;'
+        f'margin:3px 0;opacity:.7">{squares}</div>'
+    )

@@ -1,0 +1,70 @@
+import dask.array as da
+import numpy as np
+import pytest
+from scipy.sparse import linalg
+
+import dask_coded as dc
+
+
+def random(rng, shape, dtype):
+    values = rng.normal(size=shape) * 4
+    return (values + 1j * rng.normal(size=shape) if dtype is complex else values).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [float, complex, "float32", "int8"])
+@pytest.mark.parametrize("width", [(), (1,), (3,)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_both_directions(rng, dtype, width, transposed):
+    a = random(rng, (11, 6), dtype)
+    X = dc.encode(a, stragglers=2)
+    a, operator = (a.T, X.T.as_operator()) if transposed else (a, X.as_operator())
+    assert operator.dtype.kind in "fc"
+    for own, plain in [(operator, a), (operator.H, a.conj().T), (operator.T, a.T)]:
+        block = random(rng, (plain.shape[1], *width), complex)
+        result = own @ block
+        assert type(result) is np.ndarray
+        np.testing.assert_allclose(result, plain @ block, atol=1e-3 if dtype == "float32" else 1e-9)
+
+
+def test_integers_do_not_wrap():
+    operator = dc.encode(np.full((4, 4), 100, "int8"), stragglers=1).as_operator()
+    np.testing.assert_allclose(operator @ np.ones(4, "int8"), 400)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_solvers(rng, dtype):
+    a, b = random(rng, (30, 8), dtype), random(rng, 30, dtype)
+    gram, c = a.conj().T @ a, b[:8]
+    tall, square = (dc.encode(x, stragglers=1).as_operator() for x in (a, gram))
+    close = np.testing.assert_allclose
+    close(np.sort(linalg.svds(tall, 2)[1]), np.linalg.svdvals(a)[1::-1])
+    close(np.sort(linalg.eigsh(square, 2)[0]), np.linalg.eigvalsh(gram)[-2:])
+    close(linalg.lsqr(tall, b, atol=1e-12, btol=1e-12)[0], np.linalg.lstsq(a, b)[0])
+    for solve in (linalg.cg, linalg.gmres):
+        close(solve(square, c, rtol=1e-12)[0], np.linalg.solve(gram, c))
+
+
+def test_shards_are_made_once_and_a_block_is_one_product(rng, ran, read_once):
+    X = dc.encode(read_once(rng.normal(size=(12, 5)), 4), dc.Code(2, 1, 1, 4))
+    operator = X.as_operator()
+    assert ran["coded-encode"] == 4
+    ran.clear()
+    operator @ np.ones((5, 3))
+    operator.H @ np.ones((12, 3))
+    assert ran["coded-multiply"] == 2 * 4
+    assert not ran["coded-encode"]
+
+
+def test_a_new_code_is_also_persisted_once(rng, ran):
+    X = dc.encode(rng.normal(size=(12, 5)), dc.Code(2, 1, 1, 8), stragglers=2).persist()
+    operator = X.reencode(m=4).as_operator()
+    ran.clear()
+    operator @ np.ones(5)
+    assert ran["coded-multiply"]
+    assert not ran["coded-shard"]
+
+
+def test_unknown_sizes_name_the_remedy():
+    a = da.ones((6, 2), chunks=3)
+    with pytest.raises(dc.CodedError, match="compute_chunk_sizes"):
+        dc.encode(a[a[:, 0] > 0]).as_operator()
