@@ -1,0 +1,158 @@
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+
+import dask_coded as dc
+from dask_coded.xarray import dot
+
+SIZES = {"time": 5, "lat": 3, "lon": 4, "mode": 2, "member": 2}
+
+
+@pytest.fixture(autouse=True, params=[True, False], ids=["opt_einsum", "einsum"])
+def einsum(request):
+    with xr.set_options(use_opt_einsum=request.param):
+        yield
+
+
+def array(dims, dtype=float):
+    shape = [SIZES[name] for name in dims.split()]
+    values = np.random.default_rng(len(dims)).normal(size=shape) * 50
+    coords = {name: np.arange(SIZES[name]) * 10 for name in dims.split() if name != "member"}
+    result = xr.DataArray(values.astype(dtype), coords, dims.split(), "x", {"units": "K"})
+    if "time" in dims:
+        result = result.assign_coords(season=("time", list("abcde")))
+    return result.assign_coords(height=2)
+
+
+def assert_same(result, expected):
+    assert type(result.data) is da.Array
+    assert (result.dims, result.dtype) == (expected.dims, expected.dtype)
+    xr.testing.assert_allclose(result, expected, atol=1e-9)
+    xr.testing.assert_identical(result.copy(data=expected.data), expected)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dim"),
+    [
+        ("time lat", "lat mode", None),
+        ("lon time lat", "lat mode lon", None),
+        ("time lat lon", "mode member time", "time"),
+        ("time lat lon", "lon lat mode", "lat"),
+        ("member time lat lon", "lon member lat", ["lon"]),
+        ("time lat", "lat mode", ["time", "lat"]),
+        ("time lat", "lat mode", "mode"),
+        ("time lat", "lat mode", ...),
+        ("time lat", "lat mode", []),
+        ("time", "mode", None),
+        ("lat", "lat", None),
+        ("", "lat", None),
+    ],
+)
+@pytest.mark.parametrize("lazy", [False, True])
+def test_equals_xarray(a, b, dim, lazy, ran):
+    a, b = array(a), array(b)
+    result = dot(a.copy(data=a.variable.chunk(2).data) if lazy else a, b, dim, stragglers=1)
+    assert not ran
+    assert_same(result, xr.dot(a, b, dim=dim))
+    assert ran["coded-multiply"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", bool, complex])
+def test_types_are_numpys(dtype):
+    a, b = array("time lat", dtype), array("lat mode", dtype)
+    with xr.set_options(use_opt_einsum=False):
+        expected = xr.dot(a, b, dim=["time", "lat"])
+    assert_same(dot(a.chunk(2), b, ["time", "lat"]), expected)
+
+
+@pytest.mark.parametrize("lat", [[20, 0, 10], [20, 99, 0], [1, 2, 3]])
+def test_labels_are_aligned(lat):
+    a, b = array("time lat lon"), array("lat time mode").assign_coords(lat=lat)[:, 1:]
+    assert_same(a.coded.dot(b, "lat"), xr.dot(a, b, dim="lat"))
+
+
+def test_nan_stays_in_its_row_or_is_skipped():
+    a, b = array("time lat"), array("lat mode")
+    a[1, 2] = np.nan
+    code = dc.Code(2, 1, 1, 4)
+    assert_same(dot(a, b, code=code), xr.dot(a, b))
+    b[0, 0] = np.nan
+    assert_same(dot(a, b, skipna=True, code=code), xr.dot(a.fillna(0), b.fillna(0)))
+
+
+def test_chunks_by_name_or_position():
+    a, b = array("time lat lon"), array("lat mode")
+    assert dot(a, b, chunks={"time": 2}).chunksizes["time"] == (2, 2, 1)
+    assert dot(a, b, chunks=(5, 3, 1)).chunks == ((5,), (3, 1), (1, 1))
+
+
+def test_a_matrix_is_encoded_once_and_serves_both_ways(read_once, ran):
+    plain = array("lat time lon")
+    source = plain.copy(data=read_once(plain.data, 2))
+    W = source.coded.encode(["lon", "lat"], stragglers=2).persist()
+    ran.clear()
+    for other in map(array, ["lon member lat mode", "lat lon", "mode time"]):
+        assert_same(W @ other, xr.dot(plain, other))
+        assert_same(other.coded.dot(W), xr.dot(other, plain))
+    assert not ran["coded-encode"] + ran["coded-lend"]
+    assert_same(W.decode(), plain)
+    assert "(time: 5) × (lat: 3, lon: 4)" in repr(W)
+
+
+@pytest.mark.parametrize("dtype", [float, bool])
+def test_an_encoded_matrix_aligns_labels(dtype):
+    plain, other = array("time lat", dtype), array("lat mode", dtype).assign_coords(lat=[20, 99, 0])
+    assert_same(plain.coded.encode("lat", stragglers=1).dot(other), xr.dot(plain, other))
+
+
+def test_an_encoded_matrix_skips_nan():
+    plain, other = array("time lat"), array("lat mode")
+    other[0, 0] = np.nan
+    assert_same(plain.coded.encode("lat").dot(other, skipna=True), xr.dot(plain, other.fillna(0)))
+    plain[1, 2] = np.nan
+    W = plain.chunk().coded.encode("lat", skipna=True)
+    assert_same(W.dot(other, skipna=True), xr.dot(plain.fillna(0), other.fillna(0)))
+
+
+def test_what_shards_cannot_serve_is_right_and_warns():
+    plain = array("time lat lon")
+    plain[1, 2, 0] = np.nan
+    W, other = plain.coded.encode(["lat", "lon"], stragglers=1), array("lat lon")
+    with pytest.warns(dc.CodedWarning, match="another `dim`"):
+        assert_same(W.dot(other, "lat"), xr.dot(plain, other, dim="lat"))
+    with pytest.warns(dc.CodedWarning, match="skipna=True"):
+        assert_same(W.dot(other, skipna=True), xr.dot(plain.fillna(0), other))
+    with pytest.warns(dc.CodedWarning, match="skipna=True"):
+        assert_same(W @ other[:2], xr.dot(plain, other[:2]))
+
+
+def test_two_encoded_matrices():
+    a, b = array("time lat"), array("mode lat")
+    assert_same(a.coded.encode("lat") @ b.coded.encode("lat"), xr.dot(a, b))
+
+
+def test_bad_input():
+    a = array("time member")
+    with pytest.raises(dc.CodedError, match=r"'depth'.*\['time', 'member'\]"):
+        dot(a, a, "depth")
+    with pytest.raises(dc.CodedError, match=r"'depth'.*\['time', 'member'\]"):
+        a.coded.encode("depth")
+    with pytest.raises(dc.CodedError, match="not Dataset"):
+        dot(a, a.to_dataset())
+    with pytest.raises(dc.CodedError, match="cannot be aligned"):
+        dot(a, a[:, :1])
+    with xr.set_options(arithmetic_join="exact"), pytest.raises(dc.CodedError, match="exact"):
+        dot(a, a[1:])
+    with pytest.raises(dc.CodedError, match="gather"):
+        np.asarray(a.coded.encode("time"))
+
+
+@pytest.mark.parametrize("einsum", [None])
+def test_a_missing_extra_names_what_to_install(einsum):
+    script = "import sys; sys.modules['xarray'] = None; import dask_coded.xarray"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "pip install 'dask-coded[xarray]'" in done.stderr
