@@ -21,6 +21,7 @@ from dask_coded.graphs import contraction, operands, single
 from dask_coded.graphs.builder import without
 from dask_coded.graphs.pairing import Pairing
 from dask_coded.kernels import precision
+from dask_coded.kernels.multiply import is_sparse
 from dask_coded.planning import tolerance
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
@@ -208,6 +209,8 @@ def _obstacle(pairing: Pairing) -> str | None:
         return "Coding would make a sparse operand dense"
     if any(pairing.sparse) and precision.is_exact(pairing.dtype):
         return "A coded sparse product of integers could not be proved exact"
+    if any(is_sparse(x) and np.isinf(x.data).any() for x in (pairing.a, pairing.b)):
+        return "Coding would lose the signs of a sparse operand's infinities"
     return None
 
 

@@ -15,6 +15,7 @@ from dask_coded.codes.quorum import Quorum
 from dask_coded.environment import Environment
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import operands, shards
+from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
 from dask_coded.kernels.multiply import is_sparse
@@ -84,6 +85,7 @@ def encode(
     if like is not None:
         check_partner(operands.chunks_of(matrix)[order][1], like._shards)
         inner = like._shards.inner
+    check_size(len(outer) * len(inner) * (code.shards if code else 1))
     matrix = operands.in_chunks(matrix, (outer, inner)[order])
 
     headroom = precision.headroom(dtype, Axis(inner).largest)
@@ -115,6 +117,7 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
             "Coding would make this sparse matrix dense. Pass it to `coded_matmul` as it is, or "
             "encode its `toarray()`."
         )
+    operands.check_entries(matrix.shape)
     dtype = operands.result_dtype(matrix.dtype, matrix.dtype, dtype)
     if not precision.is_codable(dtype):
         raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +13,19 @@ import numpy as np
 
 from dask_coded.array import recoding
 from dask_coded.array.view import View
-from dask_coded.codes.code import Code, cuts, outer_axis
+from dask_coded.codes.code import Code, Side, cuts, outer_axis, whole_number
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import descends
 from dask_coded.environment import Environment, cost_model
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
-from dask_coded.graphs import operands, stored
+from dask_coded.graphs import contraction, operands, stored
+from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
 from dask_coded.kernels import precision
 from dask_coded.kernels.multiply import is_sparse
+from dask_coded.planning import tolerance
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.planning.sizes import Axis, Chunks, Problem
@@ -32,13 +39,16 @@ _PIECE_ENTRIES = 2**24
 def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da.Array:
     a, b, dtype = _checked(a, b, dtype)
     if isinstance(a, View) and isinstance(b, View):
-        product = stored.paired(*_partners(a, b), dtype, tol)
+        left, right = _partners(a, b)
+        for shards in left, right:
+            _check_accuracy(shards, None, dtype, tol)
+        product = stored.paired(left, right, dtype, tol)
         return product.T if a._transposed else product
     coded_first = isinstance(a, View)
     coded, other = (a, b) if coded_first else (b, a)
     if other.ndim > 2:
-        each = [(a, x) if coded_first else (x, b) for x in other]
-        return da.stack([matmul(*pair, dtype=dtype, tol=tol) for pair in each])
+        return _by_stack(a, b, functools.partial(matmul, dtype=dtype, tol=tol))
+    _check_accuracy(coded._shards, coded.side, dtype, tol)
     drop = (int(coded_first),) if other.ndim == 1 else ()
     if drop:
         other = other[:, None] if coded_first else other[None, :]
@@ -54,6 +64,22 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da
     )
 
 
+def _by_stack(a: Any, b: Any, multiply: Callable[..., da.Array]) -> da.Array:
+    """The stack's matrices are set side by side, so that one product serves them all."""
+    product = contraction.tensordot(a, b, (-1, -2), lambda a, b, chunks: multiply(a, b))
+    return da.moveaxis(product, 0, -2) if isinstance(a, View) else product
+
+
+def _check_accuracy(shards: Shards, side: Side | None, dtype: np.dtype, tol: float | None) -> None:
+    """The code was checked against the default ``tol`` when it was chosen."""
+    headroom = stored.product_headroom(shards, dtype, tol)
+    if tol is not None and headroom < shards.headroom:
+        workers = Environment.find(code=shards.code).cluster.workers
+        quorum = Quorum(Goal(shards.code, side), headroom)
+        if shortfall := tolerance.shortfall(quorum, workers, shards.stragglers):
+            warn(shortfall)
+
+
 def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     a, b, dtype = _checked(a, b, dtype)
     coded_first = isinstance(a, View)
@@ -66,9 +92,10 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
         code, free = coded.code, _free_chunks(coded, other, coded_first) if other.ndim > 1 else (1,)
         if _is_across(coded, coded_first):
             method = "left across" if coded.side == "left" else "right across"
-    axes = (Axis(chunks, fixed=True) for chunks in (kept, summed, free))
+    rows, inner, columns = (Axis(chunks, fixed=True) for chunks in (kept, summed, free))
+    problem = Problem(rows, inner, columns, dtype)
     cluster = Environment.find(code=code, workers=workers).cluster
-    planner = Planner(Problem(*axes, dtype=dtype), cluster, cost_model(), coded.stragglers, method)
+    planner = Planner(problem, cluster, cost_model(), coded.stragglers, method)
     chunks = matmul(a, b, dtype=dtype).chunks
     return replace(
         stored_plan(planner, code), chunks=chunks, dask_seconds=planner.plain_dask().seconds
@@ -83,7 +110,10 @@ def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) 
                 f"The operand is encoded with {coded.code}, not {code}. "
                 "Leave `code` out, or `reencode` the operand."
             )
-        if stragglers is not None and stragglers > coded.stragglers:
+        if (
+            stragglers is not None
+            and whole_number("stragglers", stragglers, least=0) > coded.stragglers
+        ):
             warn(
                 f"The operand tolerates {coded.stragglers} stragglers, not {stragglers}. "
                 f"Use `reencode(stragglers={stragglers})` for more."
@@ -113,8 +143,9 @@ def _free_chunks(coded: View, other: Operand, coded_first: bool) -> Chunks:
         return chunks
     axis = outer_axis(coded.side) if _is_across(coded, coded_first) else "p"
     longest = max(Axis(sizes).largest for sizes in coded.chunks)
-    blocks = int(np.prod(cuts(coded.code, axis)))
-    return Axis(chunks).regrouped(max(64, _PIECE_ENTRIES // (longest * blocks)))
+    size = max(64, _PIECE_ENTRIES // (longest * math.prod(cuts(coded.code, axis))))
+    check_size(coded._shards.count * (sum(chunks) // size))
+    return Axis(chunks).regrouped(size)
 
 
 def _partners(a: View, b: View) -> tuple[Shards, Shards]:

@@ -53,8 +53,8 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
 
 
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
-    axes = (Axis(chunks, fixed=True) for chunks in (shards.outer, shards.inner, (1,)))
-    problem = Problem(*axes, dtype=shards.dtype)
+    rows, inner, columns = (Axis(c, fixed=True) for c in (shards.outer, shards.inner, (1,)))
+    problem = Problem(rows, inner, columns, shards.dtype)
     planner = Planner(problem, environment.cluster, cost_model(), shards.stragglers, shards.side)
     future = future_of(shards)
     seconds = queries.product_seconds(future.client, shards.name) if future else None

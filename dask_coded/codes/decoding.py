@@ -70,7 +70,9 @@ def _system(goal: Goal) -> tuple[np.ndarray, np.ndarray]:
 def _solve(goal: Goal, slots: tuple[int, ...]) -> tuple[np.ndarray, float]:
     held, wanted = _system(goal)
     held = held[list(slots)]
-    weights = np.linalg.lstsq(held.T, wanted.T, rcond=1e-13)[0].T
+    inverse, weights = np.linalg.pinv(held, rcond=1e-13), np.zeros((len(wanted), len(held)))
+    for _ in range(3):  # each round mends the rounding of the one before
+        weights += (wanted - weights @ held) @ inverse
     size = float(np.linalg.norm(weights, axis=1).max())
     missed = np.abs(weights @ held - wanted).max()
     return weights, size if missed < 1e-13 * max(size, 1) else np.inf

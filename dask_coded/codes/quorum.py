@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections import Counter
@@ -24,7 +25,7 @@ class Quorum:
     """The predicate of a decode.
 
     ``headroom`` is the error allowed over the rounding error of one product: the largest
-    amplification that keeps the promise. ``drift`` is what repairs have added to the shards, in
+    amplification that keeps the promise. A ``drift`` is what repairs have added to the shards, in
     the same unit.
     """
 
@@ -37,8 +38,8 @@ class Quorum:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """All slots, such that every run of them is spread round the circle."""
-        return _spread(self.goal.code)
+        """All slots, such that every run of the `fewest` is spread evenly round the circle."""
+        return _spread(self.goal.code, self.fewest)
 
     def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool:
         return self.goal.amplification(tuple(sorted(slots))) + drift < self.headroom
@@ -63,8 +64,8 @@ class Quorum:
 
     def can_lose(self, homes: Mapping[int, Hashable], drift: float = 0.0) -> int:
         """How many workers may go; -1 if too many have gone already."""
-        failing = (n for n in itertools.count() if not self.tolerates(homes, n, drift))
-        return next(failing) - 1
+        counts = range(len(set(homes.values())))
+        return bisect.bisect(counts, False, key=lambda n: not self.tolerates(homes, n, drift)) - 1
 
 
 def dealt(shards: int, workers: int) -> dict[int, int]:
@@ -85,8 +86,14 @@ def _losses(code: Code, homes: Mapping[int, Hashable], count: int) -> Iterator[s
 
 
 @lru_cache(maxsize=64)
-def _spread(code: Code) -> tuple[int, ...]:
-    by_angle = np.argsort(circle(code).ticks)
-    near_golden = sorted(range(1, code.shards + 1), key=lambda n: abs(n - 0.382 * code.shards))
-    stride = next(n for n in near_golden if math.gcd(n, code.shards) == 1)
-    return tuple(by_angle[np.arange(code.shards) * stride % code.shards].tolist())
+def _spread(code: Code, fewest: int) -> tuple[int, ...]:
+    """Stride round the circle, so that the first to start lie evenly, and with a few spares too."""
+    count = code.shards
+    runs = min(fewest, count), min(fewest + (count - fewest + 5) // 6, count)
+
+    def unevenness(places: np.ndarray) -> float:
+        return sum(np.ptp(np.sort(places[:run]) * run / count - np.arange(run)) for run in runs)
+
+    strides = (stride for stride in range(1, count // 2 + 2) if math.gcd(stride, count) == 1)
+    places = min((np.arange(count) * stride % count for stride in strides), key=unevenness)
+    return tuple(np.argsort(circle(code).ticks)[places].tolist())

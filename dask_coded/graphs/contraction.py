@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.graphs import operands
 from dask_coded.graphs.operands import Operand
+from dask_coded.kernels.multiply import is_sparse
 
 
 def tensordot(
@@ -68,4 +69,10 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
         raise operands.unknown_sizes("several axes cannot be taken as one")
     if 0 in shape:
         return da.zeros(shape, dtype=operand.dtype, chunks=-1)
+    if isinstance(operand, da.Array):
+        operand = operands.in_chunks(operand, [*map(operands.without_empty, operand.chunks)])
+    elif is_sparse(operand):
+        from scipy.sparse import coo_array  # SciPy's matrices cannot become vectors
+
+        operand = coo_array(operand)
     return operand.reshape(shape)

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
 from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.graphs.builder import check_size
 from dask_coded.kernels.multiply import is_sparse
 from dask_coded.planning.sizes import Chunks
 
 # A dask Array, or an array in this process: NumPy's, or a sparse one of SciPy's.
 Operand = Any
+
+_ROOMY_CHUNK = 2**27  # entries
+
+# Inside a list, NumPy would compute the one and unmask the other.
+_UNLIKE_NUMPY = da.Array, np.ma.MaskedArray
 
 
 def as_operand(value: Any) -> Operand:
@@ -25,9 +32,17 @@ def as_operand(value: Any) -> Operand:
             "A mask has no meaning in a matrix product. Say what masked entries stand for: "
             "`x.filled(0)`, or `dask.array.ma.filled(x, 0)`."
         )
+    if isinstance(value, Delayed):
+        raise CodedTypeError("A delayed value has no shape. Use `dask.array.from_delayed` on it.")
     if is_sparse(value):
+        if value.ndim > 2:
+            raise CodedValueError(
+                f"A sparse operand of shape {value.shape} must be reshaped to two dimensions."
+            )
         return value.tocsr()
-    if dask.is_dask_collection(value) or getattr(value, "chunks", None):
+    if isinstance(value, list | tuple) and any(isinstance(row, _UNLIKE_NUMPY) for row in value):
+        return _stacked(value)
+    if dask.is_dask_collection(value) or isinstance(getattr(value, "chunks", None), tuple):
         return value if isinstance(value, da.Array) else as_operand(da.asanyarray(value))
     if hasattr(value, "__array_function__") and not isinstance(value, np.ndarray):
         return da.from_array(value, asarray=False)
@@ -37,9 +52,17 @@ def as_operand(value: Any) -> Operand:
         raise CodedValueError(f"An operand is not an array: {error}") from error
 
 
+def _stacked(rows: Sequence[Any]) -> da.Array:
+    rows = [as_operand(row) for row in rows]
+    try:
+        return da.stack(rows)
+    except ValueError as error:
+        raise CodedValueError(f"An operand is not an array: {error}") from error
+
+
 def sample_of(operand: Operand) -> Any:
     """Something of the type of the operand's chunks."""
-    return getattr(operand, "_meta", operand)
+    return operand._meta if isinstance(operand, da.Array) else operand
 
 
 def check_shapes(a: Sequence[Any], b: Sequence[Any]) -> None:
@@ -77,16 +100,30 @@ def result_dtype(a: np.dtype, b: np.dtype, dtype: Any) -> np.dtype:
 def check_tol(tol: Any) -> None:
     if tol is not None and (isinstance(tol, bool) or not isinstance(tol, Real)):
         raise CodedTypeError(f"`tol` must be a number such as 1e-10, not {tol!r}.")
-    if tol is not None and not 0 < tol < math.inf:
+    if tol is not None and not 0 < float(tol) < math.inf:
         raise CodedValueError(f"`tol` must be a positive number such as 1e-10, not {tol!r}.")
+
+
+def check_entries(*shapes: Sequence[Any]) -> None:
+    """Refuse dense arrays that no allowed graph could hold, before their chunks are listed."""
+    known = (shape for shape in shapes if not is_unknown(shape))
+    check_size(sum(map(math.prod, known)) // _ROOMY_CHUNK)
 
 
 def requested_chunks(chunks: Any, shape: Sequence[Any], dtype: np.dtype) -> tuple[Chunks, ...]:
     """What a user's ``chunks=`` means for an array of this shape."""
     if is_unknown(shape):
         raise unknown_sizes("`chunks=` cannot be honoured")
+    sizes = chunks if isinstance(chunks, tuple | list) else [chunks] * len(shape)
+    if isinstance(chunks, dict):
+        sizes = [chunks.get(axis) for axis in range(len(shape))]
+    regular = ((n, size) for n, size in zip(shape, sizes) if isinstance(size, Integral))
+    check_size(math.prod(-(-n // int(size)) for n, size in regular if int(size) > 0))
     try:
-        return da.core.normalize_chunks(chunks, tuple(shape), dtype=dtype)
+        normal = da.core.normalize_chunks(chunks, tuple(shape), dtype=dtype)
+        if len(normal) != len(shape) or any(min(sizes) < 0 for sizes in normal):
+            raise ValueError("there must be one size for each dimension, and none negative")
+        return normal
     except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
         raise CodedValueError(
             f"chunks={chunks!r} does not fit the shape {tuple(shape)}: {error}. "
@@ -112,6 +149,11 @@ def chunks_of(operand: Operand) -> tuple[Chunks, ...]:
     return getattr(operand, "chunks", None) or tuple((length,) for length in operand.shape)
 
 
+def without_empty(chunks: Chunks) -> Chunks:
+    """Empty chunks upset broadcasting and `reshape`."""
+    return tuple(size for size in chunks if size != 0) or (0,)
+
+
 def check_aligned(one: Chunks, other: Chunks) -> None:
     """Chunks of unknown size can be paired only one to one."""
     if (is_unknown(one) or is_unknown(other)) and len(one) != len(other):
@@ -124,6 +166,7 @@ def in_chunks(operand: Operand, chunks: Sequence[Chunks]) -> da.Array:
         own if is_unknown(own) or is_unknown(new) else new
         for own, new in zip(chunks_of(operand), chunks)
     )
+    check_size(math.prod(map(len, wanted)))
     if not isinstance(operand, da.Array):
         return da.from_array(operand, chunks=wanted, asarray=False)
     changed = {

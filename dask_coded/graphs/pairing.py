@@ -12,7 +12,7 @@ import numpy as np
 
 from dask_coded.errors import CodedValueError
 from dask_coded.graphs import operands
-from dask_coded.graphs.builder import without
+from dask_coded.graphs.builder import check_size, without
 from dask_coded.graphs.operands import Operand, chunks_of, is_unknown
 from dask_coded.kernels.multiply import is_sparse
 from dask_coded.planning.sizes import Axis, Chunks, Problem
@@ -44,6 +44,9 @@ class Pairing:
                 f"A sparse matrix cannot multiply a stack: the shapes are {a.shape} and {b.shape}. "
                 "Use `coded_tensordot`, or reshape the stack to two dimensions."
             )
+        shapes = a.shape, b.shape, (*map(sum, pairing.batch), a.shape[-2], b.shape[-1])
+        sparse = *pairing.sparse, all(pairing.sparse)
+        operands.check_entries(*(shape for shape, thin in zip(shapes, sparse) if not thin))
         return pairing
 
     @property
@@ -74,12 +77,13 @@ class Pairing:
             asked = list(operands.requested_chunks(chunks, self.shape, self.dtype))
             for axis in self.drop:
                 asked.insert(axis, (1,))
-            batch = tuple(asked[:-2])
+            batch = tuple(map(operands.without_empty, asked[:-2]))
             rows = rows if rows.fixed else Axis(asked[-2], fixed=True)
             columns = columns if columns.fixed else Axis(asked[-1], fixed=True)
         if unstacked:
             if any(map(is_unknown, batch)):
                 raise operands.unknown_sizes("the matrices of this stack cannot be coded")
+            check_size(math.prod(map(sum, batch)))
             batch = tuple((1,) * sum(sizes) or (0,) for sizes in batch)
         return Problem(
             rows,
@@ -120,7 +124,9 @@ class Pairing:
         axes = []
         for chunks in self.batch[::-1]:
             axis = Axis(chunks, fixed=is_unknown(chunks))
-            axes.append(axis.regrouped(max(1, min(room, axis.largest))))
+            size = max(1, min(room, axis.largest))
+            check_size(axis.length // size)
+            axes.append(axis.regrouped(size))
             room //= axis.largest
         return tuple(axes[::-1])
 

@@ -38,7 +38,7 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
     *batch, rows, columns = plan.chunks
     inner = tuple(itertools.chain(*plan._inner))
     code, dtype, drop = plan.code, pairing.dtype, pairing.drop
-    if 0 in (*pairing.a.shape, *pairing.b.shape):
+    if stored.is_empty(inner, plan.chunks) and not all(pairing.sparse):
         meta = operands.empty_like(pairing.a, 1, dtype)
         return stored.zeros(without(plan.chunks, drop), meta)
     if any(pairing.sparse) and not is_plain(code):

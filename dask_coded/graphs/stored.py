@@ -49,20 +49,21 @@ def one_sided(
     own_summed, own_free = operands.chunks_of(other)[order]
     operands.check_aligned(summed, own_summed)
     chunks = (kept, free or own_free)[order]
-    if 0 in (sum(summed), *map(sum, chunks)):
+    if is_empty(summed, chunks):
         return zeros(without(chunks, drop), shards.meta.astype(dtype))
     check_size(shards.count * len(free or own_free))
 
     other, pieces = _pieces(other, (summed, free or own_free)[order])
     builder = Builder(shards.name, other, chunks, across, coded_first, dtype, tol, drop)
     quorum = Quorum(Goal(code, side), product_headroom(shards, dtype, tol))
-    orientation = {"across": across, "flip": coded_first}
+    orientation: dict[str, Any] = {"across": across, "flip": coded_first}
     blocks = cuts(code, outer_axis(side) if across else "p")
     role = Product(kernel(multiply.one_sided, cuts=blocks, dtype=dtype, **orientation))
 
     def products(tile: Index, part: int) -> list[TaskRef]:
         own, others = tile[order]
-        position, piece = (part, own) if across else (own, part), pieces[(part, others)[order]]
+        position = (part, own) if across else (own, part)
+        piece = pieces[(part, others) if coded_first else (others, part)]
         return [
             builder.add("multiply", (*tile, part, slot), role, shards.ref(position, slot), piece)
             for slot in range(code.shards)
@@ -101,7 +102,7 @@ def paired(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> d
     """The product of two matrices whose codes and inner chunks are equal."""
     code, chunks = left.code, (left.outer, right.outer)
     meta = left.meta.astype(dtype)
-    if 0 in map(sum, (left.inner, *chunks)):
+    if is_empty(left.inner, chunks):
         return zeros(chunks, meta)
     check_size(left.count * len(right.outer) + right.count)
     builder = Builder(left.name, right.name, dtype, tol)
@@ -131,8 +132,6 @@ def paired(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> d
 def decoded(shards: Shards) -> da.Array:
     order = slice(None, None, 1 if shards.side == "left" else -1)
     chunks = (shards.outer, shards.inner)[order]
-    if 0 in map(sum, chunks):
-        return zeros(chunks, shards.meta)
     builder = Builder(shards.name, "decoded")
 
     def lent(tile: Index, part: int) -> list[TaskRef]:
@@ -150,10 +149,13 @@ def decoded(shards: Shards) -> da.Array:
     )
 
 
+def is_empty(inner: Chunks, chunks: Sequence[Chunks]) -> bool:
+    """Whether a result in these chunks is `zeros`. Sizes that are unknown need real tasks."""
+    return 0 in map(sum, (inner, *chunks)) and not any(map(operands.is_unknown, chunks))
+
+
 def zeros(chunks: Sequence[Chunks], like: Any) -> da.Array:
     """The product of operands that have no entries."""
-    if any(map(operands.is_unknown, chunks)):
-        raise operands.unknown_sizes("the shape of this empty product is too")
     check_size(math.prod(map(len, chunks)))
     shape = tuple(map(sum, chunks))
     meta = operands.empty_like(like, len(shape), like.dtype)

@@ -36,6 +36,14 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_threads(library: Any, count: int) -> None:
+    # Newer threadpoolctl heeds only the thread that set a limit first, and ours take turns.
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
+
+
 class _Limit:
     """The limit is the whole process's: the first kernel in sets it, and the last out lifts it."""
 
@@ -51,7 +59,7 @@ class _Limit:
                 counts = {library: library.num_threads for library in _libraries()}
                 self._before = {library: n for library, n in counts.items() if n > share}
                 for library in self._before:
-                    library.set_num_threads(share)
+                    _set_threads(library, share)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
@@ -59,7 +67,7 @@ class _Limit:
             self._inside -= 1
             if not self._inside:
                 for library, count in self._before.items():
-                    library.set_num_threads(count)
+                    _set_threads(library, count)
 
 
 _LIMIT = _Limit()

@@ -14,6 +14,8 @@ Cuts = tuple[tuple[int, ...], tuple[int, ...]]
 
 # Separate arrays are stacked this many entries at a time, which stays in the processor's cache.
 _SLAB = 2**16
+# A GPU pays for each call instead.
+_GPU_SLAB = 2**24
 
 
 def _by_column(array: np.ndarray) -> bool:
@@ -63,7 +65,8 @@ def assemble(
         return assemble(by_column.reshape(weights.shape), flipped, shape[::-1], cuts[::-1]).T
     matrix = np.empty(shape, parts[0].dtype, like=parts[0])
     blocks = [matrix[row, column] for row, column in itertools.product(rows, columns)]
-    step = max(1, _SLAB // max(1, width * min(len(parts), 8)))
+    entries = _SLAB if isinstance(matrix, np.ndarray) else _GPU_SLAB
+    step = max(1, entries // max(1, width * min(len(parts), 8)))
     for start in range(0, height, step):
         slab = slice(start, start + step)
         for block, mixed in zip(blocks, mix(weights, np.stack([part[slab] for part in parts]))):

@@ -76,10 +76,11 @@ def _finish(values: np.ndarray, product: Product, dtype: np.dtype) -> np.ndarray
             values[rows.infinite] = rows.signs[rows.infinite] @ columns.signs.T
         if columns.infinite is not None:
             values[:, columns.infinite] = rows.signs @ columns.signs[columns.infinite].T
+    nan = complex(np.nan, np.nan) if values.dtype.kind == "c" else np.nan
     if rows.void is not None:
-        values[rows.void] = np.nan
+        values[rows.void] = nan
     if columns.void is not None:
-        values[:, columns.void] = np.nan
+        values[:, columns.void] = nan
     if product.patch is not None:
         values += product.patch
     if rows.planes or columns.planes:
@@ -94,6 +95,8 @@ def chunk(*shards: Shard | None, quorum: Quorum, dtype: np.dtype) -> np.ndarray:
     payloads = [shard.payload for shard in used]
     values = blocks.assemble(weights, payloads, marks.shape, operand_cuts(quorum.goal.code, side))
     values = scaling.shift(values, marks.exponents[:, None], out=values)
+    if marks.exponents.size and marks.exponents.max() >= np.finfo(values.dtype).maxexp:
+        values = np.nan_to_num(values, copy=False)  # rounding overflowed the largest float
     if marks.holes:
         marks.holes.restore(values)
     if marks.planes and values.size:

@@ -28,8 +28,9 @@ def checksum(matrix: np.ndarray) -> int:
     if matrix.dtype.kind == "c":
         return checksum(matrix.real) ^ (checksum(matrix.imag) >> 1)
     words = matrix.view(f"u{matrix.itemsize}")
-    sums = [words.sum(axis, words.dtype) for axis in (0, 1)]
-    return zlib.crc32(np.concatenate([*sums, words.diagonal()]).tobytes())
+    # Sums of rows miss columns that swapped places, which the columns of a few rows show.
+    few = words[::16].sum(0, words.dtype)
+    return zlib.crc32(np.concatenate([words.sum(1, words.dtype), few]).tobytes())
 
 
 def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
@@ -45,12 +46,12 @@ def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
 
 def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Marked:
     """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
-    matrix = chunk.reshape(chunk.shape[-2:])
+    matrix = chunk[(0,) * (chunk.ndim - 2)]
     matrix = matrix if side == "left" else matrix.T
     if precision.is_exact(dtype):
         bits = integers.plane_bits(matrix.shape[1])
         planes = integers.to_planes(matrix if paired else matrix.astype(dtype, copy=False), bits)
-        marked = mark(np.concatenate(list(planes.values())), tuple(planes))
+        marked = mark(integers.stacked(planes), tuple(planes))
     else:
         marked = mark(precision.as_partial(matrix, dtype))
     return replace(marked, notes=_take_notes(marked)) if paired else marked
@@ -59,10 +60,10 @@ def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = Fal
 def _take_notes(marked: Marked) -> Notes:
     marks = marked.marks
     if marks.planes or not marked.values.size:  # balancing would spoil the proof of exactness
-        columns = np.zeros(marks.shape[1], np.int16, like=marked.values)
+        columns = np.zeros((2, marks.shape[1]), np.int16, like=marked.values)
     else:
         columns = scaling.column_exponents(marked.values, marks.exponents)
-    infinite = np.unique(marks.holes.inf_columns) if marks.holes else columns[:0].astype(np.intp)
+    infinite = np.unique(marks.holes.inf_columns) if marks.holes else columns[0, :0].astype(np.intp)
     return Notes(marks.stamp[0], columns, infinite)
 
 
@@ -75,16 +76,16 @@ def cut(marked: Marked, partner: Notes | None = None, *, code: Code, side: Side)
     matrix, marks, own = marked.values, marked.marks, marked.notes
     scales = scaling.inverse(marks.exponents)
     if own and partner:
-        check_inner(len(own.column_exponents), len(partner.column_exponents))
-        marks = _paired(marked, own, partner, side)
-        balance = scaling.balance(own.column_exponents, partner.column_exponents, side == "left")
+        left, right = (own, partner) if side == "left" else (partner, own)
+        check_inner(left.column_exponents.shape[1], right.column_exponents.shape[1])
+        marks = _paired(marked, left, right)
+        balance = scaling.balance(left.column_exponents, right.column_exponents)
         if balance is not None:
             matrix = scaling.shift(matrix, scales[:, None])
-            matrix = scaling.shift(matrix, balance, out=matrix)
+            matrix = scaling.shift(matrix, balance[int(side == "right")], out=matrix)
             rest = scaling.row_exponents(matrix)
             scales = scaling.inverse(rest)
-            total = np.where(rest == scaling.ZERO, rest, rest + marks.exponents)
-            marks = replace(marks, exponents=total)
+            marks = replace(marks, exponents=scaling.plus(rest, marks.exponents))
     return Marked(blocks.cut(matrix, operand_cuts(code, side), scales), marks)
 
 
@@ -93,14 +94,13 @@ def prepare(chunk: np.ndarray, *, code: Code, side: Side, dtype: np.dtype) -> Ma
     return cut(survey(chunk, side=side, dtype=dtype), code=code, side=side)
 
 
-def _paired(marked: Marked, own: Notes, partner: Notes, side: Side) -> Marks:
-    stamp = (own.stamp, partner.stamp) if side == "left" else (partner.stamp, own.stamp)
-    columns = np.unique(np.concatenate([own.inf_columns, partner.inf_columns]))
+def _paired(marked: Marked, left: Notes, right: Notes) -> Marks:
+    columns = np.unique(np.concatenate([left.inf_columns, right.inf_columns]))
     signs, holes = None, marked.marks.holes
     if columns.size:
         signs = signs_of(marked.values[:, columns])
         signs = holes.place_infinities(signs, columns) if holes else signs
-    return replace(marked.marks, stamp=stamp, signs=signs)
+    return replace(marked.marks, stamp=(left.stamp, right.stamp), signs=signs)
 
 
 def check_inner(one: int, other: int) -> None:
@@ -129,9 +129,9 @@ def _recombine(payload: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if weights.size == 1 and abs(weights.item() - 1) < 1e-14:  # only the partner is cut
         return payload
     if inner == 1 and len(payload) % outer == 0:
-        parts = payload.reshape(outer, -1, payload.shape[1])
+        parts = payload.reshape(outer, len(payload) // outer, payload.shape[1])
     elif outer == 1 and payload.shape[1] % inner == 0:
-        parts = payload.reshape(len(payload), inner, -1).swapaxes(0, 1)
+        parts = payload.reshape(len(payload), inner, payload.shape[1] // inner).swapaxes(0, 1)
     else:
         parts = blocks.cut(payload, ((outer,), (inner,)))
     return blocks.mix(weights.reshape(1, -1), parts)[0]

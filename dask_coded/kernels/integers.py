@@ -42,26 +42,37 @@ def to_planes(matrix: np.ndarray, bits: int) -> dict[int, np.ndarray]:
     return {low: sign * ((size >> low) & (2**bits - 1)) for low in range(0, width, bits)}
 
 
+def stacked(planes: dict[int, np.ndarray]) -> np.ndarray:
+    return np.concatenate(list(planes.values())) if len(planes) > 1 else planes[0]
+
+
 def _wrapped(plane: np.ndarray, shift: int) -> np.ndarray:
-    return plane.astype(np.int64).view(np.uint64) << shift
+    words = plane.astype(np.int64).view(np.uint64)
+    return np.left_shift(words, shift, out=words) if shift else words
+
+
+def _narrowed(words: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return words.view(dtype) if dtype.itemsize == 8 else words.astype(dtype)
 
 
 def from_planes(
     values: np.ndarray, rows: tuple[int, ...], columns: tuple[int, ...], dtype: np.dtype
 ) -> np.ndarray:
-    """Add up a grid of decoded planes, as ``dtype``."""
+    """Add up a grid of decoded planes, as ``dtype``. This overwrites ``values``."""
     grid = values.reshape(len(rows), len(values) // len(rows), len(columns), -1)
     shifts = {(i, j): rows[i] + columns[j] for i, j in np.ndindex(len(rows), len(columns))}
     if dtype.kind not in "biu":
-        return np.sum([grid[i, :, j] * 2.0**shift for (i, j), shift in shifts.items()], axis=0)
+        terms = [grid[i, :, j] * 2.0**shift for (i, j), shift in shifts.items() if i or j]
+        return sum(terms, grid[0, :, 0])
     whole = np.rint(grid)
-    if np.abs(grid - whole).max() > 0.25:
+    grid -= whole
+    if not max(grid.max(), -grid.min()) <= 0.25:
         raise inexact()
     total = _wrapped(whole[0, :, 0], 0)
     for (i, j), shift in shifts.items():
         if (i or j) and shift < 64:
             total += _wrapped(whole[i, :, j], shift)
-    return total.astype(dtype)
+    return _narrowed(total, dtype)
 
 
 def inexact() -> AccuracyError:
@@ -76,11 +87,14 @@ def exact_matmul(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
     largest = a.shape[-1] * _peak(a) * _peak(b)
     if largest < 2**53:
         floats = np.float32 if largest < 2**24 else np.float64
-        return (a.astype(floats) @ b.astype(floats)).astype(np.int64).astype(dtype, copy=False)
+        product = a.astype(floats) @ b.astype(floats)
+        # Only a cast between integers is sure to wrap.
+        fits = dtype.kind == "b" or (dtype.kind == "i" and largest <= np.iinfo(dtype).max)
+        return product.astype(dtype) if fits else _narrowed(_wrapped(product, 0), dtype)
     bits = (53 - a.shape[-1].bit_length()) // 2
     pairs = itertools.product(to_planes(a, bits).items(), to_planes(b, bits).items())
     terms = (_wrapped(x @ y, i + j) for (i, x), (j, y) in pairs if i + j < 8 * dtype.itemsize)
     total = next(terms)
     for term in terms:
         total += term
-    return total.astype(dtype)
+    return _narrowed(total, dtype)

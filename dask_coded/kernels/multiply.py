@@ -16,40 +16,44 @@ from dask_coded.kernels.records import Margin, Marked, Marks, Product, Shard
 
 
 def is_sparse(chunk: Any) -> bool:
-    return hasattr(chunk, "tocsr")
+    return hasattr(type(chunk), "tocsr")
 
 
 def plain(*chunks: Any, dtype: np.dtype) -> Any:
     """An uncoded tile: the first half of ``chunks`` times the second, pair by pair, summed."""
     half = len(chunks) // 2
     terms = (_plain_term(a, b, dtype) for a, b in zip(chunks[:half], chunks[half:]))
-    tile = next(terms)
-    for term in terms:
-        tile += term
+    with np.errstate(invalid="ignore", over="ignore"):
+        tile = next(terms)
+        for term in terms:
+            tile += term
     return tile
 
 
 def _plain_term(a: Any, b: Any, dtype: np.dtype) -> Any:
+    check_inner(a.shape[-1], b.shape[-2])
     if is_sparse(a) or is_sparse(b) or not precision.is_codable(dtype):
         dtype = precision.partial(dtype)
         return a.astype(dtype, copy=False) @ b.astype(dtype, copy=False)
     if precision.is_exact(dtype):
         return integers.exact_matmul(a, b, dtype)
-    with np.errstate(invalid="ignore"):
-        return precision.as_partial(a, dtype) @ precision.as_partial(b, dtype)
+    return precision.as_partial(a, dtype) @ precision.as_partial(b, dtype)
 
 
 def total(*parts: Any, dtype: np.dtype) -> Any:
     """The sum of a tile's parts along the inner axis."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return sum(parts[1:], parts[0]).astype(dtype, copy=False)
+        tile = parts[0] + parts[1] if len(parts) > 1 else parts[0]
+        for part in parts[2:]:
+            tile += part
+        return np.asarray(tile, dtype) if np.isscalar(tile) else tile.astype(dtype, copy=False)
 
 
 def pair(left: Shard, right: Shard) -> Product:
     """A shard times its partner."""
     check_inner(left.marks.shape[1], right.marks.shape[1])
-    largest = int(left.marks.exponents.max(initial=0)) + int(right.marks.exponents.max(initial=0))
-    if left.marks.planes and right.marks.planes and largest > precision.EXACT_BITS:
+    exact = left.marks.planes and right.marks.planes
+    if exact and _largest(left.marks) + _largest(right.marks) > precision.EXACT_BITS:
         raise integers.inexact()
     # Shards that were cut with each other's notes name both chunks, and must name the same two.
     agree = len(left.stamp) == 1 or left.stamp == right.stamp
@@ -60,6 +64,11 @@ def pair(left: Shard, right: Shard) -> Product:
         left.stamp + right.stamp if agree else (),
         left.drift + right.drift,
     )
+
+
+def _largest(marks: Marks) -> int:
+    """The exponent of the largest row of integers."""
+    return max(0, int(marks.exponents.max())) if marks.exponents.size else 0
 
 
 def _margin(marks: Marks) -> Margin:
@@ -81,7 +90,7 @@ def one_sided(
     The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
     the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
     """
-    other = other if is_sparse(other) else other.reshape(other.shape[-2:])
+    other = other if is_sparse(other) else np.asarray(other, like=shard.payload)
     other = other.T if flip else other
     marks = shard.marks
     length = marks.shape[0] // (len(marks.planes) or 1) if across else marks.shape[1]
@@ -93,37 +102,54 @@ def one_sided(
     if is_sparse(other):
         return _by_sparse(shard, other.tocsr(), payload, holes, columns, cuts, across)
 
-    marked = _fit(other, marks, across, dtype)
+    other = precision.as_partial(other, dtype)
+    marked, offsets = _fit(other, marks, across, dtype)
     stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
     real = stack.dtype.kind != "c"
     stack = stack.astype(np.result_type(payload.real.dtype, 1.0 if real else 1j), copy=False)
-    values = stack.reshape(-1, stack.shape[2]) @ payload.T
+    values = _times(stack.reshape(len(stack) * stack.shape[1], stack.shape[2]), payload.T)
     values = values.reshape(*stack.shape[:2], len(payload))
-    rows = _margin(marked.marks)
+    rows = replace(_margin(marked.marks), exponents=scaling.plus(marked.marks.exponents, offsets))
     if holes:
         rows, columns = _meet_holes(other, holes, rows, columns)
     return Product(values, rows, columns, marks.stamp + marked.marks.stamp, shard.drift)
 
 
-def _fit(other: np.ndarray, marks: Marks, across: bool, dtype: np.dtype) -> Marked:
-    """The uncoded operand as floats that the shard can multiply, exactly if need be."""
+def _times(rows: np.ndarray, payload: np.ndarray) -> np.ndarray:
+    if rows.dtype.kind == "c" and payload.dtype.kind != "c":  # spare a complex copy of the shard
+        both = np.concatenate([rows.real, rows.imag]) @ payload
+        return both[: len(rows)] + 1j * both[len(rows) :]
+    return rows @ payload
+
+
+def _fit(
+    other: np.ndarray, marks: Marks, across: bool, dtype: np.dtype
+) -> tuple[Marked, np.ndarray | int]:
+    """The uncoded operand as floats that the shard can multiply, exactly if need be.
+
+    Each of its rows is too small by a power of two, whose exponent is returned with it.
+    """
     planes = {0: other}
     if precision.is_exact(dtype):
-        norms = np.ldexp(1.0, marks.exponents)
-        size = float(norms.sum() if across else norms.max(initial=0) * marks.shape[1] ** 0.5)
+        size = _norms(marks).sum() if across else 2 ** _largest(marks) * marks.shape[1] ** 0.5
         bits = precision.EXACT_BITS - 1 - int(size).bit_length()
         if bits < 1:
             raise integers.inexact()
         planes = integers.to_planes(other, bits)
-    matrix = np.concatenate(list(planes.values())) if len(planes) > 1 else planes[0]
-    matrix = matrix.astype(precision.working(dtype), copy=False)
+    matrix = integers.stacked(planes)
     lows = tuple(planes) if precision.is_exact(dtype) else ()
-    if across:
-        if len(marks.planes) > 1:  # each stored plane meets its own copy
+    if not across:
+        return mark(matrix, lows), 0
+    if len(marks.planes) > 1:  # each stored plane meets its own copy
+        with np.errstate(invalid="ignore"):
             matrix = np.kron(np.eye(len(marks.planes), like=matrix), matrix)
-            lows = tuple(stored + low for stored in marks.planes for low in planes)
-        matrix = scaling.shift(matrix, marks.exponents)
-    return mark(matrix, lows)
+        lows = tuple(stored + low for stored in marks.planes for low in planes)
+    matrix, offsets = scaling.weighted(matrix, marks.exponents)
+    return mark(matrix, lows), offsets
+
+
+def _norms(marks: Marks) -> np.ndarray:
+    return np.ldexp(np.float64(1), marks.exponents)
 
 
 def _meet_holes(
@@ -135,7 +161,7 @@ def _meet_holes(
     met = np.unique(holes.inf_columns)
     signs = np.zeros((len(holes.nan_rows), len(met)), holes.inf_values.dtype, like=other)
     signs, infinite = holes.place_infinities(signs, met), np.unique(holes.inf_rows)
-    rows = replace(rows, signs=signs_of(other[:, met] * 1.0))
+    rows = replace(rows, signs=signs_of(other[:, met]))
     return rows, replace(columns, infinite=infinite, signs=signs)
 
 
@@ -149,12 +175,16 @@ def _by_sparse(
     across: bool,
 ) -> Product:
     """As in SciPy, a hole in the dense operand reaches only the rows that have an entry for it."""
-    stamp, patch = zlib.crc32(other.data.tobytes(), zlib.crc32(other.indices.tobytes())), None
+    arrays = other.data, other.indices, other.indptr
+    stamp, patch = zlib.crc32(b"".join(array.tobytes() for array in arrays)), None
     if holes:
         only_holes = np.zeros((len(holes.nan_rows), other.shape[1]), payload.dtype)
         patch = other @ holes.restore(only_holes).T
     if across:
-        other = other.multiply(np.ldexp(1.0, shard.marks.exponents)).tocsr()
+        from scipy.sparse import hstack  # slow to import, and loaded by now
+
+        planes = [other * 2.0**low for low in shard.marks.planes or (0,)]
+        other = hstack(planes).multiply(_norms(shard.marks)).tocsr()
     dense = np.ascontiguousarray(payload.T)
     parts = spans(other.shape[1], cuts)[1]
     values = np.stack([other[:, part] @ dense[: part.stop - part.start] for part in parts])

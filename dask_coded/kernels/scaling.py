@@ -29,12 +29,14 @@ def row_exponents(matrix: np.ndarray, squares: np.ndarray | None = None) -> np.n
     limits = np.finfo(squares.dtype)
     exponents = np.frexp(np.sqrt(squares))[1]
     extreme = ~((squares > limits.tiny / limits.eps**2) & (squares < limits.max))
+    exponents[extreme] = ZERO
+    extreme[extreme.copy()] = matrix[extreme].any(axis=1)
     if extreme.any():
         rows = matrix[extreme]
         peaks = np.maximum(np.abs(rows.real), np.abs(rows.imag)).max(axis=1)
         rough = np.frexp(peaks)[1]
         rest = np.frexp(np.sqrt(_squares(shift(rows, -rough[:, None]))))[1]
-        exponents[extreme] = np.where(peaks > 0, rough + rest, ZERO)
+        exponents[extreme] = rough + rest
     return exponents.astype(np.int16)
 
 
@@ -66,25 +68,46 @@ def unscale(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.nda
     return shift(shift(values, rows, out=values), columns, out=values)
 
 
+def weighted(matrix: np.ndarray, exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
+    """The columns times ``2**exponents``, less a power for each row that keeps it in range."""
+    if not matrix.size or _reach(exponents) < np.finfo(matrix.dtype).maxexp // 8:
+        return shift(matrix, exponents), 0
+    sizes = np.frexp(np.abs(matrix))[1] + exponents
+    peaks = np.where(matrix != 0, sizes, ZERO).max(axis=1)
+    peaks = np.where(peaks > ZERO // 2, peaks, 0)
+    return shift(matrix, exponents - peaks[:, None]), peaks
+
+
+def plus(exponents: np.ndarray, more: np.ndarray | int) -> np.ndarray:
+    return np.where(exponents == ZERO, ZERO, exponents + more).astype(np.int16)
+
+
 def column_exponents(matrix: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    """Roughly `row_exponents` of the columns, once the rows are scaled to norm one."""
-    live = exponents[exponents != ZERO]
+    """`row_exponents` of the columns: as they are, and roughly once the rows have norm one."""
+    live, columns = exponents[exponents != ZERO], row_exponents(matrix.T)
     if live.size and live.max() - live.min() > 4:
-        return row_exponents(shift(matrix, inverse(exponents)[:, None]).T)
-    columns = row_exponents(matrix.T)
-    return np.where(columns == ZERO, ZERO, columns - (live.max() if live.size else 0))
+        return np.stack([columns, row_exponents(shift(matrix, inverse(exponents)[:, None]).T)])
+    return np.stack([columns, plus(columns, -live.max() if live.size else 0)])
 
 
-def balance(own: np.ndarray, partner: np.ndarray, first: bool) -> np.ndarray | None:
-    """Exponents for the inner axis that make both operands' features alike; None if they are.
+def balance(left: np.ndarray, right: np.ndarray) -> np.ndarray | None:
+    """Exponents for each operand's inner axis that make their features alike; None if they are.
 
-    The partner, called with the opposite ``first``, gets the inverse, so the product is unchanged.
+    The arguments are the `column_exponents`. The two results cancel, so the product is unchanged.
     A feature that is zero on one side adds nothing but rounding, and is cleared on the other.
     """
-    live = (own != ZERO) & (partner != ZERO)
-    gap = partner.astype(np.int32) - own
-    exponents = gap // 2 if first else -(-gap // 2)
-    one_sided = ((own != ZERO) != (partner != ZERO)).any()
-    if not one_sided and (not live.any() or np.ptp(gap[live]) <= 6):
+    (left_units, left_shares), (right_units, right_shares) = np.stack([left, right]).astype(int)
+    live = (left_shares != ZERO) & (right_shares != ZERO)
+    cleared = ((left_shares != ZERO) != (right_shares != ZERO)).any()
+    if not live.any():
+        return np.full_like(left, ZERO) if cleared else None
+    # The columns' own norms tell their units best, unless one huge row speaks for all. So follow
+    # them only as far as no feature comes to outweigh the heaviest, in rows of norm one.
+    wanted = (right_units - left_units) // 2
+    heaviest = (left_shares + right_shares)[live].max()
+    low, high = right_shares - (heaviest + 1) // 2, heaviest // 2 - left_shares
+    wanted += ((low - wanted)[live].max() - (wanted - high)[live].max()) // 2
+    exponents = np.clip(wanted, low, high)
+    if not cleared and exponents[live].max() - exponents[live].min() <= 3:
         return None
-    return np.where(live, exponents, ZERO)
+    return np.where(live, np.stack([exponents, -exponents]), ZERO)

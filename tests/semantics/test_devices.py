@@ -1,0 +1,56 @@
+"""Kernels take their share of the cores, and leave a GPU's chunks on it."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import dask_coded as dc
+from dask_coded import Code
+from dask_coded.graphs import threads
+from dask_coded.kernels import multiply
+from tests.support import matrices as gen
+from tests.support.losses import assert_product, hasty
+
+
+def blas_threads():
+    """The least: a BLAS that was loaded after NumPy's is not used, and not limited."""
+    return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+
+@pytest.mark.parametrize(("dask_threads", "share"), [(1, 4), (2, 2), (8, 1)])
+def test_blas_threads_share_the_cores_and_are_given_back(monkeypatch, dask_threads, share):
+    seen, plain = set(), multiply.plain
+
+    def spy(*chunks, dtype):
+        seen.add(blas_threads())
+        return plain(*chunks, dtype=dtype)
+
+    monkeypatch.setattr(multiply, "plain", spy)
+    monkeypatch.setattr(threads, "CPU_COUNT", 4)
+    product = dc.coded_matmul(np.eye(8), np.eye(8), chunks=4, code=Code(1, 1, 1, 1))
+    with threadpool_limits(4, "blas"), dask.config.set(num_workers=dask_threads):
+        product.compute(scheduler="threads")
+        assert (seen, blas_threads()) == ({share}, 4)
+
+
+@pytest.fixture(scope="module")
+def cupy():
+    cupy = pytest.importorskip("cupy")
+    if not cupy.is_available():
+        pytest.skip("no GPU")
+    return cupy
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int64", "bool"])
+@pytest.mark.parametrize("code", [Code(1, 1, 1, 2), Code(2, 1, 2, 7)], ids=repr)
+def test_cupy_chunks_stay_on_the_gpu(cupy, code, dtype):
+    rng = np.random.default_rng(0)
+    a, b = gen.spoil(rng, gen.values(rng, (9, 7), dtype)), gen.values(rng, (7, 5), dtype)
+    left, right = (da.from_array(cupy.asarray(x), 4, asarray=False) for x in (a, b))
+    X = dc.encode(left, code).persist()
+    for product in dc.coded_matmul(left, right, code=code), X @ right, X @ b, X.reencode(m=4) @ b:
+        result = product.compute(scheduler=hasty())
+        assert isinstance(result, cupy.ndarray)
+        assert_product(result.get(), a, b)
