@@ -16,7 +16,7 @@ from dask_coded import Code
 from dask_coded.codes.code import Step, after, circle, steps
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.graphs import shards as graphs
-from tests.support import matrices as gen
+from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, losing, relative_error, scheduler
 
 

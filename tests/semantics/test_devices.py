@@ -10,7 +10,7 @@ import dask_coded as dc
 from dask_coded import Code
 from dask_coded.graphs import threads
 from dask_coded.kernels import multiply
-from tests.support import matrices as gen
+from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_coded as dc
-from tests.support import matrices as gen
+from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, norms
 
 triples = st.tuples(gen.lengths, gen.lengths, gen.lengths)

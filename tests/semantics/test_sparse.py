@@ -9,7 +9,7 @@ from scipy import sparse
 
 import dask_coded as dc
 from dask_coded import Code
-from tests.support import matrices as gen
+from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty
 
 CODE = Code(2, 2, 1, 6)

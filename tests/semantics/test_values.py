@@ -9,7 +9,7 @@ import pytest
 import dask_coded as dc
 from dask_coded import Code
 from dask_coded.kernels import integers
-from tests.support import matrices as gen
+from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, losing, norms, scheduler
 
 CODE = Code(2, 2, 2, 11)
