@@ -1,6 +1,6 @@
 """Compare latency estimators, as Son and Lee's paper does: ``python -m estimators.study``."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -15,6 +15,7 @@ from estimators.figures import plot_predictions
 from estimators.importance import prior_shares, split_importances, with_only
 from estimators.methods import BOOSTING, ERNESTS, NNLS, TUNED, UNTUNED, Method, methods
 from estimators.scores import cross_validate, regrets, relative_error
+from estimators.tables import print_table
 
 FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "predicted-against-measured.png"
 
@@ -125,14 +126,6 @@ def report_features(data: Dataset, compared: dict[str, Method]) -> None:
     print_table("Features, added in order of importance", header, lines)
     click.echo(f"The prior's constant has the other {shares['constant']:.1%}. ", nl=False)
     click.echo("The order comes from all the rows, so the first few scores are a little high.")
-
-
-def print_table(title: str, header: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
-    """Print a Markdown table under a heading."""
-    click.echo(f"## {title}\n")
-    for cells in (header, ["---"] * len(header), *lines):
-        click.echo(f"| {' | '.join(cells)} |")
-    click.echo()
 
 
 def _load(read: Callable[[Path], Dataset], path: Path) -> Dataset:

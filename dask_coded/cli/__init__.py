@@ -1,0 +1,137 @@
+"""The ``dask coded`` commands.
+
+Every ``dask`` command imports this module, so each of ours imports what it needs when it runs.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import click
+
+from dask_coded.errors import CodedError
+
+Shape = tuple[int, ...]
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CodedError as error:
+            raise click.ClickException(str(error)) from error
+
+
+def _shape(context: click.Context, parameter: click.Parameter, text: str) -> Shape:
+    if not re.fullmatch(r"\d{1,12}([x×]\d{1,12})*", text.lower()):
+        raise click.BadParameter(f"{text!r} is not a shape. Write one like 20000x4000, or 4000.")
+    shape = tuple(map(int, re.split("[x×]", text.lower())))
+    if math.prod(shape) > 2**56:
+        raise click.BadParameter(f"{text} is too large for NumPy to index. Plan a part of it.")
+    return shape
+
+
+_A, _B = (click.argument(name, callback=_shape) for name in "ab")
+_DTYPE = click.option("--dtype", default="float64", help="The type to multiply in.")
+_STRAGGLERS = click.option(
+    "--stragglers",
+    type=click.IntRange(min=0),
+    show_default="one in eight",
+    help="How many workers may fail.",
+)
+_PROFILE = click.option(
+    "--profile",
+    metavar="NAME",
+    show_default="the setting coded.profile",
+    help="A profile's name, or the path of its .json file.",
+)
+
+
+@click.group(cls=_Group, context_settings={"show_default": True})
+def coded() -> None:
+    """Matrix products that finish while workers are slow, frozen or dead."""
+
+
+@coded.command()
+@click.option("--quick", is_flag=True, help="Use toy sizes, only to see that it all runs.")
+def demo(quick: bool) -> None:
+    """Race plain Dask on a local cluster whose workers fail.
+
+    A worker is slowed, frozen and killed by signals. It takes about a minute.
+    """
+    from dask_coded.cli import race
+
+    race.run(race.QUICK if quick else race.FULL)
+
+
+@coded.command()
+@_A
+@_B
+@click.option("--workers", type=click.IntRange(min=1), show_default="as calibrated, or 8")
+@_STRAGGLERS
+@_DTYPE
+@_PROFILE
+def plan(
+    a: Shape, b: Shape, workers: int | None, stragglers: int | None, dtype: str, profile: str | None
+) -> None:
+    """Show how shapes A and B would be multiplied, and how fast.
+
+    For example: dask coded plan 20000x4000 4000x20000 --workers 16
+    """
+    from dask_coded.cli import advice
+
+    click.echo(advice.plan(a, b, profile, workers, stragglers=stragglers, dtype=dtype))
+
+
+@coded.command()
+@click.argument("address", required=False)
+@click.option("--seconds", type=click.IntRange(min=1), default=120, help="How long to measure.")
+@click.option("--price", type=click.FloatRange(min=0), help="What one worker costs for an hour.")
+@_PROFILE
+def calibrate(address: str | None, seconds: int, price: float | None, profile: str | None) -> None:
+    """Time products on a cluster, so that plans fit it.
+
+    ADDRESS is the scheduler's. Without it, Dask's setting scheduler-address is used, or else a
+    local cluster is started. The cluster should be idle. Each run adds to the profile.
+    """
+    from dask_coded.cli import calibration
+
+    calibration.run(address, seconds, price, profile)
+
+
+@coded.command()
+@_A
+@_B
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    multiple=True,
+    show_default="from a quarter to four times as many as were calibrated",
+    help="Repeatable.",
+)
+@_STRAGGLERS
+@_DTYPE
+@click.option(
+    "--profile",
+    metavar="NAME",
+    multiple=True,
+    show_default="all in the folder of coded.profile",
+    help="A profile's name, or the path of its .json file. Repeatable.",
+)
+def advise(
+    a: Shape,
+    b: Shape,
+    workers: tuple[int, ...],
+    stragglers: int | None,
+    dtype: str,
+    profile: tuple[str, ...],
+) -> None:
+    """Rank calibrated clusters for shapes A and B, by time and by price.
+
+    For example: dask coded advise 20000x4000 4000x20000
+    """
+    from dask_coded.cli import advice
+
+    click.echo(advice.advise(a, b, profile, workers, stragglers=stragglers, dtype=dtype))

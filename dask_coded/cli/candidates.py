@@ -1,0 +1,82 @@
+"""Experiments worth timing: random products of a given size, and varied ways to compute each."""
+
+from __future__ import annotations
+
+import math
+from random import Random
+
+from dask_coded.cli.experiments import STORED, Experiment, Product
+from dask_coded.codes.code import Code
+from dask_coded.environment import Environment
+from dask_coded.planning.plan import Plan
+from dask_coded.planning.tolerance import product_codes
+
+# Son and Lee's three families: square × square, long-thin × short-wide, short-wide × long-thin.
+FAMILIES = "square", "outer", "inner"
+NARROW = "narrow"  # a tall matrix times a few vectors
+
+# A plan that is this many times slower than the best would never be chosen, and takes long to time.
+_HOPELESS = 2.5
+
+
+def random_product(family: str, side: int, random: Random, units: int | None = None) -> Product:
+    """About as much data as squares of this side, in chunks that make ``units`` pairs."""
+    thin = max(2, round(side / _between(4, 20, random)))
+    wide = max(2, round(side / _between(1, 4, random)))
+    shape = {
+        "square": (side, side, side),
+        "outer": (round(side * random.uniform(1.2, 1.9)), thin, round(side * 1.5)),
+        "inner": (thin, round(1.3 * side**2 / thin), round(thin * random.uniform(0.7, 1.3))),
+        NARROW: (3 * side**2 // wide, wide, random.choice([1, 1, 1, 8, 32])),
+    }[family]
+    # Most users choose a few large chunks, and some far too many.
+    most = 4000 if family == "square" and random.random() < 0.4 else 150
+    units = units or round(_between(most / 75, most, random))
+    counts, bias = [1, 1, 1], [_between(1, 2, random) for _ in shape]
+    while math.prod(counts) < units:
+        counts[max(range(3), key=lambda axis: bias[axis] * shape[axis] / counts[axis])] += 1
+    chunks = tuple(-(-length // count) for length, count in zip(shape, counts))
+    return Product(family, shape, chunks, "float32" if random.random() < 0.15 else "float64")
+
+
+def single_products(product: Product, count: int, random: Random) -> list[Experiment]:
+    """The planner's choice, plain Dask, and then other codes and tilings: ``count`` if it can."""
+    workers = Environment.find().cluster.workers
+    planner = product.planner(2 if workers >= 8 and random.random() < 0.3 else None)
+    plain, *codes = product_codes(workers, planner.stragglers, math.inf)
+    best, *tilings = planner.sweep(plain)
+    others = [Experiment(product, "coded", plan) for plan in _varied(tilings, best, random)]
+    for position, code in enumerate(random.sample(codes, min(2, len(codes)))):
+        plan = random.choice(planner.sweep(code)[:3])
+        others.insert(3 * position, Experiment(product, "coded", plan))
+    dask = planner.plain_dask()
+    if dask.seconds < max(1.5, _HOPELESS * best.seconds):
+        others.insert(0, Experiment(product, "dask", dask))
+    return [Experiment(product, "coded", best), *others][:count]
+
+
+def stored_product(method: str, side: int, random: Random) -> Experiment:
+    """One of `STORED`, in the default code or a shorter one."""
+    found = Environment.find()
+    paired = method == STORED[2]
+    product = random_product(random.choice(FAMILIES) if paired else NARROW, side, random, units=8)
+    if method == STORED[1]:
+        shape, chunks = ((i, r, c) for r, i, c in (product.shape, product.chunks))
+        product = Product(NARROW, shape, chunks, product.dtype)
+    codes: list[Code | None] = [None]
+    for code in product_codes(found.cluster.workers, found.stragglers, 100):
+        if paired or code.n == code.p == 1:
+            codes += [code] if paired else [None, code]
+    return Experiment.stored(product, method, random.choice(codes))
+
+
+def _varied(plans: list[Plan], best: Plan, random: Random) -> list[Plan]:
+    """In a random order that favours the fast ones, between which the planner must choose."""
+    ratios = [(plan.seconds / best.seconds, plan) for plan in plans]
+    ratios.sort(key=lambda pair: (pair[0] > _HOPELESS, pair[0] * _between(1, 3, random)))
+    return [plan for _, plan in ratios]
+
+
+def _between(low: float, high: float, random: Random) -> float:
+    """At random, on a logarithmic scale."""
+    return low * (high / low) ** random.random()

@@ -1,0 +1,61 @@
+"""The clusters that commands run on, and how they wait for them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster, futures_of, wait
+
+from dask_coded.errors import CodedValueError
+
+_CONNECT_SECONDS, _WORKER_SECONDS = 10, 30
+
+
+@contextmanager
+def local(workers: int | None = None) -> Iterator[Client]:
+    """This many single-threaded processes on the loopback interface, or else Dask's choice."""
+    with (
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1 if workers else None,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def remote(address: str) -> Iterator[Client]:
+    try:
+        # A default client that fails to connect stays the default.
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise CodedValueError(
+            f"Cannot reach a scheduler at {address} ({error}). "
+            "Check that it runs, and that the address is like tcp://host:8786."
+        ) from error
+    with client, client.as_current(), dask.config.set(scheduler=client):
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise CodedValueError(
+                f"The cluster at {address} has no workers. Start some."
+            ) from error
+        yield client
+
+
+def finished(collection: Any, timeout: float | None = None) -> Any:
+    """The collection, persisted and in memory. Unlike `wait`, this raises what a task raised."""
+    collection = collection.persist()
+    wait(collection, timeout)
+    for future in futures_of(collection):
+        if future.status == "error":
+            future.result()
+    return collection

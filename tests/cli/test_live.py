@@ -1,0 +1,112 @@
+"""The commands that run on a real cluster."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import dask
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from dask_coded.cli import coded
+from dask_coded.cli.clusters import finished
+from dask_coded.cli.experiments import Experiment, Product
+from dask_coded.cost.profiles import load_profile
+from tests.support import clusters
+
+
+@pytest.fixture(scope="module")
+def three():
+    with clusters.cluster(3, validate=False) as running:
+        yield running
+
+
+def start_demo():
+    return subprocess.Popen(
+        [sys.executable, "-m", "dask", "coded", "demo", "--quick"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def family_at(process, progress):
+    """The demo's processes, once it has printed this."""
+    assert any(progress in line for line in process.stderr)
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def assert_gone(processes):
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert len(processes) >= 3
+    clusters.until(lambda: not any(map(alive, processes)))
+
+
+def test_the_demo_finishes_where_plain_dask_is_given_up_on():
+    with start_demo() as demo:
+        family = family_at(demo, "A persisted")
+        output, _ = demo.communicate()
+    assert demo.returncode == 0
+    frozen = [line for line in output.splitlines() if "a worker frozen" in line]
+    assert [line.count("gave up") for line in frozen] == [1, 1]
+    assert output.count("gave up") == 2
+    assert all(line.split()[3] == "gave" for line in frozen)
+    assert_gone(family)
+
+
+def test_an_interrupted_demo_leaves_no_process():
+    with start_demo() as demo:
+        family = family_at(demo, "plain Dask, a worker slowed")
+        clusters.until(lambda: any(each.status() == psutil.STATUS_STOPPED for each in family[:9]))
+        os.killpg(demo.pid, signal.SIGINT)
+        _, errors = demo.communicate()
+    assert demo.returncode
+    assert "Aborted" in errors
+    assert_gone(family)
+
+
+def test_calibrations_add_up(three):
+    def calibrate(*options):
+        arguments = ["calibrate", three.scheduler.address, "--seconds", "2", *options]
+        result = CliRunner().invoke(coded, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return load_profile(dask.config.get("coded.profile"))
+
+    first, second = calibrate("--price", "0.5"), calibrate()
+    count = len(first.measurements)
+    assert 0 < count < len(second.measurements)
+    assert second.measurements[:count] == first.measurements
+    assert (second.machine["workers"], second.price) == (3, 0.5)
+    three.assert_clean()
+
+
+@pytest.mark.parametrize("method", ["coded", "dask", "X @ w", "X.T @ r", "X @ Y"])
+def test_every_repetition_has_new_keys(three, method, monkeypatch):
+    names = []
+
+    def recorded(collection, timeout):
+        if getattr(collection, "shape", None) == (90, 20):
+            names.append(collection.name)
+        return finished(collection, timeout)
+
+    monkeypatch.setattr("dask_coded.cli.experiments.finished", recorded)
+    product = Product("square", (90, 60, 20), (30, 30, 20))
+    if method in ("coded", "dask"):
+        experiment = Experiment(product, method, product.planner().plain_dask())
+    else:
+        experiment = Experiment.stored(product, method)
+    assert experiment.measure()["repetitions"] == len(set(names)) == 3
+
+
+def test_a_failed_product_is_not_taken_for_a_fast_one(three):
+    broken = Product("square", (4, 4, 4), (2, 2, 2)).left().map_blocks(int, dtype=float)
+    with pytest.raises(TypeError):
+        finished(broken)
