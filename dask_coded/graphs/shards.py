@@ -151,7 +151,8 @@ def refined(shards: Shards, code: Code) -> Shards:
     keeper = _Keeper(builder, replace(shards, code=code))
     later = lineage(code)[len(lineage(shards.code)) :]
     for slot in range(code.shards):
-        path, origin = [], slot
+        path: list[tuple[Code, int]] = []
+        origin = slot
         for descendant in later[::-1]:
             path.insert(0, (descendant, origin))
             origin = parent_slot(descendant, origin) or 0

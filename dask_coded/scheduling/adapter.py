@@ -301,7 +301,7 @@ class Adapter:
     def bandwidth(self) -> float:
         return self.scheduler.bandwidth
 
-    def intercept_status_changes(self) -> None:
+    def intercept_status_changes(self, then: Callable[[], None]) -> None:
         """A benched worker that says that it runs again must stay benched."""
 
         def changed(status: str, worker: str, stimulus_id: str) -> None:
@@ -309,18 +309,19 @@ class Adapter:
                 self._benched[worker] = Status[status]
             if worker not in self._benched or status != "running":
                 self.scheduler.handle_worker_status_change(status, worker, stimulus_id)
+            then()
 
         self.scheduler.stream_handlers[_STATUS_CHANGE] = changed
 
     def is_willing(self, ws: WorkerState) -> bool:
         """Whether it would run tasks: it is neither short of memory nor retiring."""
         own = self._benched.get(ws.address, ws.status) if ws.status == Status.paused else ws.status
-        return own == Status.running
+        return own in (Status.init, Status.running)
 
     def bench(self, ws: WorkerState) -> None:
         """Give it no new tasks. The worker itself is not told."""
-        self._benched.setdefault(ws.address, ws.status)
         if ws.status == Status.running:
+            self._benched[ws.address] = Status.running
             self.scheduler.handle_worker_status_change("paused", ws, self._stimulus())
 
     def unbench(self, ws: WorkerState) -> None:

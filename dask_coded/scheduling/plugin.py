@@ -81,7 +81,7 @@ class CodedPlugin(SchedulerPlugin):
 
     def _begin(self, scheduler: Scheduler) -> None:
         self.edits = edits = Adapter(scheduler, keeps=lambda key: key in self.tiles.by_product)
-        edits.intercept_status_changes()
+        edits.intercept_status_changes(then=self._workers_changed)
         self.journal, self.lineage = Journal(), Lineage()
         self.watchdog = watchdog = Watchdog(edits, self.journal)
         self.store = store = Store(edits, watchdog)
@@ -226,9 +226,9 @@ class CodedPlugin(SchedulerPlugin):
             edits.commit()
             while self.store.lost:
                 self.lineage.adopt(tiles.heal(self.store.lost.pop()))
-            while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit():
-                with self._contained([tile]):
-                    tiles.reconcile(tile, time())
+            while due := tiles.dirty.pop() if tiles.dirty else tiles.admit():
+                with self._contained([due]):
+                    tiles.reconcile(due, time())
                     edits.commit()
             self.placement.free_the_stuck()
             edits.fill_free_threads()

@@ -125,9 +125,8 @@ class Tiles:
     def transition(self, ts: TaskState, finish: str, now: float) -> None:
         """Take note. Nothing may be transitioned from inside another transition."""
         if finish == "memory":
-            for tile in self._by_source.get(ts.key, ()):
-                if len(tile.decode.waiting_on or ()) == 1:
-                    self.dirty.add(tile)
+            readers = self._by_source.get(ts.key, ())
+            self.dirty.update(each for each in readers if len(each.decode.waiting_on or ()) == 1)
         if tile := self.by_product.get(ts.key):
             if finish not in ACTIVE:
                 self._placement.assign(ts, None)

@@ -121,11 +121,12 @@ class Watchdog:
         """Bench and reinstate workers, and say whether any standing changed."""
         before, self.suspects = self.suspects, verdicts
         changed = [ws for ws in before | verdicts if before.get(ws) != verdicts.get(ws)]
-        for ws in sorted(changed, key=self.standing, reverse=True):
-            self._journal.incidents.append(Incident(now, ws.address, _INCIDENTS[self.standing(ws)]))
-            if self.standing(ws) >= Standing.SLOW:
+        for ws in verdicts:
+            if verdicts[ws] >= Standing.SLOW:
                 self._edits.bench(ws)
-            else:
+        for ws in changed:
+            self._journal.incidents.append(Incident(now, ws.address, _INCIDENTS[self.standing(ws)]))
+            if self.standing(ws) < Standing.SLOW:
                 self._edits.unbench(ws)
         return bool(changed)
 

@@ -1,6 +1,7 @@
 """Clusters of real worker processes that start in a second, and that no nanny restarts."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import time
@@ -8,9 +9,11 @@ from contextlib import contextmanager
 
 import dask
 from distributed import Client, LocalCluster, Worker
+from distributed.core import Status
 from threadpoolctl import threadpool_limits
 
 from dask_coded.cli.faults import Faults
+from tests.support.watcher import Watcher
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["dask_coded.matmul", "tests.support.clusters"])
@@ -37,6 +40,14 @@ def until(condition, seconds=60):
     return value
 
 
+def _remembered(plugin):
+    tiles, store = plugin.tiles, plugin.store
+    tables = [plugin.lineage.related, plugin._live, plugin.edits._holds, plugin.placement._loads]
+    tables += [tiles.by_decode, tiles.by_product, tiles._by_source, tiles.active, tiles._weight]
+    tables += [store._groups, store._layouts, plugin.watchdog._started, plugin.watchdog._reruns]
+    return [table for table in tables if table]
+
+
 class Cluster(Faults):
     """A client, its workers and their faults. The scheduler runs in this process."""
 
@@ -55,7 +66,13 @@ class Cluster(Faults):
             self._processes.append(_PROCESSES.Process(target=_serve, args=arguments, daemon=True))
             self._processes[-1].start()
             names[name] = self._processes[-1].pid
-        until(lambda: self.ask(lambda s: names.keys() <= {w.name for w in s.running}))
+        until(
+            lambda: self.ask(
+                lambda s: (
+                    names.keys() <= {w.name for w in s.workers.values() if w.status != Status.init}
+                )
+            )
+        )
         added = {self.scheduler.aliases[name]: pid for name, pid in names.items()}
         self.pids.update(added)
         return list(added)
@@ -72,9 +89,23 @@ class Cluster(Faults):
         until(lambda: not self.ask(lambda s: s.workers.keys() & set(workers)))
 
     def assert_clean(self):
-        """No task is left, no worker is benched, and the scheduler's state is valid."""
-        until(lambda: self.ask(lambda s: not s.tasks))
+        """No task is left, the plugin remembers none, and the scheduler's state is valid."""
+        gc.collect()
+        until(lambda: self.ask(lambda s: not s.tasks and "dask-coded" not in s.clients))
         self.ask(lambda s: s.validate_state())
+        assert not self.ask(lambda _: _remembered(self.plugin))
+
+    @property
+    def plugin(self):
+        return self.scheduler.plugins["dask-coded"]
+
+    def standing(self, worker):
+        return self.ask(lambda s: self.plugin.watchdog.standing(s.workers[worker]).name)
+
+    def watch(self):
+        watcher = Watcher(self.scheduler)
+        self.ask(lambda s: s.add_plugin(watcher, name=f"watcher-{id(watcher)}"))
+        return watcher
 
     def close(self):
         for process in self._processes:

@@ -1,0 +1,107 @@
+"""Workers that join, retire, pause and restart, with several threads, and on several hosts."""
+
+import logging
+from collections import Counter
+
+import dask
+import pytest
+from distributed import Client, LocalCluster, futures_of, wait
+from distributed.core import Status
+
+import dask_coded as dc
+from tests.support import clusters
+from tests.support.clusters import until
+from tests.support.matrices import assert_close, dense, lazy
+
+pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+
+A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
+MATRIX, W = dense(1, (120, 90)), dense(2, (90, 100))
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+
+
+def encoded(**options):
+    X = dc.encode(A, **options).persist()
+    wait(X)
+    return X
+
+
+def test_a_job_waits_for_its_first_worker():
+    settings = {"distributed.scheduler.no-workers-timeout": "60s"}
+    with dask.config.set(settings), clusters.cluster(0) as cluster:
+        future = cluster.client.compute(dc.coded_matmul(A, B, code=dc.Code(2, 1, 1, 3)))
+        until(lambda: cluster.ask(lambda s: s.adaptive_target()))
+        cluster.add_workers(2)
+        assert_close(future.result(), MATRIX @ W)
+
+
+def test_shards_spread_again_after_workers_retire(cluster):
+    X = encoded(stragglers=2)
+    retired = cluster.workers[:3]
+    assert len(cluster.client.retire_workers(retired)) == 3
+    cluster.wait_until_gone(*retired)
+    assert_close((X @ W).compute(), MATRIX @ W)
+    cluster.add_workers(3)
+    until(lambda: X.health().can_lose == 2)
+    del X
+    cluster.assert_clean()
+
+
+def _pause(dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = False
+    dask_worker.status = Status.paused
+
+
+def test_workers_that_pause_for_memory_hold_nothing_up(cluster):
+    X = encoded(stragglers=1)
+    cluster.client.run(_pause, workers=cluster.workers[:3])
+    assert_close((X @ W).compute(), MATRIX @ W)
+    assert_close(dc.coded_matmul(A, B, code=dc.Code(3, 2, 1, 8)).compute(), MATRIX @ W)
+    del X
+    cluster.assert_clean()
+    assert cluster.ask(lambda s: {ws.address for ws in s.running}).isdisjoint(cluster.workers[:3])
+
+
+def test_workers_with_several_threads():
+    with clusters.cluster(3, nthreads=3) as cluster:
+        X = encoded()
+        cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
+        c = dc.coded_matmul(A, B, code=dc.Code(3, 2, 1, 9), chunks=30)
+        for result in dask.compute(X @ W, c):
+            assert_close(result, MATRIX @ W)
+
+
+def test_neighbouring_shards_lie_on_different_hosts():
+    with clusters.cluster(0) as cluster:
+        for host in ("127.0.0.1", "127.0.0.2", "127.0.0.3"):
+            cluster.add_workers(3, host=host)
+        X = encoded(code=dc.Code(4, 1, 1, 6))
+        homes = sorted(cluster.client.who_has(futures_of(X)).items())
+        hosts = [holders[0].rpartition(":")[0] for _, holders in homes]
+        assert set(Counter(hosts).values()) == {2}
+        assert all(one != other for one, other in zip(hosts, hosts[1:] + hosts[:1]))
+
+
+def test_an_adaptive_cluster_scales_down_to_nothing():
+    with LocalCluster(n_workers=0, processes=False, threads_per_worker=1, **LOCAL) as local:
+        local.adapt(minimum=0, maximum=2, interval="50ms", wait_count=2)
+        with Client(local):
+            assert_close(dc.coded_matmul(A, B).compute(), MATRIX @ W)
+            until(lambda: not local.scheduler.workers and not local.scheduler.tasks)
+
+
+def test_a_restart_leaves_nothing_behind():
+    with (
+        dask.config.set({"distributed.scheduler.validate": True}),
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as local,
+        Client(local) as client,
+        clusters.Cluster(client) as cluster,
+    ):
+        X = encoded()
+        running = client.compute([X @ W, dc.coded_matmul(A, B, chunks=5)])
+        until(lambda: cluster.plugin.tiles.active)
+        client.restart()
+        cluster.assert_clean()
+        assert running[1].cancelled()
+        assert_close((encoded() @ W).compute(), MATRIX @ W)
+        cluster.assert_clean()

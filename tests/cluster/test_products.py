@@ -1,0 +1,130 @@
+"""Single products on a cluster: they finish despite workers, and behave as any dask array does."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import wait
+
+import dask_coded as dc
+from tests.support import clusters
+from tests.support.matrices import assert_close, dense, lazy
+
+A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
+EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
+PROTECTIONS = [
+    {"stragglers": 2},
+    {"code": dc.Code(3, 2, 1, 8)},
+    {"code": dc.Code.matdot(3, 8)},
+    {"code": dc.Code(2, 1, 2, 8)},
+]
+CODE = dc.Code(3, 2, 1, 8)
+# So long that no hiccup of a busy test machine starts a backup.
+PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
+
+
+def product(**options):
+    return dc.coded_matmul(A, B, chunks=(60, 50), **options)
+
+
+@pytest.mark.parametrize("options", PROTECTIONS, ids=str)
+@pytest.mark.parametrize("fault", ["frozen before", "frozen during", "killed"])
+def test_two_workers_may_fail(cluster, options, fault):
+    watcher = cluster.watch()
+    for after in (0, 2):
+        if fault == "frozen before":
+            cluster.freeze(cluster.workers[after])
+        else:
+            strike = cluster.kill if fault == "killed" else cluster.freeze
+            watcher.strike(strike, "coded-multiply", "processing", after)
+    assert_close(product(**options).compute(), EXPECTED)
+    assert len(watcher.victims) == (0 if fault == "frozen before" else 2)
+    assert watcher.decoded_from == {dc.plan(A, B, chunks=(60, 50), **options).code.threshold}
+    cluster.assert_clean()
+
+
+def test_a_healthy_cluster_runs_only_the_threshold(cluster):
+    with dask.config.set(PATIENT):
+        for code in (dc.Code(1, 1, 1, 3), CODE, dc.Code.matdot(3, 8)):
+            watcher = cluster.watch()
+            assert_close(product(code=code).compute(), EXPECTED)
+            tiles = watcher.finished["coded-decode"]
+            assert watcher.starts("coded-multiply") == code.threshold * tiles > 0
+            cluster.assert_clean()
+
+
+def test_spares_start_at_once_when_asked_for(cluster):
+    watcher = cluster.watch()
+    with dask.config.set({**PATIENT, "coded.spares": 1}):
+        assert_close(product(code=dc.Code(1, 1, 1, 3)).compute(), EXPECTED)
+    assert watcher.starts("coded-multiply") == 2 * watcher.finished["coded-decode"]
+
+
+def test_a_slice_computes_only_its_tiles(cluster):
+    watcher = cluster.watch()
+    assert_close(product(code=CODE)[:10, -10:].compute(), EXPECTED[:10, -10:])
+    assert {key[1:3] for key in watcher.started if "multiply" in key[0]} == {(0, 1)}
+    cluster.assert_clean()
+
+
+@pytest.mark.parametrize("code", [None, CODE], ids=str)
+def test_the_result_composes(cluster, code, tmp_path):
+    c = product(code=code)
+    assert_close((c + 1).sum().compute(), (EXPECTED + 1).sum())
+    assert_close(dc.coded_matmul(c, c.T, code=code).compute(), EXPECTED @ EXPECTED.T)
+    for result in dask.compute(c, c + 0):
+        assert_close(result, EXPECTED)
+    c.to_zarr(tmp_path / "c.zarr")
+    assert_close(da.from_zarr(tmp_path / "c.zarr").compute(), EXPECTED)
+    kept = c.persist()
+    assert_close(c.compute(), EXPECTED)  # the same graph again, while it is live
+    assert_close((kept * 2).compute(), 2 * EXPECTED)
+    del kept
+    cluster.assert_clean()
+
+
+def test_a_graph_that_is_older_than_the_client_is_protected():
+    c = product(stragglers=2)
+    with clusters.cluster(8) as cluster:
+        cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
+        assert_close(c.compute(), EXPECTED)
+        cluster.assert_clean()
+
+
+@pytest.mark.parametrize("fault", ["freeze", "kill"])
+def test_a_persisted_result_is_computed_again(cluster, fault):
+    c = product(code=CODE).persist()
+    wait(c)
+    watcher = cluster.watch()
+    getattr(cluster, fault)(next(iter(cluster.client.who_has(c).values()))[0])
+    assert_close(c.compute(), EXPECTED)
+    assert watcher.decoded_from == {CODE.threshold}
+    del c
+    cluster.assert_clean()
+
+
+def test_shards_of_two_readings_of_a_chunk_are_never_mixed(cluster):
+    def unseeded(_):
+        return np.full((60, 40), np.random.default_rng().random())
+
+    a = da.zeros((60, 40), chunks=-1).map_blocks(unseeded, meta=np.empty((0, 0)))
+    watcher = cluster.watch()
+
+    def kill_the_reader(_):
+        tasks = cluster.scheduler.tasks.values()
+        readers = {ws for ts in tasks if "survey" in ts.prefix.name for ws in ts.who_has or ()}
+        for ws in readers | {ts.processing_on for ts in tasks if "multiply" in ts.prefix.name} - {
+            None
+        }:
+            if len(cluster.pids) > 4:
+                cluster.kill(ws.address)
+
+    watcher.strike(kill_the_reader, "coded-multiply", "memory", after=1)
+    result = dc.coded_matmul(a, np.ones((40, 30)), code=CODE, chunks=-1).compute()
+    assert_close(result, np.full((60, 30), result[0, 0]))
+    assert watcher.decoded_from == {CODE.threshold}
+
+
+def test_more_stragglers_than_workers_are_refused(cluster):
+    with pytest.raises(dc.CodedError, match="8 workers cannot spare 8"):
+        product(stragglers=8)

@@ -1,0 +1,131 @@
+"""Each fault at each stage of a job."""
+
+import time
+
+import dask
+import numpy as np
+import pytest
+
+import dask_coded as dc
+from tests.support import clusters
+from tests.support.clusters import until
+from tests.support.matrices import assert_close, dense, lazy
+
+A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
+EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
+CODED, PLAIN = dc.Code(2, 1, 1, 4), dc.Code(1, 1, 1, 2)
+STAGES = {
+    "loading": (PLAIN, "load", "processing"),
+    "sending an input": (PLAIN, "load", "memory"),
+    "encoding": (CODED, "coded-encode", "processing"),
+    "sending a shard": (CODED, "coded-encode", "memory"),
+    "multiplying": (CODED, "coded-multiply", "processing"),
+    "sending a product": (CODED, "coded-multiply", "memory"),
+    "decoding": (CODED, "coded-decode", "processing"),
+    "holding a tile": (PLAIN, "coded-decode", "memory"),
+    "consuming": (CODED, "negative", "processing"),
+    "holding the result": (CODED, "negative", "memory"),
+}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("fault", ["slow", "freeze", "kill"])
+def test_a_fault_at_any_stage(fault, stage):
+    code, prefix, state = STAGES[stage]
+    with clusters.cluster(4) as cluster:
+        watcher = cluster.watch()
+        watcher.strike(getattr(cluster, fault), prefix, state)
+        c = dc.coded_matmul(A, B, code=code, chunks=(60, 50))
+        assert_close(np.negative(c).compute(), -EXPECTED)
+        assert len(watcher.victims) == 1
+        assert watcher.decoded_from == {code.threshold}
+        cluster.assert_clean()
+
+
+def _load_when_allowed(chunk, blocked, pid_file):
+    """Stands for a disk that hangs: heartbeats go on, and the task does not."""
+    import os
+
+    while blocked.exists() and os.getpid() == int(pid_file.read_text()):
+        time.sleep(0.01)
+    return chunk
+
+
+def test_a_worker_with_heartbeats_is_known_by_its_task_times_and_trusted_again(cluster, tmp_path):
+    victim, blocked, pid_file = cluster.workers[0], tmp_path / "blocked", tmp_path / "pid"
+    pid_file.write_text(str(cluster.pids[victim]))
+    blocked.touch()
+    a = lazy(1, (960, 90), (30, 90)).map_blocks(_load_when_allowed, blocked, pid_file, dtype=float)
+    expected = dense(1, (960, 90)) @ dense(2, (90, 100))
+    assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), expected)
+    assert (victim, "slow") in {
+        (each.worker, each.what) for each in cluster.plugin.journal.incidents
+    }
+
+    blocked.unlink()
+    until(lambda: cluster.standing(victim) == "TRUSTED")
+    assert cluster.ask(lambda s: s.workers[victim] in s.running)
+    cluster.assert_clean()
+
+
+def test_a_starved_worker_is_kept_off_the_critical_path(cluster):
+    victim = cluster.workers[0]
+    cluster.slow(victim)
+    X = dc.encode(np.ones((12, 4)), stragglers=2).persist()
+    until(lambda: (X @ np.ones(4)).compute().all() and cluster.standing(victim) == "SLOW")
+    assert (
+        cluster.client.submit(abs, -1, workers=[victim]).result() == 1
+    )  # its users still reach it
+
+
+def test_a_thawed_worker_gets_work_again(cluster):
+    watcher = cluster.watch()
+    watcher.strike(cluster.freeze, "load", "processing")
+    assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
+    (victim,) = watcher.victims
+    cluster.wake(victim)
+    until(lambda: cluster.ask(lambda s: s.workers[victim] in s.running))
+    cluster.assert_clean()
+
+
+def test_a_single_product_outlives_more_faults_than_its_code(cluster):
+    watcher = cluster.watch()
+    for fault in (cluster.freeze, cluster.kill) * 2:
+        watcher.strike(fault, "coded-multiply", "processing")
+    assert_close(
+        dc.coded_matmul(A, B, code=dc.Code(2, 2, 1, 5), chunks=(60, 50)).compute(), EXPECTED
+    )
+    assert len(watcher.victims) == 4
+    cluster.assert_clean()
+
+
+def _hold_the_gil(chunk):
+    import ctypes
+
+    ctypes.PyDLL(None).sleep(3)
+    return chunk
+
+
+def test_a_task_that_holds_the_gil_is_not_moved_for_ever(cluster):
+    a = lazy(1, (120, 90), -1).map_blocks(_hold_the_gil, meta=np.empty((0, 0)))
+    assert_close(dc.coded_matmul(a, B).compute(), EXPECTED)
+    assert "frozen" in {each.what for each in cluster.plugin.journal.incidents}
+
+
+@pytest.mark.filterwarnings("ignore::dask_coded.CodedWarning")
+def test_without_the_plugin_a_frozen_worker_stops_the_job():
+    with dask.config.set({"coded.plugin": False}), clusters.cluster(4) as cluster:
+        watcher = cluster.watch()
+        watcher.strike(cluster.freeze, "coded-multiply", "processing")
+        future = cluster.client.compute(dc.coded_matmul(A, B, code=CODED, chunks=-1))
+
+        def only_the_victim_has_work(s):
+            return {ws.address for ws in s.workers.values() if ws.processing} == set(
+                watcher.victims
+            )
+
+        until(lambda: watcher.victims and cluster.ask(only_the_victim_has_work))
+        assert not watcher.decoded_from
+        cluster.wake(*watcher.victims)
+        assert_close(future.result(), EXPECTED)
+        assert watcher.decoded_from == {CODED.shards}

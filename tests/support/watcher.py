@@ -1,0 +1,43 @@
+"""See what a scheduler does, and strike at an exact moment, without the plugin's own records."""
+
+from collections import Counter
+
+from distributed import SchedulerPlugin
+
+
+class Watcher(SchedulerPlugin):
+    def __init__(self, scheduler):
+        self.scheduler = scheduler
+        self.started = Counter()  # by key
+        self.finished = Counter()  # by prefix
+        self.decoded_from = set()  # the numbers of products that decodes have been given
+        self.victims = []
+        self._strikes = []
+
+    def strike(self, fault, prefix, state, after=0):
+        """Call ``fault(worker)`` as such a task enters ``state``, before the worker hears of it."""
+        self._strikes.append([fault, prefix, state, after])
+
+    def starts(self, prefix):
+        return sum(count for key, count in self.started.items() if str(key[0]).startswith(prefix))
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        ts = self.scheduler.tasks[key]
+        if finish == "processing":
+            self.started[key] += 1
+            if ts.prefix.name == "coded-decode":
+                self.decoded_from.add(len(ts.dependencies))
+        elif finish == "memory":
+            self.finished[ts.prefix.name] += 1
+        else:
+            return
+        worker = (ts.processing_on or next(iter(ts.who_has))).address
+        for strike in self._strikes:
+            fault, prefix, state, _ = strike
+            if ts.prefix.name.startswith(prefix) and finish == state and worker not in self.victims:
+                strike[3] -= 1
+                if strike[3] < 0:
+                    self._strikes.remove(strike)
+                    self.victims.append(worker)
+                    fault(worker)
+                    return
