@@ -106,14 +106,16 @@ def tolerated(shards: Shards, code: Code, stragglers: int | None) -> int:
 
 def repaired(shards: Shards) -> Shards:
     """Rebuild what cannot be read, and add shards if fewer workers have to hold them."""
-    if not future_of(shards):
+    if not (future := future_of(shards)):
         return shards
     missing = {}
     for position, chunk in locate(shards).items():
         homes = dict(chunk.homes)
         if lost := [slot for slot in range(shards.code.shards) if slot not in homes]:
             missing[position] = lost
-    code = _guarantee(shards, Environment.find(code=shards.code), None).extended(shards.code)
+    environment = Environment.find(code=shards.code)
+    awake = environment.cluster.resized(queries.responsive_workers(future.client) or 1)
+    code = _guarantee(shards, replace(environment, cluster=awake), None).extended(shards.code)
     return graphs.rebuilt(shards, code, missing) if missing or code != shards.code else shards
 
 

@@ -18,6 +18,10 @@ class Record:
     def nbytes(self) -> int:
         return sum(map(_nbytes, vars(self).values()))
 
+    def __sizeof__(self) -> int:
+        """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
+        return self.nbytes
+
 
 def _nbytes(value: Any) -> int:
     if isinstance(value, Holes):

@@ -30,14 +30,16 @@ from dask_coded.errors import CodedWarning
 NAME = "dask-coded"
 GATE = "coded-gate"
 ACTIVE = frozenset({"waiting", "queued", "no-worker", "processing"})
+ABORT_SECONDS = 1.0
 
 _STATUS_CHANGE = "worker-status-change"
 # These start every task of a submitted graph, needed or not.
 _STARTS_EVERYTHING = Version(distributed.__version__) <= Version("2025.4.1")
 _NEEDS = {
-    "scheduler": "bandwidth broadcast client_send clients handle_worker_status_change new_task "
-    "remove_replica request_acquire_replicas request_remove_replicas rpc running "
-    "stimulus_queue_slots_maybe_opened stream_handlers transitions unrunnable worker_send",
+    "scheduler": "_clear_task_state bandwidth broadcast client_send clients "
+    "handle_worker_status_change new_task remove_replica request_acquire_replicas "
+    "request_remove_replicas rpc running stimulus_queue_slots_maybe_opened stream_handlers "
+    "transitions unrunnable worker_send",
     "TaskState": "add_dependency dependencies dependents exception exception_blame exception_text "
     "group_key has_lost_dependencies loose_restrictions metadata priority processing_on run_spec "
     "traceback waiters waiting_on who_has who_wants worker_restrictions",
@@ -234,8 +236,6 @@ class Adapter:
             self._client.wants_what.discard(ts)
             (ts.who_wants or set()).discard(self._client)
             self.let_go(ts)
-        if not self._holds:
-            self.scheduler.clients.pop(NAME, None)
 
     def let_go(self, ts: TaskState) -> None:
         """Release or forget the task, if at the next commit nothing needs it."""
@@ -263,6 +263,8 @@ class Adapter:
             if ts.state == "waiting" and not ts.waiting_on:
                 self.send_to(ts, "processing")
         self._settle()
+        if not self._holds:  # only now: the scheduler may have been walking through its clients
+            self.scheduler.clients.pop(NAME, None)
 
     def _settle(self) -> None:
         while self._next or self._loose:
@@ -313,6 +315,15 @@ class Adapter:
 
         self.scheduler.stream_handlers[_STATUS_CHANGE] = changed
 
+    def intercept_restart(self, first: Callable[[], None]) -> None:
+        """A restart asserts that no task is left, and tells plugins only afterwards."""
+
+        def clear() -> None:
+            first()
+            type(self.scheduler)._clear_task_state(self.scheduler)
+
+        self.scheduler._clear_task_state = clear
+
     def is_willing(self, ws: WorkerState) -> bool:
         """Whether it would run tasks: it is neither short of memory nor retiring."""
         own = self._benched.get(ws.address, ws.status) if ws.status == Status.paused else ws.status
@@ -354,10 +365,12 @@ class Adapter:
             self.scheduler.remove_replica(ts, ws)
             self.send_to(ts, "released")
 
-    def abort_fetches_from(self, ws: WorkerState, *, gathers: bool) -> None:
-        """Break the connections that hang on a frozen worker: its peers', and the scheduler's."""
-        if gathers:
-            self.scheduler.rpc.remove(ws.address)
+    def abort_gathers_from(self, ws: WorkerState) -> None:
+        """Break the scheduler's connections that hang on a frozen worker."""
+        self.scheduler.rpc.remove(ws.address)
+
+    def abort_fetches_from(self, ws: WorkerState, fetchers: Iterable[WorkerState]) -> None:
+        """Break those of its peers, for the next `ABORT_SECONDS`."""
         # The stream's own "remove-worker" does this too, but two in one batch crash the receiver.
         message = {
             "op": "run",
@@ -365,7 +378,7 @@ class Adapter:
             "args": pickle.dumps((ws.address,)),
             "wait": False,
         }
-        peers = [peer.address for peer in self.workers if peer is not ws]
+        peers = [peer.address for peer in fetchers if peer is not ws]
         errand = asyncio.create_task(
             asyncio.wait_for(
                 self.scheduler.broadcast(msg=message, workers=peers, on_error="ignore"), 10
@@ -397,4 +410,4 @@ async def _abort_fetches(address: str, dask_worker: Worker) -> None:
         if address in dask_worker.state.in_flight_workers:
             with contextlib.suppress(RuntimeError):  # the connection is timing out already
                 dask_worker.rpc.remove(address)
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(ABORT_SECONDS / 20)

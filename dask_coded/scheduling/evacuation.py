@@ -27,6 +27,7 @@ class Evacuation:
     store: Store
     tiles: Tiles
     requested: set[Key] = field(default_factory=set)  # results that a client may be gathering
+    _hung_up: dict[WorkerState, float] = field(default_factory=dict)  # until when peers do so
 
     def clear_out(self, ws: WorkerState, now: float) -> None:
         """All in one batch: a task that moved first would start to fetch from this very worker."""
@@ -47,9 +48,25 @@ class Evacuation:
                 self.tiles.withdraw(ts)
         for ts in data:
             self.edits.drop(ts, ws)
-        if data and silent:
-            self.edits.abort_fetches_from(ws, gathers=any(map(adapter.clients_of, data)))
+        if silent:
+            self._hang_up(ws, data, now)
         self.edits.commit()
+
+    def _hang_up(self, ws: WorkerState, dropped: list[TaskState], now: float) -> None:
+        """A fetch hangs on after its data was dropped, and blocks any other of the same key."""
+        edits, related = self.edits, self.lineage.related
+        if any(map(adapter.clients_of, dropped)):
+            edits.abort_gathers_from(ws)
+        self._hung_up = {each: until for each, until in self._hung_up.items() if until > now}
+        if dropped or ws not in self._hung_up:
+            fetchers = [
+                peer
+                for peer in edits.workers
+                if dropped or any(ts.key in related for ts in peer.needs_what)
+            ]
+            if set(fetchers) - {ws}:
+                edits.abort_fetches_from(ws, fetchers)
+                self._hung_up[ws] = now + adapter.ABORT_SECONDS
 
     def _may_move(self, ts: TaskState, ws: WorkerState) -> bool:
         if adapter.is_restricted_by_user(ts) or ts in ws.long_running or ts.has_lost_dependencies:

@@ -82,6 +82,7 @@ class CodedPlugin(SchedulerPlugin):
     def _begin(self, scheduler: Scheduler) -> None:
         self.edits = edits = Adapter(scheduler, keeps=lambda key: key in self.tiles.by_product)
         edits.intercept_status_changes(then=self._workers_changed)
+        edits.intercept_restart(first=self._flush)
         self.journal, self.lineage = Journal(), Lineage()
         self.watchdog = watchdog = Watchdog(edits, self.journal)
         self.store = store = Store(edits, watchdog)

@@ -42,7 +42,7 @@ def test_shards_spread_again_after_workers_retire(cluster):
     cluster.wait_until_gone(*retired)
     assert_close((X @ W).compute(), MATRIX @ W)
     cluster.add_workers(3)
-    until(lambda: X.health().can_lose == 2)
+    until(lambda X=X: X.health().can_lose == 2)
     del X
     cluster.assert_clean()
 
@@ -83,7 +83,7 @@ def test_neighbouring_shards_lie_on_different_hosts():
 
 
 def test_an_adaptive_cluster_scales_down_to_nothing():
-    with LocalCluster(n_workers=0, processes=False, threads_per_worker=1, **LOCAL) as local:
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", threads_per_worker=1, **LOCAL) as local:
         local.adapt(minimum=0, maximum=2, interval="50ms", wait_count=2)
         with Client(local):
             assert_close(dc.coded_matmul(A, B).compute(), MATRIX @ W)

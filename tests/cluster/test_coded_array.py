@@ -61,7 +61,7 @@ def test_one_small_encoding_serves_both_products_with_two_workers_frozen(cluster
         cluster.freeze(victim)
     assert_serves(X)
     assert not watcher.starts("coded-encode")
-    until(lambda: X.health().can_lose == 0)
+    until(lambda X=X: X.health().can_lose == 0)
     del X
     cluster.assert_clean()
 
@@ -147,13 +147,19 @@ def test_shards_outlive_their_source_and_four_workers(cluster, source, tmp_path)
 def test_a_source_that_changes_while_it_is_encoded_gives_one_matrix(cluster):
     source = da.zeros(SHAPE, chunks=-1).map_blocks(_unseeded, dtype=float)
     watcher = cluster.watch()
-    watcher.strike(cluster.kill, "coded-shard", "memory", after=6)
-    X = dc.encode(source, stragglers=2, chunks=-1).persist()
-    until(
-        lambda: cluster.ask(
-            lambda s: len(s.tasks) == 8 and all(ts.who_has for ts in s.tasks.values())
-        )
-    )
+
+    def hold_one_shard_back(reader):
+        cluster.freeze(next(worker for worker in cluster.workers if worker != reader))
+
+    watcher.strike(hold_one_shard_back, "coded-cut", "memory")
+    with dask.config.set({"coded.patience": "60s", "coded.silence": "60s"}):
+        X = dc.encode(source, stragglers=2, chunks=-1).persist()
+        until(lambda: watcher.finished["coded-shard"] == 7)
+        cluster.kill(*watcher.victims)
+        cluster.wait_until_gone(*watcher.victims)
+        for worker in cluster.workers:
+            cluster.wake(worker)
+        until(lambda: cluster.ask(lambda s: len(s.tasks) == 8))
     assert watcher.finished["coded-cut"] > 1
     matrix = X.compute()
     cluster.freeze(cluster.workers[0])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dask_coded as dc
+from dask_coded.scheduling import queries
 from tests.support import clusters
 from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy
@@ -118,14 +119,14 @@ def test_without_the_plugin_a_frozen_worker_stops_the_job():
         watcher = cluster.watch()
         watcher.strike(cluster.freeze, "coded-multiply", "processing")
         future = cluster.client.compute(dc.coded_matmul(A, B, code=CODED, chunks=-1))
+        (victim,) = until(lambda: watcher.victims)
 
-        def only_the_victim_has_work(s):
-            return {ws.address for ws in s.workers.values() if ws.processing} == set(
-                watcher.victims
-            )
+        def decode_waits_for_the_victim(s):
+            (decode,) = (ts for ts in s.tasks.values() if ts.prefix.name == "coded-decode")
+            return not decode.waiting_on.isdisjoint(s.workers[victim].processing)
 
-        until(lambda: watcher.victims and cluster.ask(only_the_victim_has_work))
-        assert not watcher.decoded_from
+        until(lambda: queries.responsive_workers(cluster.client) == 3)
+        assert cluster.ask(decode_waits_for_the_victim)
         cluster.wake(*watcher.victims)
         assert_close(future.result(), EXPECTED)
         assert watcher.decoded_from == {CODED.shards}
