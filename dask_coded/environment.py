@@ -33,6 +33,7 @@ class Environment:
     cluster: Cluster
     stragglers: int
     exists: bool  # whether the workers are real
+    awake: int  # how many of them are not frozen
 
     @classmethod
     def find(
@@ -57,7 +58,8 @@ class Environment:
             cluster = Cluster(1, threads, CPU_COUNT, MEMORY_LIMIT)
         cluster = replace(cluster, bandwidth=_bandwidth_setting() or cluster.bandwidth)
         exists = found is not None and workers is None
-        return cls(cluster, resolve_stragglers(stragglers, cluster.workers), exists)
+        awake = census["responsive"] if census and exists else cluster.workers
+        return cls(cluster, resolve_stragglers(stragglers, cluster.workers), exists, awake)
 
 
 def cost_model() -> LatencyModel:

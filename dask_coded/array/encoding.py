@@ -91,7 +91,8 @@ def encode(
     headroom = precision.headroom(dtype, Axis(inner).largest)
     if code is None:
         stragglers, length = environment.stragglers, Axis(outer).largest
-        code = tolerance.storage_code(side, length, cluster.workers, stragglers, headroom)
+        holders = max(environment.awake, stragglers + 1)
+        code = tolerance.storage_code(side, length, holders, stragglers, headroom)
     elif like is not None and stragglers is None:
         stragglers = like.stragglers
     else:

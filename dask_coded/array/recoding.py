@@ -106,7 +106,7 @@ def tolerated(shards: Shards, code: Code, stragglers: int | None) -> int:
 
 def repaired(shards: Shards) -> Shards:
     """Rebuild what cannot be read, and add shards if fewer workers have to hold them."""
-    if not (future := future_of(shards)):
+    if not future_of(shards):
         return shards
     missing = {}
     for position, chunk in locate(shards).items():
@@ -114,7 +114,7 @@ def repaired(shards: Shards) -> Shards:
         if lost := [slot for slot in range(shards.code.shards) if slot not in homes]:
             missing[position] = lost
     environment = Environment.find(code=shards.code)
-    awake = environment.cluster.resized(queries.responsive_workers(future.client) or 1)
+    awake = environment.cluster.resized(environment.awake)
     code = _guarantee(shards, replace(environment, cluster=awake), None).extended(shards.code)
     return graphs.rebuilt(shards, code, missing) if missing or code != shards.code else shards
 

@@ -101,7 +101,12 @@ def _kept(sizes: Sizes) -> Iterator[_Job]:
         return _Job(products, matrix)
 
     yield job(clusters.finished(clone(source)))
-    yield job(clusters.finished(encode(clone(source))))
+    coded = clusters.finished(encode(clone(source)))
+    # A worker that has only just been replaced gets its shard a moment later.
+    deadline = time.monotonic() + _TIMEOUT
+    while not coded.health().can_lose and time.monotonic() < deadline:
+        time.sleep(0.1)
+    yield job(coded)
 
 
 def _times(client: Client, contender: str, job: _Job, sizes: Sizes) -> list[str]:

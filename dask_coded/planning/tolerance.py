@@ -55,7 +55,7 @@ def product_codes(workers: int, stragglers: int, headroom: float) -> Iterator[Co
 def storage_code(side: Side, outer: int, workers: int, stragglers: int, headroom: float) -> Code:
     """The code that stores a matrix in the least memory, and keeps the promise of accuracy."""
     group = min(workers, max(GROUP, 2 * stragglers), MAX_SHARDS)
-    for blocks in range(min(outer, group - stragglers, GROUP) if stragglers else 1, 1, -1):
+    for blocks in range(min(outer, group - stragglers, GROUP), 1, -1):
         m, n = (blocks, 1) if side == "left" else (1, blocks)
         code = Code(m, n, 1, blocks + stragglers)
         if tolerates(Quorum(Goal(code, side), headroom), workers, stragglers):

@@ -25,11 +25,7 @@ def current_client() -> Client | None:
 
 def census(client: Client) -> dict[str, Any] | None:
     """The numbers of workers, threads, cores and hosts, memory and bandwidth, if it can wait."""
-    return None if client.asynchronous else _ask(client, adapter.census)
-
-
-def responsive_workers(client: Client) -> int:
-    return _ask(client, _count_responsive)
+    return None if client.asynchronous else _ask(client, _census)
 
 
 def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, str], float]]:
@@ -65,8 +61,8 @@ def _responsive(scheduler: Scheduler) -> set[Any]:
     return {ws for ws in lag if lag[ws] <= allowed}
 
 
-def _count_responsive(scheduler: Scheduler) -> int:
-    return len(_responsive(scheduler))
+def _census(scheduler: Scheduler) -> dict[str, Any]:
+    return {**adapter.census(scheduler), "responsive": len(_responsive(scheduler))}
 
 
 def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:

@@ -198,35 +198,40 @@ class Store:
 
     def move(self, now: float) -> None:
         """Bring sealed shards to their seats: copy first, and drop the old copy afterwards."""
-        everyone = {ws.address: ws.host for ws in self._edits.workers}
+        everyone = {ws.address for ws in self._edits.workers}
+        # A slow worker is still a better seat than one that holds a shard already.
+        hosts = {
+            ws.address: ws.host
+            for ws in (self._edits.workers if self.unsettled else ())
+            if self._edits.is_willing(ws) and self._watchdog.standing(ws) < Standing.SILENT
+        }
         for layout in list(self.unsettled):
             seating, groups = self._layouts[layout]
             sealed = [group for group in groups if group.sealed]
             if sealed:
-                hosts = self._hosts()
                 seating.fill(
                     [s for s, seat in seating.seats.items() if seat not in everyone], hosts
                 )
                 seating.welcome(hosts, sealed[0].storage.quorum.can_lose)
             shards = [ts for group in sealed for ts in group.members.values() if ts.who_has]
-            if not self._carry(shards, seating, now):
+            if not self._carry(shards, seating, hosts, now):
                 self.unsettled.discard(layout)
                 self._warn_of_weakness(sealed)
 
-    def _carry(self, shards: list[TaskState], seating: Seating, now: float) -> bool:
+    def _carry(self, shards: list[TaskState], seating: Seating, hosts: Hosts, now: float) -> bool:
         """Say whether any is still on its way."""
         wanted, busy = defaultdict(list), False
         for ts in shards:
             seat = self._edits.scheduler.workers.get(seating.seats.get(ts.key[-1]))
-            if ts.who_has == {seat} or seat not in self._edits.running:
+            if seat is None or seat.address not in hosts or ts.who_has == {seat}:
                 self._requested.pop(ts, None)
             elif seat in ts.who_has:
                 busy = True
                 for ws in ts.who_has - {seat} - {each.processing_on for each in ts.waiters or ()}:
                     self._edits.drop(ts, ws)
-            elif not ts.who_has.isdisjoint(
-                self._edits.running
-            ) and not adapter.is_restricted_by_user(ts):
+            elif adapter.is_restricted_by_user(ts):
+                continue
+            elif any(ws.address in hosts for ws in ts.who_has):
                 busy = True
                 if now - self._requested.get(ts, 0.0) > _SECONDS_BETWEEN_REQUESTS:
                     self._requested[ts] = now

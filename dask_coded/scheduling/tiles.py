@@ -66,7 +66,7 @@ class Tiles:
         self._placement, self._journal = placement, journal
         self.by_decode: dict[Key, Tile] = {}
         self.by_product: dict[Key, Tile] = {}
-        self._by_source: defaultdict[Key, set[Tile]] = defaultdict(set)
+        self._by_input: defaultdict[Key, set[Tile]] = defaultdict(set)
         self.active: set[Tile] = set()
         self._admitted: set[Tile] = set()
         self._ready: list[tuple[Any, int, Tile]] = []
@@ -105,8 +105,8 @@ class Tiles:
         tile = Tile(decode, role, products, steps, stored, sources, heals, decode.run_spec, turn)
         self.by_decode[decode.key] = tile
         self.by_product.update((ts.key, tile) for ts in products.values())
-        for source in sources:
-            self._by_source[source.key].add(tile)
+        for source in sources | stored:
+            self._by_input[source.key].add(tile)
         return tile
 
     def _unregister(self, tile: Tile) -> None:
@@ -116,16 +116,16 @@ class Tiles:
             if self.by_product.get(product.key) is tile:
                 del self.by_product[product.key]
             self._edits.let_go(product)
-        for source in tile.sources:
-            self._by_source[source.key].discard(tile)
-            if not self._by_source[source.key]:
-                del self._by_source[source.key]
+        for source in tile.sources | tile.stored:
+            self._by_input[source.key].discard(tile)
+            if not self._by_input[source.key]:
+                del self._by_input[source.key]
         self.dirty.discard(tile)
 
     def transition(self, ts: TaskState, finish: str, now: float) -> None:
         """Take note. Nothing may be transitioned from inside another transition."""
-        if finish == "memory":
-            readers = self._by_source.get(ts.key, ())
+        if finish in ("memory", "erred"):
+            readers = self._by_input.get(ts.key, ())
             self.dirty.update(each for each in readers if len(each.decode.waiting_on or ()) == 1)
         if tile := self.by_product.get(ts.key):
             if finish not in ACTIVE:

@@ -4,9 +4,10 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import futures_of, wait
+from distributed import Event, futures_of, wait
 
 import dask_coded as dc
+from dask_coded.scheduling import queries
 from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy
 
@@ -64,6 +65,21 @@ def test_one_small_encoding_serves_both_products_with_two_workers_frozen(cluster
     until(lambda X=X: X.health().can_lose == 0)
     del X
     cluster.assert_clean()
+
+
+def test_a_product_may_be_submitted_before_the_shards_are_made(cluster):
+    go = Event()
+    source = lazy(1, SHAPE, 300).map_blocks(lambda chunk: go.wait() * chunk, meta=MATRIX[:0, :0])
+    future = cluster.client.compute(dc.encode(source).persist() @ W)
+    until(lambda: cluster.ask(lambda s: "dask-coded" in s.clients))
+    go.set()
+    assert_close(future.result(), MATRIX @ W)
+
+
+def test_a_worker_that_is_frozen_already_costs_a_new_array_no_tolerance(cluster):
+    cluster.freeze(cluster.workers[0])
+    until(lambda: queries.census(cluster.client)["responsive"] == 7)
+    assert encoded().health().can_lose == 2
 
 
 def test_partners_multiply_with_two_workers_frozen(cluster):

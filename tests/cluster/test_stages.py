@@ -125,7 +125,7 @@ def test_without_the_plugin_a_frozen_worker_stops_the_job():
             (decode,) = (ts for ts in s.tasks.values() if ts.prefix.name == "coded-decode")
             return not decode.waiting_on.isdisjoint(s.workers[victim].processing)
 
-        until(lambda: queries.responsive_workers(cluster.client) == 3)
+        until(lambda: queries.census(cluster.client)["responsive"] == 3)
         assert cluster.ask(decode_waits_for_the_victim)
         cluster.wake(*watcher.victims)
         assert_close(future.result(), EXPECTED)

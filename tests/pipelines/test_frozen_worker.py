@@ -82,7 +82,7 @@ def test_a_search_that_goes_on_encoding(frozen_midway, X):
         )
         return search.fit(data, Y).cv_results_["mean_test_score"]
 
-    settings = {"iterated_power": 1, "random_state": 0}
+    settings = {"n_oversamples": 22, "random_state": 0}
     theirs = decomposition.PCA(svd_solver="randomized", **settings), linear_model.Ridge()
     close(scores(PCA(**settings), Ridge(), X), scores(*theirs, A), atol=1e-5)
 

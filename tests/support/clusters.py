@@ -43,7 +43,7 @@ def until(condition, seconds=60):
 def _remembered(plugin):
     tiles, store = plugin.tiles, plugin.store
     tables = [plugin.lineage.related, plugin._live, plugin.edits._holds, plugin.placement._loads]
-    tables += [tiles.by_decode, tiles.by_product, tiles._by_source, tiles.active, tiles._weight]
+    tables += [tiles.by_decode, tiles.by_product, tiles._by_input, tiles.active, tiles._weight]
     tables += [store._groups, store._layouts, plugin.watchdog._started, plugin.watchdog._reruns]
     return [table for table in tables if table]
 
