@@ -16,7 +16,7 @@ _CONNECT_SECONDS, _WORKER_SECONDS = 10, 30
 
 
 @contextmanager
-def local(workers: int | None = None) -> Iterator[Client]:
+def local(workers: int | None = None, **options: Any) -> Iterator[Client]:
     """This many single-threaded processes on the loopback interface, or else Dask's choice."""
     with (
         LocalCluster(
@@ -25,6 +25,7 @@ def local(workers: int | None = None) -> Iterator[Client]:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             silence_logs=logging.CRITICAL,
+            **options,
         ) as cluster,
         Client(cluster) as client,
     ):

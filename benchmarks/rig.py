@@ -1,0 +1,176 @@
+"""A local cluster with meters on it, and the faults that benchmarks inflict."""
+
+import contextlib
+import gc
+import statistics
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import dask
+import psutil
+from distributed import Client, futures_of
+
+import dask_coded as dc
+from dask_coded.cli import clusters
+from dask_coded.cli.experiments import warm_up
+from dask_coded.cli.faults import Faults
+from dask_coded.scheduling.adapter import NAME
+
+Fault = Callable[[Faults, str], None]
+
+CONDITIONS: dict[str, Fault | None] = {
+    "healthy": None,
+    "5%": Faults.slow,
+    "half": lambda faults, worker: faults.slow(worker, 0.5),
+    "frozen": Faults.freeze,
+    "killed": Faults.kill,
+}
+
+_SAMPLE_SECONDS = 0.05
+
+
+class Reading(NamedTuple):
+    seconds: float  # infinite if the job was given up
+    cpu_seconds: float  # of the workers, the scheduler and the client
+    moved_bytes: float  # between workers
+    peak_bytes: float  # the resident memory of all workers, above that of idle ones
+
+
+class Rig:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._idle_bytes = _resident(self._processes())
+
+    def measure(
+        self,
+        job: Callable[[], Any],
+        fault: Fault | None = None,
+        *,
+        after: float = 0.0,
+        kept: Any = None,
+    ) -> tuple[Reading, Any]:
+        """Run a job. The fault strikes ``after`` seconds in, at a worker that holds some ``kept``.
+
+        A job gives up by raising TimeoutError.
+        """
+        self.settle()
+        processes, moved = self._processes(), self._moved()
+        with Faults(self.client) as faults, _peak_memory(processes) as peak:
+            strike = threading.Timer(after, fault or _spare, (faults, self._victim(faults, kept)))
+            strike.start()
+            if not after:
+                strike.join()
+            cpu, start = _cpu(processes), time.perf_counter()
+            try:
+                result, seconds = job(), time.perf_counter() - start
+            except TimeoutError:
+                result, seconds = None, float("inf")
+            cpu_seconds = sum(used - cpu[process] for process, used in _cpu(processes).items())
+            strike.cancel()
+            strike.join()
+        self._await_workers(faults, moved.keys())
+        moved_bytes = sum(total - moved.get(worker, 0) for worker, total in self._moved().items())
+        return Reading(seconds, cpu_seconds, moved_bytes, peak[0] - self._idle_bytes), result
+
+    def settle(self) -> None:
+        """Wait for what the last job left running, and have the plugin forget whom it suspected.
+
+        Otherwise a job would gain from what an earlier one found out, plain Dask's too.
+        """
+        gc.collect()
+        while any(self.client.run(_is_busy).values()):
+            time.sleep(_SAMPLE_SECONDS)
+        self.client.run_on_scheduler(_forgive)
+
+    def _await_workers(self, faults: Faults, before: Collection[str]) -> None:
+        """A nanny replaces a worker that was killed."""
+        if len(faults.workers) < len(before):
+            while self.client.nthreads().keys() <= set(before):
+                time.sleep(_SAMPLE_SECONDS)
+            warm_up()
+
+    def _victim(self, faults: Faults, kept: Any) -> str:
+        holders = self.client.who_has(futures_of(kept)).values() if kept is not None else ()
+        return min((worker for each in holders for worker in each), default=faults.workers[0])
+
+    def _processes(self) -> list[psutil.Process]:
+        return [psutil.Process(pid) for pid in Faults(self.client).pids.values()]
+
+    def _moved(self) -> dict[str, int]:
+        return self.client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+
+
+@contextlib.contextmanager
+def rig(workers: int = 8, **options: Any) -> Iterator[Rig]:
+    """Single-threaded worker processes, planned for by the shipped model."""
+    with (
+        dask.config.set({"coded.profile": None}),
+        clusters.local(workers, **options) as client,
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "A CodedArray on", dc.CodedWarning)  # we cause the losses
+        warnings.filterwarnings("ignore", "Sending large graph")
+        warm_up()
+        yield Rig(client)
+
+
+def median(readings: Sequence[Reading]) -> Reading:
+    return Reading(*map(statistics.median, zip(*readings)))
+
+
+def spread(seconds: Sequence[float]) -> str:
+    """The median, with the range."""
+    if statistics.median(seconds) == float("inf"):
+        return "did not finish"
+    return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g}–{max(seconds):.3g})"
+
+
+def _spare(faults: Faults, worker: str) -> None:
+    pass
+
+
+def _is_busy(dask_worker: Any) -> bool:
+    return bool(dask_worker.state.executing_count or dask_worker.state.in_flight_workers)
+
+
+def _forgive(dask_scheduler: Any) -> None:
+    if plugin := dask_scheduler.plugins.get(NAME):
+        plugin.watchdog.stand_down()
+        plugin.watchdog._probations.clear()
+        plugin._last_busy = 0
+
+
+def _cpu(workers: Sequence[psutil.Process]) -> dict[psutil.Process, float]:
+    used = {}
+    for process in (psutil.Process(), *workers):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            used[process] = sum(process.cpu_times()[:2])
+    return used
+
+
+def _resident(workers: Sequence[psutil.Process]) -> int:
+    total = 0
+    for process in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
+
+
+@contextlib.contextmanager
+def _peak_memory(workers: Sequence[psutil.Process]) -> Iterator[list[int]]:
+    peak, done = [_resident(workers)], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(_SAMPLE_SECONDS):
+            peak[0] = max(peak[0], _resident(workers))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        sampler.join()

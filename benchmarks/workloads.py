@@ -1,0 +1,170 @@
+"""What the speed benchmark multiplies, and the contenders that multiply it."""
+
+import asyncio
+import functools
+import operator
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from distributed import default_client
+
+import dask_coded as dc
+from dask_coded.cli.clusters import finished
+from dask_coded.cli.experiments import Product
+
+DASK, OURS, REPLICATION, CUBED = "plain Dask", "dask-coded", "replication", "Cubed"
+CODED = "dask-coded, Code(3,2,1,8)"
+CODE = dc.Code(3, 2, 1, 8)
+VECTORS = 30
+
+
+class Job(NamedTuple):
+    """``run(limit)`` is what is timed. ``check`` takes its result, and raises if it is wrong."""
+
+    run: Callable[[float], Any]
+    check: Callable[[Any], None]
+    kept: Any = None  # what lies in the workers' memory beforehand
+
+
+Contender = Callable[[Product], Job]
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    shape: tuple[int, int, int]
+    grids: tuple[tuple[int, int, int], ...]  # plain Dask's sweep: chunks along each axis
+    contenders: dict[str, Contender]
+    products: int = 1  # that a job runs in turn
+
+    def product(self, grid: tuple[int, int, int], shrink: float = 1) -> Product:
+        shape = tuple(max(1, round(length / shrink)) for length in self.shape)
+        return Product("", shape, tuple(-(-length // count) for length, count in zip(shape, grid)))
+
+
+def _checked(a: da.Array, b: da.Array, c: Any) -> None:
+    """Freivalds's test."""
+    v = np.random.default_rng().random(b.shape[1])
+    np.testing.assert_allclose(np.asarray(c @ v), (a @ (b @ v).compute()).compute(), rtol=1e-9)
+
+
+def _lazy(multiply: Callable[..., da.Array], product: Product) -> Job:
+    a, b = product.left(), product.right()
+    return Job(lambda limit: finished(multiply(a, b), limit), functools.partial(_checked, a, b))
+
+
+def _persisted(multiply: Callable[..., da.Array], product: Product) -> Job:
+    a, b = finished(product.left()), finished(product.right())
+    return Job(lambda limit: finished(multiply(a, b), limit), functools.partial(_checked, a, b), a)
+
+
+def _encoded(product: Product) -> Job:
+    a, b = product.left(), product.right()
+    X = finished(dc.encode(a, CODE))
+    Y = finished(dc.encode(b, like=X))
+    return Job(lambda limit: finished(X @ Y, limit), functools.partial(_checked, a, b), X)
+
+
+def _vectors(keep: Callable[[da.Array], Any], product: Product) -> Job:
+    a = product.left()
+    X, vectors = finished(keep(a)), np.random.default_rng().random((VECTORS, a.shape[1]))
+
+    def run(limit: float) -> np.ndarray:
+        deadline, client = time.monotonic() + limit, default_client()
+        for w in vectors:
+            result = client.compute(X @ w).result(max(0.01, deadline - time.monotonic()))
+        return result
+
+    def check(result: np.ndarray) -> None:
+        np.testing.assert_allclose(result, (a @ vectors[-1]).compute(), rtol=1e-9)
+
+    return Job(run, check, X)
+
+
+def _cubed(product: Product) -> Job:
+    """On the same workers, through its Dask executor. It passes all data through Zarr files."""
+    import cubed.array_api as xp
+    import cubed.random
+    from cubed.runtime.executors.dask import DaskExecutor
+
+    folder = tempfile.TemporaryDirectory()
+    spec = cubed.Spec(folder.name, allowed_mem="2GB", zarr_compressor=None)
+    a, b = (
+        cubed.random.random(product.shape[axes], chunks=product.chunks[axes], spec=spec)
+        for axes in (slice(0, 2), slice(1, 3))
+    )
+    client = {"address": default_client().scheduler.address, "set_as_default": False}
+
+    def run(limit: float) -> Any:
+        class Limited(DaskExecutor):
+            async def _async_execute_dag(self, *arguments: Any, **options: Any) -> None:
+                # With a spec, it looks for workers in a table that an async client leaves empty.
+                options["spec"] = None
+                await asyncio.wait_for(super()._async_execute_dag(*arguments, **options), limit)
+
+        c = xp.matmul(a, b)
+        executor = Limited(compute_kwargs=client, use_backups=True)
+        c.compute(executor=executor, _return_in_memory_array=False)
+        return c
+
+    def check(c: Any) -> None:
+        with folder:
+            np.testing.assert_allclose(c[:1, :].compute(), a[:1, :].compute() @ b.compute())
+
+    return Job(run, check)
+
+
+_replicated = functools.partial(dc.coded_matmul, code=dc.Code(1, 1, 1, 2))
+_SINGLE: dict[str, Contender] = {
+    DASK: functools.partial(_lazy, operator.matmul),
+    OURS: functools.partial(_lazy, dc.coded_matmul),
+}
+_SQUARE_GRIDS = (4, 1, 2), (2, 2, 2), (2, 1, 2), (4, 1, 4)
+
+WORKLOADS = {
+    "square": Workload(
+        "4800² from lazy inputs",
+        (4800, 4800, 4800),
+        _SQUARE_GRIDS,
+        {
+            **_SINGLE,
+            CODED: functools.partial(_lazy, functools.partial(dc.coded_matmul, code=CODE)),
+            REPLICATION: functools.partial(_lazy, _replicated),
+            CUBED: _cubed,
+        },
+    ),
+    "persisted": Workload(
+        "4800², both operands persisted",
+        (4800, 4800, 4800),
+        _SQUARE_GRIDS,
+        {
+            DASK: functools.partial(_persisted, operator.matmul),
+            OURS: _encoded,
+            REPLICATION: functools.partial(_persisted, _replicated),
+        },
+    ),
+    "vectors": Workload(
+        "persisted 48000×2000 times a vector",
+        (48000, 2000, 1),
+        ((8, 1, 1), (4, 1, 1), (16, 1, 1)),
+        {
+            DASK: functools.partial(_vectors, lambda a: a),
+            OURS: functools.partial(_vectors, functools.partial(dc.encode, stragglers=2)),
+            REPLICATION: functools.partial(
+                _vectors, functools.partial(dc.encode, code=dc.Code(1, 1, 1, 3))
+            ),
+        },
+        products=VECTORS,
+    ),
+    "outer": Workload(
+        "8000×400 times 400×8000", (8000, 400, 8000), ((4, 1, 2), (2, 1, 2), (4, 1, 4)), _SINGLE
+    ),
+    "inner": Workload(
+        "600×60000 times 60000×600", (600, 60000, 600), ((1, 8, 1), (1, 4, 1), (1, 16, 1)), _SINGLE
+    ),
+}
