@@ -22,6 +22,16 @@ class Record:
         """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
         return self.nbytes
 
+    def __getstate__(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """Dask reads a message's first array in behind its header. Let that be a decoy."""
+        return np.zeros(1, np.uint8), vars(self)
+
+    def __setstate__(self, state: tuple[np.ndarray, dict[str, Any]]) -> None:
+        """NumPy would copy an unaligned array for each product, which takes ten times as long."""
+        for name, value in state[1].items():
+            misplaced = isinstance(value, np.ndarray) and not value.flags.aligned
+            vars(self)[name] = value.copy("K") if misplaced else value
+
 
 def _nbytes(value: Any) -> int:
     if isinstance(value, Holes):
