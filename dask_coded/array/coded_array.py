@@ -11,7 +11,6 @@ import dask.array as da
 import numpy as np
 from dask.base import DaskMethodsMixin
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task
 
 from dask_coded.array import products, protocols, recoding, summary
 from dask_coded.array.health import Health, health
@@ -91,11 +90,7 @@ class CodedArray(View, DaskMethodsMixin):
         return Operator(self._kept())
 
     def _kept(self) -> CodedArray:
-        return self.persist() if self._is_lazy else self
-
-    @property
-    def _is_lazy(self) -> bool:
-        return isinstance(self._shards.graph[self._shards.keys((0, 0))[0]], Task)
+        return self.persist() if self._shards.is_lazy else self
 
     def decode(self) -> da.Array:
         """The matrix again, as a lazy dask array.
@@ -198,10 +193,10 @@ class CodedArray(View, DaskMethodsMixin):
         return self if shards is self._shards else CodedArray(shards, self._transposed)
 
     def __repr__(self) -> str:
-        return summary.text(self, self._is_lazy)
+        return summary.text(self, self._shards.is_lazy)
 
     def _repr_html_(self) -> str:
-        return summary.html(self, self._is_lazy)
+        return summary.html(self, self._shards.is_lazy)
 
     def __getitem__(self, key: Any) -> da.Array:
         """The rows that an array picks, decoded lazily. Cross-validation takes its folds so."""

@@ -11,7 +11,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import TaskRef
+from dask.task_spec import Task, TaskRef
 
 from dask_coded.codes.code import Code, Side, lineage
 from dask_coded.codes.decoding import Goal
@@ -68,6 +68,16 @@ class Shards:
 
     def ref(self, position: Position, slot: int) -> TaskRef:
         return TaskRef((self.name, *position, slot))
+
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.graph[self.name, 0, 0, 0], Task)
+
+    def bundles(self, *, narrow: bool) -> list[tuple[int, ...]]:
+        """The outer chunks whose shards one task multiplies: they weigh as much as one chunk."""
+        together = narrow and self.bands == 1 and not self.is_lazy
+        size, indices = self.quorum.fewest if together else 1, tuple(range(len(self.outer)))
+        return [indices[start : start + size] for start in indices[::size]]
 
     @property
     def headroom(self) -> float:

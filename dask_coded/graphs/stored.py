@@ -19,12 +19,14 @@ from dask_coded.graphs.builder import Builder, Index, check_size, without
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards, lend_all
 from dask_coded.graphs.threads import kernel
-from dask_coded.kernels import decode, multiply, precision
+from dask_coded.kernels import bundles, decode, multiply, precision
 from dask_coded.planning.sizes import Axis, Chunks
 from dask_coded.scheduling.roles import Product, Step, lend
 
 # A smaller NumPy operand travels inside the tasks. That saves a hop, and a worker to depend on.
 _INLINE_BYTES = 2**20
+# An operand with no more vectors than this multiplies several chunks' shards in each task.
+_NARROW = 64
 
 
 def one_sided(
@@ -54,26 +56,35 @@ def one_sided(
     check_size(shards.count * len(free or own_free))
 
     other, pieces = _pieces(other, (summed, free or own_free)[order])
-    builder = Builder(shards.name, other, chunks, across, coded_first, dtype, tol, drop)
+    groups = shards.bundles(narrow=sum(own_free) <= _NARROW)
+    builder = Builder(shards.name, other, chunks, groups, across, coded_first, dtype, tol, drop)
     quorum = Quorum(Goal(code, side), product_headroom(shards, dtype, tol))
     orientation: dict[str, Any] = {"across": across, "flip": coded_first}
     blocks = cuts(code, outer_axis(side) if across else "p")
-    role = Product(kernel(multiply.one_sided, cuts=blocks, dtype=dtype, **orientation))
+    product = kernel(multiply.one_sided, cuts=blocks, dtype=dtype, **orientation)
+    decoder = functools.partial(decode.tile, quorum=quorum, **orientation)
+    if len(groups[0]) > 1:
+        product = functools.partial(bundles.multiply, product)
+        decoder = functools.partial(bundles.decode, decoder, None if across else 1 - coded_first)
+    if not across:
+        chunks = (tuple(sum(kept[i] for i in group) for group in groups), free or own_free)[order]
+    role = Product(product)
 
     def products(tile: Index, part: int) -> list[TaskRef]:
         own, others = tile[order]
-        position = (part, own) if across else (own, part)
-        piece = pieces[(part, others) if coded_first else (others, part)]
+        group, inner = (groups[part], own) if across else (groups[own], part)
+        met = [pieces[(outer if across else inner, others)[order]] for outer in group]
+        held = ([shards.ref((outer, inner), slot) for outer in group] for slot in range(code.shards))
         return [
-            builder.add("multiply", (*tile, part, slot), role, shards.ref(position, slot), piece)
-            for slot in range(code.shards)
+            builder.add("multiply", (*tile, part, slot), role, *refs, *met)
+            for slot, refs in enumerate(held)
         ]
 
     return builder.tiled(
         products,
-        decode=functools.partial(decode.tile, quorum=quorum, **orientation),
+        decode=decoder,
         quorum=quorum,
-        parts=len(summed),
+        parts=len(groups if across else summed),
         chunks=chunks,
         meta=operands.empty_like(shards.meta, 2 - len(drop), dtype),
         inputs=(shards, other),

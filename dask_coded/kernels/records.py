@@ -5,12 +5,15 @@ Each shard and product carries all that is needed to decode, so no one of them i
 
 from __future__ import annotations
 
+import pickle
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dask_coded.kernels.holes import Holes
+
+_SMALL_BYTES = 2**19
 
 
 class Record:
@@ -22,15 +25,26 @@ class Record:
         """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
         return self.nbytes
 
-    def __getstate__(self) -> tuple[np.ndarray, dict[str, Any]]:
-        """Dask reads a message's first array in behind its header. Let that be a decoy."""
-        return np.zeros(1, np.uint8), vars(self)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Dask sends each array as a frame of its own, which is slow for small ones."""
+        if self.nbytes < _SMALL_BYTES:
+            return _unpacked, (pickle.dumps((type(self), vars(self)), protocol=4),)
+        # A message's first array is read in behind its header, unaligned. Let that be a decoy.
+        return _rebuilt, (type(self), np.zeros(1, np.uint8), vars(self))
 
-    def __setstate__(self, state: tuple[np.ndarray, dict[str, Any]]) -> None:
-        """NumPy would copy an unaligned array for each product, which takes ten times as long."""
-        for name, value in state[1].items():
-            misplaced = isinstance(value, np.ndarray) and not value.flags.aligned
-            vars(self)[name] = value.copy("K") if misplaced else value
+
+def _unpacked(packed: bytes) -> Record:
+    kind, fields = pickle.loads(packed)
+    return kind(**fields)
+
+
+def _rebuilt(kind: type[Record], decoy: np.ndarray, fields: dict[str, Any]) -> Record:
+    """NumPy would copy an unaligned array for each product, which takes ten times as long."""
+    return kind(**{name: _aligned(value) for name, value in fields.items()})
+
+
+def _aligned(value: Any) -> Any:
+    return value.copy("K") if isinstance(value, np.ndarray) and not value.flags.aligned else value
 
 
 def _nbytes(value: Any) -> int:

@@ -266,7 +266,8 @@ class Tiles:
         progress = Progress.STARTED if slot in tile.started else Progress.PARKED
         ws, drift = self._placement.worker_of(product), 0.0
         if anchor := self._store.anchor(product):
-            if self._store.is_stored(anchor) and not anchor.who_has:
+            needed = anchor, *product.dependencies
+            if any(not ts.who_has and self._store.is_stored(ts) for ts in needed):
                 return None if tile.heals else Prospect(Standing.SILENT, progress)
             ws, drift = (
                 product.processing_on or self._store.home(anchor),
