@@ -10,10 +10,11 @@ import yaml
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
-    from dask_coded.array import CodedArray, encode
+    from dask_coded.array import CodedArray, Health, encode
     from dask_coded.codes.code import Code
     from dask_coded.matmul import coded_matmul, coded_tensordot, plan
     from dask_coded.planning.plan import Plan
+    from dask_coded.reporting import Report, WorkerReport, report
 
 __all__ = [
     "AccuracyError",
@@ -21,12 +22,16 @@ __all__ = [
     "CodedArray",
     "CodedError",
     "CodedWarning",
+    "Health",
     "Plan",
+    "Report",
     "TooFewShardsError",
+    "WorkerReport",
     "coded_matmul",
     "coded_tensordot",
     "encode",
     "plan",
+    "report",
 ]
 
 dask.config.update_defaults(yaml.safe_load(Path(__file__).with_name("coded.yaml").read_bytes()))
@@ -35,11 +40,15 @@ dask.config.update_defaults(yaml.safe_load(Path(__file__).with_name("coded.yaml"
 _HOMES = {
     "Code": "codes.code",
     "CodedArray": "array",
+    "Health": "array",
     "Plan": "planning.plan",
+    "Report": "reporting",
+    "WorkerReport": "reporting",
     "coded_matmul": "matmul",
     "coded_tensordot": "matmul",
     "encode": "array",
     "plan": "matmul",
+    "report": "reporting",
 }
 
 

@@ -17,12 +17,13 @@ class Run(NamedTuple):
     start: float
     stop: float
     outcome: str  # "done", "used" by a decode, or "abandoned"
+    is_product: bool
 
 
 class Incident(NamedTuple):
     time: float
     worker: str
-    what: str  # "late", "slow", "frozen", "lost" or "recovered"
+    what: str  # "late", "slow", "frozen", "lost", "recovered", or "unwatched" between jobs
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Job:
         self.finished = max(self.finished, run.stop)
         if len(self.runs) < _RUNS_OF_A_JOB:
             self.runs[run.key, run.worker] = run
+        else:
+            self.counts["omitted"] += 1
 
     def mark_used(self, key: Key, worker: str) -> None:
         self.counts["used"] += 1
@@ -49,6 +52,12 @@ class Job:
 
 def token_of(key: Any) -> str:
     return str(key[0]).rpartition("-")[2]
+
+
+def kind_of(key: Any) -> str | None:
+    """Such as "multiply", for the keys of our tasks."""
+    prefix, _, kind = str(key[0]).rpartition("-")[0].partition("-")
+    return kind if prefix == "coded" else None
 
 
 class Journal:

@@ -151,13 +151,15 @@ class CodedPlugin(SchedulerPlugin):
             self.watchdog.task_started(ts, now)
         if start != "processing" or not (began := self.watchdog.task_stopped(ts)):
             return
-        run = Run(ts.key, began[0].address, began[1], now, "abandoned")
+        run = Run(
+            ts.key, began[0].address, began[1], now, "abandoned", ts.key in self.tiles.by_product
+        )
         if finish == "memory":
             (ws,) = ts.who_has
             spans = [span for span in details["startstops"] if span["action"] == "compute"]
             begin, end = (spans[0]["start"], spans[0]["stop"]) if spans else (now, now)
             self.watchdog.task_finished(ts, ws, end - begin, now)
-            run = Run(ts.key, ws.address, begin, end, "done")
+            run = run._replace(worker=ws.address, start=begin, stop=end, outcome="done")
         if role_of(ts):
             self.journal.job(ts.key, run.start).record(run)
 
@@ -169,7 +171,7 @@ class CodedPlugin(SchedulerPlugin):
         self._workers_changed()
 
     def restart(self, scheduler: Scheduler) -> None:
-        self.watchdog.stand_down()
+        self.watchdog.stand_down(time())
         scheduler.clients.pop(NAME, None)
         self._begin(scheduler)
 
@@ -196,7 +198,7 @@ class CodedPlugin(SchedulerPlugin):
         elif now > self._last_busy + _LINGER_SECONDS:
             self._timer = None
             self.evacuation.requested.clear()
-            self.watchdog.stand_down()
+            self.watchdog.stand_down(time())
             return
         pause = _TICK_SECONDS * max(1 if self._live else 4, len(edits.workers) / 100)
         self._timer = self._loop.call_later(pause, self._tick)

@@ -38,8 +38,11 @@ def product_seconds(client: Client, name: str) -> float | None:
     return _ask(client, _product_seconds, name)
 
 
-def history(client: Client, tokens: Collection[str]) -> tuple[list[Job], list[Incident]]:
-    return _ask(client, _history, tokens)
+def history(
+    client: Client, tokens: Collection[str] | None, last: int
+) -> tuple[list[Job], list[Incident]]:
+    """The jobs with these tokens, or else the ``last`` ones."""
+    return _ask(client, _history, tokens, last)
 
 
 def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
@@ -90,6 +93,7 @@ def _product_seconds(name: str, scheduler: Scheduler) -> float | None:
     return statistics.median(times) if times else None
 
 
-def _history(tokens: Collection[str], scheduler: Scheduler) -> Any:
+def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> Any:
     journal = _journal(scheduler)
+    tokens = list(journal.jobs)[-last:] if tokens is None else tokens
     return [job for token, job in journal.jobs.items() if token in tokens], list(journal.incidents)

@@ -101,12 +101,12 @@ class Watchdog:
         verdicts, may_bench = {}, len(lag) // 2
         for ws in sorted(lag, key=self.standing, reverse=True):
             late = self._lateness(ws, patience, now) if ws.processing else Standing.TRUSTED
+            late = Standing.SLOW if ws in starved else late
             if late == Standing.SLOW or (late and spare_threads):
                 self._probations[ws].accuse(late, now)
             verdict = (
                 self._probations[ws].standing(now) if ws in self._probations else Standing.TRUSTED
             )
-            verdict = Standing.SLOW if ws in starved else verdict
             if verdict == Standing.SLOW:  # if most are slow, that is the usual speed
                 verdict, may_bench = verdict if may_bench > 0 else Standing.DOUBTED, may_bench - 1
             if not self._edits.is_willing(ws):
@@ -130,10 +130,11 @@ class Watchdog:
                 self._edits.unbench(ws)
         return bool(changed)
 
-    def stand_down(self) -> None:
+    def stand_down(self, now: float) -> None:
         """With no coded job running, the cluster is Dask's own again."""
         suspects, self.suspects = self.suspects, {}
         for ws in suspects:
+            self._journal.incidents.append(Incident(now, ws.address, "unwatched"))
             self._edits.unbench(ws)
 
     def _blamed(self, ws: WorkerState) -> int:

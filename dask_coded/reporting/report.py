@@ -1,0 +1,186 @@
+"""`report`, and the facts that it gathers."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import dask
+
+from dask_coded.codes.code import whole_number
+from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.reporting import tables
+from dask_coded.scheduling import queries
+from dask_coded.scheduling.journal import Incident, Job, Run, kind_of, token_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    """One worker's part in a job.
+
+    Attributes
+    ----------
+    used, unused : int
+        Its products that were decoded, and those that came too late or never.
+    busy_seconds : float
+        The time of the coded tasks that it finished.
+    events : tuple of (float, str)
+        When, in seconds from the start, it was found "late", "slow", "frozen", "lost" or
+        "recovered". What was known beforehand has the time 0.
+
+    Examples
+    --------
+    >>> WorkerReport(used=0, unused=1, busy_seconds=0.0, events=((1.5, "frozen"),)).events[0]
+    (1.5, 'frozen')
+    """
+
+    used: int
+    unused: int
+    busy_seconds: float
+    events: tuple[tuple[float, str], ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What happened in a job. Print it, show it in a notebook, or `plot` it. See `report`.
+
+    Attributes
+    ----------
+    seconds : float
+        From the job's arrival at the scheduler to its last coded task.
+    predicted_seconds : float or None
+        The plan's time, which leaves out loading the operands. None for products of a
+        `CodedArray`, which need no plan.
+    started, used, backups : int
+        How many products were started, how many were decoded, and how many of those that were
+        started stood in for a product that was late or lost.
+    workers : dict of str to WorkerReport
+        By address.
+    """
+
+    seconds: float
+    predicted_seconds: float | None
+    started: int
+    used: int
+    backups: int
+    workers: dict[str, WorkerReport]
+    _runs: tuple[Run, ...] = field(compare=False)  # with times from the start
+    _omitted: int = 0  # runs that the journal had no room for
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each worker's tasks along time, on ``ax`` or a new figure. Needs matplotlib."""
+        from dask_coded.reporting import timeline
+
+        return timeline.draw(self, ax)
+
+    def __repr__(self) -> str:
+        return tables.text(self)
+
+    def _repr_html_(self) -> str:
+        return tables.html(self)
+
+
+def report(result: Any = None, *, last: int = 1) -> Report:
+    """Which workers lagged or were lost, which products were used, and how long it all took.
+
+    Parameters
+    ----------
+    result : Dask collection, optional
+        One that has been computed or persisted on the current cluster. The report covers all the
+        coded products in its graph.
+    last : int
+        With no ``result``, cover this many of the scheduler's latest jobs, such as a solver's
+        products. It remembers 64.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from distributed import Client
+    >>> import dask_coded as dc
+    >>> local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(n_workers=3, processes=False, **local):
+    ...     c = dc.coded_matmul(np.eye(4), np.eye(4), code=dc.Code(2, 1, 1, 3), chunks=-1)
+    ...     _ = c.compute()
+    ...     dc.report(c).used
+    2
+    """
+    last = whole_number("last", last, least=1)
+    if result is not None and not dask.is_dask_collection(result):
+        raise CodedTypeError(
+            f"A {type(result).__name__} does not say which job made it. Pass the lazy array that "
+            "you computed, or nothing for the latest job."
+        )
+    client = queries.current_client()
+    if client is None:
+        raise CodedValueError("Only a cluster keeps a record of jobs. Start a distributed Client.")
+    tokens = None if result is None else _tokens(result.__dask_graph__())
+    jobs, incidents = queries.history(client, tokens, last)
+    if not jobs:
+        raise CodedValueError(
+            "The scheduler remembers no such coded job. Compute the result first. If it was "
+            "persisted, pass the array from before `persist`, or nothing for the latest job."
+        )
+    return summarise(jobs, incidents)
+
+
+def _tokens(graph: Any) -> set[str]:
+    keys = [(name,) for name in graph.layers] if hasattr(graph, "layers") else graph
+    # Persisted shards are only the job's operand.
+    return {token_of(key) for key in keys if kind_of(key) in ("decode", "sum")} or {
+        token_of(key) for key in keys if kind_of(key) == "shard"
+    }
+
+
+def summarise(jobs: Sequence[Job], incidents: Iterable[Incident]) -> Report:
+    start, end = min(job.started for job in jobs), max(job.finished for job in jobs)
+    counts = sum((job.counts for job in jobs), Counter[str]())
+    predictions = [job.predicted_seconds for job in jobs if job.predicted_seconds is not None]
+    runs = tuple(
+        run._replace(start=max(0.0, run.start - start), stop=max(0.0, run.stop - start))
+        for job in jobs
+        for run in job.runs.values()
+    )
+    events, by_worker = _events(incidents, start, end), defaultdict(list)
+    for run in runs:
+        by_worker[run.worker].append(run)
+    return Report(
+        seconds=end - start,
+        predicted_seconds=sum(predictions) if len(predictions) == len(jobs) else None,
+        started=counts["started"] + counts["backups"],
+        used=counts["used"],
+        backups=counts["backups"],
+        workers={
+            address: _worker(by_worker[address], events.get(address, []))
+            for address in sorted(by_worker.keys() | events.keys())
+        },
+        _runs=runs,
+        _omitted=counts["omitted"],
+    )
+
+
+def _events(
+    incidents: Iterable[Incident], start: float, end: float
+) -> dict[str, list[tuple[float, str]]]:
+    events: dict[str, list[tuple[float, str]]] = {}
+    for time, worker, what in incidents:
+        if time <= start:
+            events[worker] = [(0.0, what)] * (what in ("late", "slow", "frozen"))
+        elif time <= end and what != "unwatched":
+            events.setdefault(worker, []).append((time - start, what))
+    return {worker: found for worker, found in events.items() if found}
+
+
+def _worker(runs: Sequence[Run], events: Sequence[tuple[float, str]]) -> WorkerReport:
+    products = [run.outcome for run in runs if run.is_product]
+    busy = sum(run.stop - run.start for run in runs if run.outcome != "abandoned")
+    used = products.count("used")
+    return WorkerReport(used, len(products) - used, busy, tuple(events))

@@ -1,0 +1,76 @@
+"""A report as text and as HTML."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from dask_coded.planning.text import counted, duration, table
+
+if TYPE_CHECKING:
+    from dask_coded.reporting.report import Report, WorkerReport
+
+_HEADER = "worker", "what happened", "products used", "not used", "busy"
+_WORDS = 2  # the columns that hold words; the others hold numbers
+_MOST_EVENTS, _MOST_WORKERS = 4, 32
+
+
+def text(report: Report) -> str:
+    lines = table([_HEADER, *_rows(report)], left=_WORDS)
+    return "\n".join([*_summary(report), lines, *_notes(report)])
+
+
+def html(report: Report) -> str:
+    def row(cells: tuple[str, ...], tag: str, troubled: bool = False) -> str:
+        styles = (
+            f"padding:2px 10px;border:0;text-align:{'left' if i < _WORDS else 'right'}"
+            for i in range(len(cells))
+        )
+        inner = (f'<{tag} style="{s}">{escape(cell)}</{tag}>' for s, cell in zip(styles, cells))
+        return f'<tr style="background:{"#e6900033" if troubled else "none"}">{"".join(inner)}</tr>'
+
+    headline, *rest = map(escape, _summary(report))
+    rows = row(_HEADER, "th") + "".join(row(each, "td", bool(each[1])) for each in _rows(report))
+    return (
+        '<div style="border-left:3px solid #8888;padding:2px 0 2px 12px">'
+        f"<strong>{headline}</strong><br>{'<br>'.join(rest)}"
+        '<table style="margin:6px 0 0;border:0;border-collapse:collapse;color:inherit;'
+        f'font-size:inherit">{rows}</table>{"<br>".join(map(escape, _notes(report)))}</div>'
+    )
+
+
+def _summary(report: Report) -> list[str]:
+    predicted = report.predicted_seconds
+    plan = "" if predicted is None else f"; the plan predicted {duration(predicted)}"
+    return [
+        f"The job took {duration(report.seconds)}{plan}.",
+        f"{counted(report.started, 'product')} started, {report.used:,} used, "
+        f"{counted(report.backups, 'backup')}.",
+    ]
+
+
+def _rows(report: Report) -> list[tuple[str, ...]]:
+    """Those in trouble come first."""
+    workers = sorted(report.workers.items(), key=lambda item: not item[1].events)
+    return [
+        (address, _story(each), str(each.used), str(each.unused), duration(each.busy_seconds))
+        for address, each in workers[:_MOST_WORKERS]
+    ]
+
+
+def _story(worker: WorkerReport) -> str:
+    events = [
+        f"{what} at {duration(time)}" if time else f"{what} from the start"
+        for time, what in worker.events
+    ]
+    if len(events) > _MOST_EVENTS:
+        events[1:-2] = ["…"]
+    return ", ".join(events)
+
+
+def _notes(report: Report) -> list[str]:
+    hidden = len(report.workers) - _MOST_WORKERS
+    notes = [f"{counted(hidden, 'more worker')}: see `workers`."] if hidden > 0 else []
+    if report._omitted:
+        notes.append(f"The workers' figures leave out the last {counted(report._omitted, 'task')}.")
+    return notes
