@@ -350,6 +350,11 @@ class Adapter:
         keys = [ts.key for ts in tasks]
         self.scheduler.request_acquire_replicas(ws.address, keys, stimulus_id=self._stimulus())
 
+    def recall(self, ts: TaskState, ws: WorkerState) -> None:
+        """Tell the worker at once: it crashes if asked to drop an input of a task that it runs."""
+        self._tell(ws, op="free-keys", keys=[ts.key])
+        self.send_to(ts, "released")
+
     def drop(self, ts: TaskState, ws: WorkerState) -> None:
         """Give up this worker's copy. If it was the last, the task is computed again."""
         if len(ts.who_has) > 1:

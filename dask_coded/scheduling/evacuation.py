@@ -42,7 +42,7 @@ class Evacuation:
         ]
         for ts in tasks:
             self.watchdog.task_moved(ts, now)
-            self.edits.send_to(ts, "released")
+            self.edits.recall(ts, ws)
         for ts in (*tasks, *data):
             if ts.key in self.tiles.by_product:
                 self.tiles.withdraw(ts)
