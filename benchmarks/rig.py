@@ -52,25 +52,34 @@ class Rig:
         after: float = 0.0,
         kept: Any = None,
     ) -> tuple[Reading, Any]:
-        """Run a job. The fault strikes ``after`` seconds in, at a worker that holds some ``kept``.
+        """Run a job, which gives up by raising TimeoutError.
 
-        A job gives up by raising TimeoutError.
+        The fault strikes ``after`` seconds in, at a worker that is running a task, so that no
+        contender escapes it by luck. If ``kept`` is given, it is one that holds some of that.
         """
         self.settle()
-        processes, moved = self._processes(), self._moved()
+        processes, moved, done = self._processes(), self._moved(), threading.Event()
+        holders = self.client.who_has(futures_of(kept)).values() if kept is not None else [moved]
+        targets = [self.client.cluster.scheduler.workers[w] for each in holders for w in each]
+
+        def strike() -> None:
+            done.wait(after)
+            while fault and not done.wait(0.001):
+                if busy := [ws.address for ws in targets if ws.processing]:
+                    return fault(faults, min(busy))
+
         with Faults(self.client) as faults, _peak_memory(processes) as peak:
-            strike = threading.Timer(after, fault or _spare, (faults, self._victim(faults, kept)))
-            strike.start()
-            if not after:
-                strike.join()
+            striker = threading.Thread(target=strike)
+            striker.start()
             cpu, start = _cpu(processes), time.perf_counter()
             try:
                 result, seconds = job(), time.perf_counter() - start
             except TimeoutError:
                 result, seconds = None, float("inf")
+            finally:
+                done.set()
+                striker.join()
             cpu_seconds = sum(used - cpu[process] for process, used in _cpu(processes).items())
-            strike.cancel()
-            strike.join()
         self._await_workers(faults, moved.keys())
         moved_bytes = sum(total - moved.get(worker, 0) for worker, total in self._moved().items())
         return Reading(seconds, cpu_seconds, moved_bytes, peak[0] - self._idle_bytes), result
@@ -83,7 +92,8 @@ class Rig:
         gc.collect()
         while any(self.client.run(_is_busy).values()):
             time.sleep(_SAMPLE_SECONDS)
-        self.client.run_on_scheduler(_forgive)
+        while self.client.run_on_scheduler(_forgive):
+            time.sleep(_SAMPLE_SECONDS)
 
     def _await_workers(self, faults: Faults, before: Collection[str]) -> None:
         """A nanny replaces a worker that was killed."""
@@ -91,10 +101,6 @@ class Rig:
             while self.client.nthreads().keys() <= set(before):
                 time.sleep(_SAMPLE_SECONDS)
             warm_up()
-
-    def _victim(self, faults: Faults, kept: Any) -> str:
-        holders = self.client.who_has(futures_of(kept)).values() if kept is not None else ()
-        return min((worker for each in holders for worker in each), default=faults.workers[0])
 
     def _processes(self) -> list[psutil.Process]:
         return [psutil.Process(pid) for pid in Faults(self.client).pids.values()]
@@ -128,19 +134,18 @@ def spread(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g}–{max(seconds):.3g})"
 
 
-def _spare(faults: Faults, worker: str) -> None:
-    pass
-
-
 def _is_busy(dask_worker: Any) -> bool:
     return bool(dask_worker.state.executing_count or dask_worker.state.in_flight_workers)
 
 
-def _forgive(dask_scheduler: Any) -> None:
+def _forgive(dask_scheduler: Any) -> bool:
+    """Say whether a worker's heartbeats still show the last fault."""
     if plugin := dask_scheduler.plugins.get(NAME):
-        plugin.watchdog.stand_down()
+        plugin.watchdog.stand_down(time.time())
         plugin.watchdog._probations.clear()
         plugin._last_busy = 0
+    turns = [ws.metrics["event_loop_interval"] for ws in dask_scheduler.workers.values()]
+    return max(turns) > 2 * statistics.median(turns)
 
 
 def _cpu(workers: Sequence[psutil.Process]) -> dict[psutil.Process, float]:

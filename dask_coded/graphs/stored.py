@@ -20,13 +20,11 @@ from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards, lend_all
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import bundles, decode, multiply, precision
-from dask_coded.planning.sizes import Axis, Chunks
+from dask_coded.planning.sizes import NARROW, Axis, Chunks
 from dask_coded.scheduling.roles import Product, Step, lend
 
 # A smaller NumPy operand travels inside the tasks. That saves a hop, and a worker to depend on.
 _INLINE_BYTES = 2**20
-# An operand with no more vectors than this multiplies several chunks' shards in each task.
-_NARROW = 64
 
 
 def one_sided(
@@ -56,7 +54,7 @@ def one_sided(
     check_size(shards.count * len(free or own_free))
 
     other, pieces = _pieces(other, (summed, free or own_free)[order])
-    groups = shards.bundles(narrow=sum(own_free) <= _NARROW)
+    groups = shards.bundles(narrow=sum(own_free) <= NARROW)
     builder = Builder(shards.name, other, chunks, groups, across, coded_first, dtype, tol, drop)
     quorum = Quorum(Goal(code, side), product_headroom(shards, dtype, tol))
     orientation: dict[str, Any] = {"across": across, "flip": coded_first}
@@ -74,7 +72,9 @@ def one_sided(
         own, others = tile[order]
         group, inner = (groups[part], own) if across else (groups[own], part)
         met = [pieces[(outer if across else inner, others)[order]] for outer in group]
-        held = ([shards.ref((outer, inner), slot) for outer in group] for slot in range(code.shards))
+        held = (
+            [shards.ref((outer, inner), slot) for outer in group] for slot in range(code.shards)
+        )
         return [
             builder.add("multiply", (*tile, part, slot), role, *refs, *met)
             for slot, refs in enumerate(held)

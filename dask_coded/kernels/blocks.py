@@ -67,9 +67,16 @@ def assemble(
     blocks = [matrix[row, column] for row, column in itertools.product(rows, columns)]
     entries = _SLAB if isinstance(matrix, np.ndarray) else _GPU_SLAB
     step = max(1, entries // max(1, width * min(len(parts), 8)))
-    for start in range(0, height, step):
+    # Both buffers are used again for each slab: fresh memory costs more than the arithmetic.
+    size, weights = min(step, height) * width, np.asarray(weights, matrix.dtype, like=matrix)
+    stacked = np.zeros((len(parts), size), matrix.dtype, like=matrix)
+    mixed = np.empty((len(blocks), size), matrix.dtype, like=matrix)
+    for start in range(0, height if width else 0, step):
         slab = slice(start, start + step)
-        for block, mixed in zip(blocks, mix(weights, np.stack([part[slab] for part in parts]))):
+        for line, part in zip(stacked, parts):
+            line.reshape(-1, width)[: height - start] = part[slab]
+        np.matmul(weights, stacked, out=mixed)
+        for block, line in zip(blocks, mixed):
             target = block[slab]
-            target[...] = mixed[: target.shape[0], : target.shape[1]]
+            target[...] = line.reshape(-1, width)[: target.shape[0], : target.shape[1]]
     return matrix

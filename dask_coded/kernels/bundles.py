@@ -43,5 +43,7 @@ def decode(
     count = len(next(filter(None, bundles)).products)
     arrivals = ([each and each.products[index] for each in bundles] for index in range(count))
     if axis is None:
-        return total(*(tile(*each, dtype=precision.partial(dtype)) for each in arrivals), dtype=dtype)
+        return total(
+            *(tile(*each, dtype=precision.partial(dtype)) for each in arrivals), dtype=dtype
+        )
     return np.concatenate([tile(*each, dtype=dtype) for each in arrivals], axis)

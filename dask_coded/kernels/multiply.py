@@ -22,22 +22,22 @@ def is_sparse(chunk: Any) -> bool:
 def plain(*chunks: Any, dtype: np.dtype) -> Any:
     """An uncoded tile: the first half of ``chunks`` times the second, pair by pair, summed."""
     half = len(chunks) // 2
-    terms = (_plain_term(a, b, dtype) for a, b in zip(chunks[:half], chunks[half:]))
     with np.errstate(invalid="ignore", over="ignore"):
-        tile = next(terms)
-        for term in terms:
+        tile, term = _plain_term(chunks[0], chunks[half], dtype), None
+        for a, b in zip(chunks[1:half], chunks[half + 1 :]):
+            term = _plain_term(a, b, dtype, scratch=term)
             tile += term
     return tile
 
 
-def _plain_term(a: Any, b: Any, dtype: np.dtype) -> Any:
+def _plain_term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
     check_inner(a.shape[-1], b.shape[-2])
     if is_sparse(a) or is_sparse(b) or not precision.is_codable(dtype):
         dtype = precision.partial(dtype)
         return a.astype(dtype, copy=False) @ b.astype(dtype, copy=False)
     if precision.is_exact(dtype):
         return integers.exact_matmul(a, b, dtype)
-    return precision.as_partial(a, dtype) @ precision.as_partial(b, dtype)
+    return np.matmul(precision.as_partial(a, dtype), precision.as_partial(b, dtype), out=scratch)
 
 
 def total(*parts: Any, dtype: np.dtype) -> Any:

@@ -27,6 +27,9 @@ _LARGEST_TILE = 2**25
 # The prior is quick, and picks this many ways for the trees to look at.
 _SHORTLIST = 24
 _WASTEFUL = 3
+# A fault costs the product that it strikes. So of the plans that are about as fast as the best,
+# one is preferred whose products take no longer than a second or so of a core.
+_CLOSE, _SHORT_FLOPS = 1.05, 4e10
 _UNCODED = Code(1, 1, 1, 1)
 
 
@@ -49,8 +52,11 @@ class Planner:
     method: Method = "coded"
 
     def best(self, codes: Sequence[Code], runners_up: int = 3) -> Plan:
-        """The fastest plan, with the next best tilings and codes as its alternatives."""
-        fastest, *others = self._ranked(codes)
+        """The best plan, with the next best tilings and codes as its alternatives."""
+        ways = self._ranked(codes)
+        close = [way for way in ways if way.seconds <= _CLOSE * ways[0].seconds]
+        fastest = min(close, key=_at_stake) if self.stragglers else ways[0]
+        others = [way for way in ways if way is not fastest]
         # Its second best tiling and the best of each other code tell the reader the most.
         distinct: dict[Code, _Way] = {}
         for way in others if runners_up else ():
@@ -164,6 +170,10 @@ class Planner:
                 f"No plan fits in memory: a worker needs {amount(least / share)}, and has "
                 f"{amount(self._room(1))}. Use {remedy}, or workers with more memory."
             )
+
+
+def _at_stake(way: _Way) -> float:
+    return max(_SHORT_FLOPS, 2 * way.work.features[way.place][:3].prod())
 
 
 def _kept(axis: Axis, size: int) -> Axis:

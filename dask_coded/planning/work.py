@@ -16,7 +16,7 @@ import numpy as np
 from dask_coded.codes.code import Code, is_plain
 from dask_coded.cost.model import COLUMNS
 from dask_coded.kernels import precision
-from dask_coded.planning.sizes import THINNEST, Axis, Cluster, Problem
+from dask_coded.planning.sizes import NARROW, THINNEST, Axis, Cluster, Problem
 
 # How the operands reach a product: from chunks, as plain Dask does it, or from stored shards.
 # One stored operand counts as the left one, whichever side it was encoded for. "across" sums along
@@ -64,6 +64,8 @@ def count_work(
     elif method != "coded":
         tally.use_shards(paired=method == "both")
         tally.decode()
+        if method != "both" and problem.columns.length <= NARROW:
+            tally.bundle(tally.deep if method.endswith("across") else tally.down)
     elif is_plain(codes[0]):
         tally.multiply_chunks()
         tally.pass_on(True)  # its decode
@@ -196,6 +198,11 @@ class _Tally:
         self.moved = self.moved + self.remote * arrived
         self.working = self.working + 2 * self.needed * self.output
         self.spread = self.spread + arrived * self._in_flight()
+
+    def bundle(self, chunks: np.ndarray) -> None:
+        """Each task takes the shards of several of the ``chunks`` along the outer axis."""
+        share = np.ceil(chunks / self.needed) / chunks
+        self.tasks, self.parked = self.tasks * share, self.parked * share
 
     def add_up(self) -> None:
         """Sum each tile's parts along the inner axis."""

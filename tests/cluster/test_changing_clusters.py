@@ -83,7 +83,9 @@ def test_neighbouring_shards_lie_on_different_hosts():
 
 
 def test_an_adaptive_cluster_scales_down_to_nothing():
-    with LocalCluster(n_workers=0, processes=False, protocol="tcp", threads_per_worker=1, **LOCAL) as local:
+    with LocalCluster(
+        n_workers=0, processes=False, protocol="tcp", threads_per_worker=1, **LOCAL
+    ) as local:
         local.adapt(minimum=0, maximum=2, interval="50ms", wait_count=2)
         with Client(local):
             assert_close(dc.coded_matmul(A, B).compute(), MATRIX @ W)
