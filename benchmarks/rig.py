@@ -66,7 +66,8 @@ class Rig:
             done.wait(after)
             while fault and not done.wait(0.001):
                 if busy := [ws.address for ws in targets if ws.processing]:
-                    return fault(faults, min(busy))
+                    fault(faults, min(busy))
+                    break
 
         with Faults(self.client) as faults, _peak_memory(processes) as peak:
             striker = threading.Thread(target=strike)
@@ -92,7 +93,7 @@ class Rig:
         gc.collect()
         while any(self.client.run(_is_busy).values()):
             time.sleep(_SAMPLE_SECONDS)
-        while self.client.run_on_scheduler(_forgive):
+        while self.client.run_on_scheduler(forgive):
             time.sleep(_SAMPLE_SECONDS)
 
     def _await_workers(self, faults: Faults, before: Collection[str]) -> None:
@@ -138,7 +139,7 @@ def _is_busy(dask_worker: Any) -> bool:
     return bool(dask_worker.state.executing_count or dask_worker.state.in_flight_workers)
 
 
-def _forgive(dask_scheduler: Any) -> bool:
+def forgive(dask_scheduler: Any) -> bool:
     """Say whether a worker's heartbeats still show the last fault."""
     if plugin := dask_scheduler.plugins.get(NAME):
         plugin.watchdog.stand_down(time.time())

@@ -38,7 +38,9 @@ Contender = Callable[[Product], Job]
 class Workload:
     title: str
     shape: tuple[int, int, int]
-    grids: tuple[tuple[int, int, int], ...]  # plain Dask's sweep: chunks along each axis
+    grids: tuple[
+        tuple[int, int, int], ...
+    ]  # plain Dask's sweep: chunks along each axis, finest first
     contenders: dict[str, Contender]
     products: int = 1  # that a job runs in turn
 
@@ -124,7 +126,7 @@ _SINGLE: dict[str, Contender] = {
     DASK: functools.partial(_lazy, operator.matmul),
     OURS: functools.partial(_lazy, dc.coded_matmul),
 }
-_SQUARE_GRIDS = (4, 1, 2), (2, 2, 2), (2, 1, 2), (4, 1, 4)
+_SQUARE_GRIDS = (8, 1, 4), (4, 1, 4), (4, 1, 2), (2, 2, 2), (2, 1, 2)
 
 WORKLOADS = {
     "square": Workload(
@@ -151,7 +153,7 @@ WORKLOADS = {
     "vectors": Workload(
         "persisted 48000×2000 times a vector",
         (48000, 2000, 1),
-        ((8, 1, 1), (4, 1, 1), (16, 1, 1)),
+        ((16, 1, 1), (8, 1, 1), (4, 1, 1), (2, 1, 1)),
         {
             DASK: functools.partial(_vectors, lambda a: a),
             OURS: functools.partial(_vectors, functools.partial(dc.encode, stragglers=2)),
@@ -162,9 +164,9 @@ WORKLOADS = {
         products=VECTORS,
     ),
     "outer": Workload(
-        "8000×400 times 400×8000", (8000, 400, 8000), ((4, 1, 2), (2, 1, 2), (4, 1, 4)), _SINGLE
+        "8000×400 times 400×8000", (8000, 400, 8000), ((4, 1, 4), (4, 1, 2), (2, 1, 2)), _SINGLE
     ),
     "inner": Workload(
-        "600×60000 times 60000×600", (600, 60000, 600), ((1, 8, 1), (1, 4, 1), (1, 16, 1)), _SINGLE
+        "600×60000 times 60000×600", (600, 60000, 600), ((1, 16, 1), (1, 8, 1), (1, 4, 1)), _SINGLE
     ),
 }

@@ -71,7 +71,8 @@ def one_sided(
     def products(tile: Index, part: int) -> list[TaskRef]:
         own, others = tile[order]
         group, inner = (groups[part], own) if across else (groups[own], part)
-        met = [pieces[(outer if across else inner, others)[order]] for outer in group]
+        summed_chunks = group if across else [inner] * len(group)
+        met = [pieces[(k, others) if coded_first else (others, k)] for k in summed_chunks]
         held = (
             [shards.ref((outer, inner), slot) for outer in group] for slot in range(code.shards)
         )

@@ -37,9 +37,8 @@ def draw(report: Report, ax: Axes | None) -> Axes:
     for label, colour in _COLOURS.items():
         if runs[label]:
             line, width, left = zip(*runs[label])
-            style = {"color": colour, "edgecolor": "white", "linewidth": 0.3}
-            behind = label == "abandoned"
-            ax.barh(line, width, 0.7, left, label=label, zorder=1 if behind else 2, **style)
+            depth = 1 if label == "abandoned" else 2
+            ax.barh(line, width, 0.7, left, label=label, fc=colour, ec="w", lw=0.3, zorder=depth)
     for what, marker in _MARKERS.items():
         points = [
             (time, lines[address])
@@ -48,7 +47,8 @@ def draw(report: Report, ax: Axes | None) -> Axes:
             if event == what
         ]
         if points:
-            ax.scatter(*zip(*points), marker=marker, c="black", label=what, zorder=3, clip_on=False)
+            x, y = zip(*points)
+            ax.scatter(x, y, marker=marker, c="black", label=what, zorder=3, clip_on=False)
     ax.set_yticks(range(len(lines)), [address.partition("://")[2] for address in lines])
     ax.set(xlabel="seconds", xlim=(0, None), ylim=(len(lines) - 0.5, -0.5))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -52,6 +52,7 @@ def _pause(dask_worker):
     dask_worker.status = Status.paused
 
 
+@pytest.mark.oldest
 def test_workers_that_pause_for_memory_hold_nothing_up(cluster):
     X = encoded(stragglers=1)
     cluster.client.run(_pause, workers=cluster.workers[:3])
@@ -92,6 +93,7 @@ def test_an_adaptive_cluster_scales_down_to_nothing():
             until(lambda: not local.scheduler.workers and not local.scheduler.tasks)
 
 
+@pytest.mark.oldest
 def test_a_restart_leaves_nothing_behind():
     with (
         dask.config.set({"distributed.scheduler.validate": True}),

@@ -53,6 +53,7 @@ def bytes_held(cluster):
     return cluster.ask(lambda s: sum(ws.nbytes for ws in s.workers.values()))
 
 
+@pytest.mark.oldest
 def test_one_small_encoding_serves_both_products_with_two_workers_frozen(cluster):
     X = encoded()
     until(lambda: MATRIX.nbytes < bytes_held(cluster) <= 1.4 * MATRIX.nbytes)
@@ -67,6 +68,7 @@ def test_one_small_encoding_serves_both_products_with_two_workers_frozen(cluster
     cluster.assert_clean()
 
 
+@pytest.mark.oldest
 def test_a_product_may_be_submitted_before_the_shards_are_made(cluster):
     go = Event()
     source = lazy(1, SHAPE, 300).map_blocks(lambda chunk: go.wait() * chunk, meta=MATRIX[:0, :0])
@@ -82,6 +84,7 @@ def test_a_worker_that_is_frozen_already_costs_a_new_array_no_tolerance(cluster)
     assert encoded().health().can_lose == 2
 
 
+@pytest.mark.oldest
 def test_partners_multiply_with_two_workers_frozen(cluster):
     X = dc.encode(lazy(1, SHAPE, 300), dc.Code(3, 2, 1, 8), chunks=300)
     X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X))
@@ -194,6 +197,7 @@ def test_repair_replaces_the_shards_of_frozen_workers(cluster):
     assert_serves(X)
 
 
+@pytest.mark.oldest
 def test_an_array_heals_through_the_loss_of_every_original_worker(cluster):
     X = encoded()
     for victim in cluster.workers:
@@ -223,6 +227,7 @@ def test_the_owner_hears_when_tolerance_is_lost(cluster):
     assert X.health().can_lose == 1
 
 
+@pytest.mark.oldest
 def test_too_few_shards_give_an_error(cluster):
     X = encoded()
     victims = cluster.workers[:3]

@@ -55,6 +55,7 @@ def _fail_while(chunk, flag):
 
 
 @pytest.mark.parametrize("how", ["plain", "coded", "lazy shards", "persisted shards"])
+@pytest.mark.oldest
 def test_an_exception_arrives_as_itself_and_can_be_retried(cluster, how, tmp_path):
     flag = tmp_path / "broken"
     flag.touch()
@@ -92,6 +93,7 @@ def test_cancelling_leaves_nothing_behind(cluster, stage):
         cluster.assert_clean()
 
 
+@pytest.mark.oldest
 def test_a_second_client_shares_a_job_and_may_leave(cluster):
     c = dc.coded_matmul(A, B, code=CODE, chunks=30)
     with Client(cluster.scheduler.address, set_as_default=False) as other:

@@ -29,6 +29,7 @@ def product(**options):
 
 @pytest.mark.parametrize("options", PROTECTIONS, ids=str)
 @pytest.mark.parametrize("fault", ["frozen before", "frozen during", "killed"])
+@pytest.mark.oldest
 def test_two_workers_may_fail(cluster, options, fault):
     watcher = cluster.watch()
     for after in (0, 2):
@@ -43,6 +44,7 @@ def test_two_workers_may_fail(cluster, options, fault):
     cluster.assert_clean()
 
 
+@pytest.mark.oldest
 def test_a_healthy_cluster_runs_only_the_threshold(cluster):
     with dask.config.set(PATIENT):
         for code in (dc.Code(1, 1, 1, 3), CODE, dc.Code.matdot(3, 8)):
@@ -60,6 +62,7 @@ def test_spares_start_at_once_when_asked_for(cluster):
     assert watcher.starts("coded-multiply") == 2 * watcher.finished["coded-decode"]
 
 
+@pytest.mark.oldest
 def test_a_slice_computes_only_its_tiles(cluster):
     watcher = cluster.watch()
     assert_close(product(code=CODE)[:10, -10:].compute(), EXPECTED[:10, -10:])
@@ -83,6 +86,7 @@ def test_the_result_composes(cluster, code, tmp_path):
     cluster.assert_clean()
 
 
+@pytest.mark.oldest
 def test_a_graph_that_is_older_than_the_client_is_protected():
     c = product(stragglers=2)
     with clusters.cluster(8) as cluster:
@@ -92,6 +96,7 @@ def test_a_graph_that_is_older_than_the_client_is_protected():
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
+@pytest.mark.oldest
 def test_a_persisted_result_is_computed_again(cluster, fault):
     c = product(code=CODE).persist()
     wait(c)

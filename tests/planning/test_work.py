@@ -53,7 +53,7 @@ def test_plain_dask_is_charged_only_for_the_tasks_that_it_runs(chunks):
 
 
 def test_the_tasks_counted_for_stored_operands_are_those_built():
-    X = dc.encode(da.ones((800, 300)), dc.Code(2, 1, 1, 4), chunks=(200, 300))
+    X = dc.encode(da.ones((800, 300)), dc.Code(2, 1, 1, 4), chunks=(200, 300)).persist()
     Y = dc.encode(da.ones((300, 200)), like=X, chunks=(300, 100))
     assert dc.plan(X, np.ones(300))._tasks == added_tasks(X @ np.ones(300), X)
     assert dc.plan(X.T, np.ones(800))._tasks == added_tasks(X.T @ np.ones(800), X)

@@ -8,6 +8,9 @@ from distributed import SchedulerPlugin
 class Watcher(SchedulerPlugin):
     def __init__(self, scheduler):
         self.scheduler = scheduler
+        self.reset()
+
+    def reset(self):
         self.started = Counter()  # by key
         self.finished = Counter()  # by prefix
         self.decoded_from = set()  # the numbers of products that decodes have been given

@@ -1,0 +1,36 @@
+# Each target sets up what it needs, in a virtual environment of its own.
+PYTHON ?= python3
+BIN := .venv/bin
+OLDEST := 2025.1.0
+
+.PHONY: demo test lint test-oldest
+
+demo: .venv/.installed
+	$(BIN)/dask coded demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The plugin leans on distributed's internals, so part of its tests also run on the oldest release.
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest -n 2 -m oldest tests/cluster
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --editable . distributed==$(OLDEST) pytest-timeout pytest-xdist
+	touch $@

@@ -1,0 +1,78 @@
+"""`report` tells what the scheduler saw."""
+
+import sys
+from dataclasses import replace
+
+import dask
+import numpy as np
+import pytest
+
+import dask_coded as dc
+from tests.support.clusters import until
+from tests.support.matrices import lazy
+
+pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+
+A, B = lazy(1, (120, 90), -1), lazy(2, (90, 100), -1)
+CODE = dc.Code(3, 2, 1, 8)
+PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
+
+
+def test_a_healthy_job_has_no_backups(cluster):
+    c = dc.coded_matmul(A, B, code=CODE, chunks=60)
+    with dask.config.set(PATIENT):
+        (c + 1).sum().compute()
+    report = dc.report(c + 1)
+    assert (report.started, report.used, report.backups) == (24, 24, 0)
+    assert sum(worker.used for worker in report.workers.values()) == 24
+    assert report.predicted_seconds == dc.plan(A, B, code=CODE, chunks=60).seconds
+    assert "24 products started, 24 used, 0 backups." in repr(report)
+    assert dc.report() == report
+
+
+def test_a_lost_worker_is_named_in_text_html_and_plot(cluster):
+    watcher = cluster.watch()
+    watcher.strike(cluster.kill, "coded-multiply", "processing")
+    dc.coded_matmul(A, B, code=CODE, chunks=-1).compute()
+    report, (victim,) = dc.report(), watcher.victims
+    assert report.workers[victim].events[-1][1] == "lost"
+    assert (report.workers[victim].used, report.workers[victim].unused) == (0, 1)
+    assert "lost at" in next(line for line in repr(report).splitlines() if victim in line)
+
+    hostile = replace(report, workers={"<script>": report.workers[victim]})._repr_html_()
+    assert "&lt;script&gt;" in hostile
+    assert "<script>" not in hostile
+
+    ax = report.plot()
+    assert {"product, used", "decoding", "abandoned", "lost"} <= {
+        *ax.get_legend_handles_labels()[1]
+    }
+    assert len(ax.get_yticks()) == len(report.workers)
+
+
+def test_a_solver_is_reported_as_its_latest_jobs(cluster):
+    X = dc.encode(A, CODE).persist()
+    until(lambda: X.health().workers == 8)
+    watcher = cluster.watch()
+    watcher.strike(cluster.freeze, "coded-multiply", "processing")
+    for number in range(3):
+        (X @ np.full(90, number)).compute()
+    report = dc.report(last=3)
+    assert (report.used, report.predicted_seconds) == (9, None)
+    assert report.backups >= 1
+    assert report.workers[watcher.victims[0]].events
+
+
+def test_what_cannot_be_reported_says_why(cluster, monkeypatch):
+    c = dc.coded_matmul(A, B)
+    with pytest.raises(dc.CodedError, match="Compute the result first"):
+        dc.report(c)
+    with pytest.raises(TypeError, match="Pass the lazy array"):
+        dc.report(c.compute())
+    with dask.config.set(scheduler="sync"), pytest.raises(ValueError, match="Only a cluster"):
+        dc.report(c)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.delitem(sys.modules, "dask_coded.reporting.timeline", raising=False)
+    monkeypatch.delattr("dask_coded.reporting.timeline", raising=False)
+    with pytest.raises(ImportError, match=r"dask-coded\[plot\]"):
+        dc.report(c).plot()

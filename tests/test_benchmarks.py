@@ -1,0 +1,59 @@
+"""Each benchmark runs at toy size, and checks its own results. No time is asserted."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dask_coded as dc
+from benchmarks.simulation import simulate
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def run(name, *arguments):
+    command = [sys.executable, "-m", f"benchmarks.{name}", *map(str, arguments)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_speed(tmp_path):
+    results, figure = tmp_path / "speed.json", tmp_path / "speed.png"
+    options = "--toy", "--rounds=1", f"--results={results}", f"--figure={figure}"
+    run("speed", *options, "--condition=healthy", "--condition=threads")
+    table = run("speed", *options, "--workload=vectors", "--condition=frozen")
+    keys = [row["key"] for row in json.loads(results.read_text())]
+    assert len({title for title, _, _ in keys}) == 5
+    (frozen,) = (line for line in table.splitlines() if line.startswith("| frozen | dask-coded"))
+    assert "did not finish" not in frozen
+    assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+def test_chaos():
+    assert "Failed seeds: none" in run("chaos", "--runs=6")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("endurance", "Products started beyond the threshold"),
+        ("growth", "Simulated"),
+        ("guarantees", "Gram matrix"),
+        ("moments", "Seconds added"),
+        ("reencoding", "| (8, 2, 2) |"),
+        ("solvers", "| svds | healthy |"),
+        ("streaming", "Zarr to Zarr"),
+    ],
+)
+def test_the_others(name, expected):
+    assert expected in run(name, "--toy")
+
+
+def test_the_simulation_follows_the_plan_and_outlives_a_frozen_worker():
+    plan = dc.plan((20_000, 20_000), (20_000, 20_000), workers=16, chunks=2500)
+    healthy = simulate(plan, cores=16)
+    assert healthy == pytest.approx(plan.seconds, rel=0.1)
+    assert healthy < simulate(plan, cores=16, speed=0, after=healthy / 2) < 2 * healthy
