@@ -69,10 +69,12 @@ def recoded(
     if source is None and same_chunks and descends(code, shards.code):
         return advanced(replace(shards, stragglers=stragglers), code)
     if source is None:
+        finer = not any(getattr(code, axis) % getattr(shards.code, axis) for axis in "mnp")
+        remedy = "fewer `stragglers`, or add workers" if finer else "multiples of m, n and p"
         warn(
             f"{code} cannot be reached from {shards.code} by cutting shards where they lie, so "
             "the matrix is decoded and encoded again, and data moves between workers. To avoid "
-            "that, ask for multiples of the present m, n and p."
+            f"that, leave out `like` and `shards`, and ask for {remedy}."
         )
         source = stored.decoded(shards)
     chunks = (shards.outer, inner)[:: 1 if shards.side == "left" else -1]

@@ -70,6 +70,7 @@ class Product(Role):
 class Decode(Role):
     """A task that takes None for the arguments that its quorum can do without."""
 
+    follows: bool = False
     quorum: Quorum
     spares: int = 0
     predicted_seconds: float | None = None

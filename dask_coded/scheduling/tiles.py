@@ -39,6 +39,7 @@ class Tile:
     products: dict[int, TaskState]
     steps: list[TaskState]
     stored: set[TaskState]
+    reads: dict[int, set[TaskState]]  # which of those each slot needs
     sources: set[TaskState]
     heals: bool  # the decode is a lost shard
     spec: Any
@@ -101,8 +102,12 @@ class Tiles:
         self, decode: TaskState, role: Decode, products: dict[int, TaskState], heals: bool
     ) -> Tile:
         steps, stored, sources = upstream(products.values(), self._store.is_stored)
-        turn = next(self._turns)
-        tile = Tile(decode, role, products, steps, stored, sources, heals, decode.run_spec, turn)
+        reads = {
+            slot: upstream([product], self._store.is_stored)[1] if stored else set()
+            for slot, product in products.items()
+        }
+        spec, turn = decode.run_spec, next(self._turns)
+        tile = Tile(decode, role, products, steps, stored, reads, sources, heals, spec, turn)
         self.by_decode[decode.key] = tile
         self.by_product.update((ts.key, tile) for ts in products.values())
         for source in sources | stored:
@@ -264,18 +269,19 @@ class Tiles:
         if product.state in ("erred", "forgotten") or self._has_failed_input(product):
             return None
         progress = Progress.STARTED if slot in tile.started else Progress.PARKED
-        ws, drift = self._placement.worker_of(product), 0.0
-        if anchor := self._store.anchor(product):
-            needed = anchor, *product.dependencies
-            if any(not ts.who_has and self._store.is_stored(ts) for ts in needed):
-                return None if tile.heals else Prospect(Standing.SILENT, progress)
-            ws, drift = (
-                product.processing_on or self._store.home(anchor),
-                adapter.sent_with(anchor)[1],
-            )
-        if ws is None:
-            return Prospect(Standing.TRUSTED, progress)
-        return Prospect(standing(ws), progress, self._placement.load(ws), drift)
+        if any(not shard.who_has for shard in tile.reads[slot]):
+            return None if tile.heals else Prospect(Standing.SILENT, progress)
+        ws, anchor = self._placement.worker_of(product), self._store.anchor(product)
+        if anchor:
+            ws = product.processing_on or self._store.home(anchor)
+        # A partner's shard may lie on another worker, which the product then depends on too.
+        workers = filter(None, (ws, *map(self._store.home, tile.reads[slot] - {anchor})))
+        return Prospect(
+            max(map(standing, workers), default=Standing.TRUSTED),
+            progress,
+            self._placement.load(ws) if ws else 0,
+            max((adapter.sent_with(shard)[1] for shard in tile.reads[slot]), default=0),
+        )
 
     def _has_failed_input(self, ts: TaskState) -> bool:
         return ts.state == "released" and any(

@@ -96,6 +96,17 @@ def test_partners_multiply_with_two_workers_frozen(cluster):
     assert_close((X @ Y).compute(), MATRIX @ dense(4, (300, 200)))
 
 
+def test_a_product_depends_on_the_workers_of_both_partners(cluster):
+    X = dc.encode(lazy(1, SHAPE, 300), dc.Code(2, 1, 1, 4), chunks=300)
+    X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X, chunks=(300, 100)))
+    wait([X, Y])
+    homes = {key[1:]: holders[0] for key, holders in cluster.client.who_has(Y).items()}
+    assert len(set(homes.values())) == 8
+    for victim in homes[0, 0, 0], homes[1, 0, 1]:
+        cluster.freeze(victim)
+    assert_close((X @ Y).compute(), MATRIX @ dense(4, (300, 200)))
+
+
 @pytest.mark.parametrize("change", [{"p": 2}, {"m": 12}, {"n": 2, "p": 2}], ids=str)
 def test_reencoding_moves_nothing_and_frees_the_old_shards(cluster, change):
     X = encoded()
