@@ -98,7 +98,7 @@ def _job(kind: str, stragglers: int, random: Random) -> Iterator[tuple[da.Array,
     if kind == "partners":
         yield X @ dc.encode(b, like=X, chunks=across).persist(), A @ B
         return
-    yield X @ B[:, 0], A @ B[:, 0]
+    yield X @ random.choice([B, b])[:, 0], A @ B[:, 0]
     if kind == "reencoded":
         axis = random.choice("mnp")
         X = X.reencode(**{axis: 2 * getattr(code, axis)}).persist()

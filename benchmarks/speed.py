@@ -107,7 +107,7 @@ class Race:
     def _sweep(self, condition: str, limit: float) -> tuple[tuple[int, int, int], float]:
         """A chunking is given up as soon as it has lost."""
         times: dict[Any, float] = {}
-        for grid in self.workload.grids:
+        for grid in self.workload.grids[-1:] if self.shrink > 1 else self.workload.grids:
             limit = min([limit, *times.values()])
             times[grid] = self._once(DASK, grid, condition, limit).seconds
         return min(times.items(), key=operator.itemgetter(1))

@@ -44,8 +44,8 @@ def coded_matmul(
     a, b : array_like
         Dask, NumPy, SciPy sparse or coded arrays, or lists, in the shapes of `numpy.matmul`.
     stragglers : int, optional
-        How many workers may fail. The default is one in eight, at least one; with no cluster or a
-        single worker, none.
+        How many workers may fail. The default is one in eight, from one to four; with no cluster or
+        a single worker, none.
     code : Code, optional
         The code to use. By default the cost model chooses; see `plan`.
     chunks : int, tuple or "auto"
@@ -146,7 +146,8 @@ def plan(
     a, b = _stand_in(a, dtype), _stand_in(b, dtype)
     if isinstance(a, CodedArray) or isinstance(b, CodedArray):
         stored.check_protection(a, b, code, stragglers)
-        return stored.plan(a, b, workers=workers, dtype=dtype)
+        result = coded_matmul(a, b, chunks=chunks, dtype=dtype, tol=tol)
+        return replace(stored.plan(a, b, workers=workers, dtype=dtype), chunks=result.chunks)
     pairing = Pairing.of(a, b, dtype)
     planner, codes = _weigh(pairing, workers, stragglers, code, chunks, tol)
     best = planner.best(codes)

@@ -1,8 +1,8 @@
 """Time real products for the model that ships in the package: ``python -m estimators.profile``."""
 
 import csv
+import gc
 import itertools
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
@@ -33,12 +33,14 @@ class Design(NamedTuple):
     singles: int
     ways: int  # for each of the singles
     stored: int
-    seconds: float  # time that the least repetitions leave over goes into more of them
+    rounds: int
 
 
-FULL = Design({2: (4400, 3300), 4: (4800, 3000), 8: (4000, 3600)}, (160, 2600), 15, 5, 15, 130)
-LINK = Design({4: (), 8: ()}, (500, 1500), 3, 3, 3, 30)
-TOY = Design({3: ()}, (60, 120), 3, 3, 3, 0)
+FULL = Design({2: (4400, 3300), 4: (4800, 3000), 8: (4000, 3600)}, (160, 2600), 15, 5, 15, 7)
+LINK = Design({4: (), 8: ()}, (500, 1500), 3, 3, 3, 3)
+TOY = Design({3: ()}, (60, 120), 3, 3, 3, 1)
+
+_LONG_SECONDS = 0.5  # such a product varies less, and is timed only in every third round
 
 
 @click.command(context_settings={"show_default": True})
@@ -80,17 +82,15 @@ def _measurements(design: Design, seed: int) -> Iterator[Row]:
         with clusters.local(workers):
             warm_up()
             planned = list(experiments(design, workers, Random(seed + workers)))
-            deadline = time.monotonic() + design.seconds
-            # The longest go first, so that the time left over is known when the short ones start.
-            planned.sort(key=lambda experiment: -experiment.plan.seconds)
-            for done, experiment in enumerate(planned):
-                row = experiment.measure((deadline - time.monotonic()) / (len(planned) - done))
-                click.echo(
-                    f"{workers} workers, {done + 1}/{len(planned)}: {experiment.product.shape} "
-                    f"{row['method']} {row['code']}, {row['seconds']:.3f} s",
-                    err=True,
-                )
-                yield row
+            times: list[list[float]] = [[] for _ in planned]
+            gc.freeze()  # or each collection would stall the scheduler, which shares this process
+            # In rounds, so that a slow spell of the machine spoils no experiment's median.
+            for turn in range(design.rounds):
+                click.echo(f"{workers} workers, round {turn + 1} of {design.rounds}", err=True)
+                for experiment, own in zip(planned, times):
+                    if turn % 3 == 0 or min(own) < _LONG_SECONDS:
+                        own.append(experiment.runner()())
+            yield from map(Experiment.outcome, planned, times)
 
 
 def experiments(design: Design, workers: int, random: Random) -> Iterator[Experiment]:

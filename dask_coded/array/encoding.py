@@ -44,7 +44,8 @@ def encode(
     side : {"left", "right"}
         Which operand it will be in a product of two coded matrices.
     stragglers : int, optional
-        How many workers may fail. The default is what ``code`` tolerates, or else one in eight.
+        How many workers may fail. The default is what ``code`` tolerates, or else as in
+        `coded_matmul`.
     chunks : int, tuple or "auto"
         Each chunk is coded on its own. By default they are as large as memory allows.
     dtype : data-type, optional

@@ -96,10 +96,7 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     problem = Problem(rows, inner, columns, dtype)
     cluster = Environment.find(code=code, workers=workers).cluster
     planner = Planner(problem, cluster, cost_model(), coded.stragglers, method)
-    chunks = matmul(a, b, dtype=dtype).chunks
-    return replace(
-        stored_plan(planner, code), chunks=chunks, dask_seconds=planner.plain_dask().seconds
-    )
+    return replace(stored_plan(planner, code), dask_seconds=planner.plain_dask().seconds)
 
 
 def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) -> None:

@@ -35,6 +35,8 @@ def target_code(
         getattr(code, name) if value is None else whole_number(name, value, least=1)
         for name, value in numbers.items()
     )
+    if count is None and (m, n, p) == (code.m, code.n, code.p):
+        return guarantee.extended(code)
     if count is None:
         return guarantee.local_route(code, m, n, p) or guarantee.fresh(m, n, p)
     fresh = Code(m, n, p, count)

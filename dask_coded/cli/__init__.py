@@ -38,7 +38,7 @@ _DTYPE = click.option("--dtype", default="float64", help="The type to multiply i
 _STRAGGLERS = click.option(
     "--stragglers",
     type=click.IntRange(min=0),
-    show_default="one in eight",
+    show_default="one in eight, from one to four",
     help="How many workers may fail.",
 )
 _PROFILE = click.option(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,6 +92,9 @@ class Experiment:
             enough = len(times) >= (2 if min(times) > _LONG_SECONDS else 3)
             if enough and 2 * time.monotonic() - started > deadline:
                 break
+        return self.outcome(times)
+
+    def outcome(self, times: Sequence[float]) -> dict[str, Any]:
         return {
             **self.row,
             "repetitions": len(times),

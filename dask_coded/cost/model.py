@@ -29,7 +29,10 @@ COLUMNS = (
     "moved_per_core",  # Bytes sent between workers.
     "wire_seconds",  # The same bytes, over the bandwidth.
     "output_per_core",
-    "tasks",
+    "tasks",  # Those that run.
+    "parked_tasks",
+    "merged_chunks",  # Inputs of rechunking.
+    "transfers",
     "hops",  # The depth of the graph.
     "workers",
 )

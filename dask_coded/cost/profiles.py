@@ -102,7 +102,6 @@ def add_measurements(
     name: str,
     machine: Mapping[str, Any],
     price: float | None = None,
-    tune: bool = False,
 ) -> Profile:
     """Add rows to a profile, or start one; fit its model again, and replace the file atomically.
 
@@ -114,8 +113,6 @@ def add_measurements(
         Each has the model's ``COLUMNS`` and ``seconds``. Other fields are kept.
     name, machine, price
         See `Profile`. They replace the stored ones, except that no price keeps the stored price.
-    tune : bool, default=False
-        Also search for the trees' hyperparameters, which takes some seconds.
 
     Returns
     -------
@@ -136,7 +133,7 @@ def add_measurements(
     if earlier := load_profile(path):
         rows = earlier.measurements + rows
         price = earlier.price if price is None else price
-    profile = Profile(name, dict(machine), price, rows, LatencyModel.fit(rows, tune=tune))
+    profile = Profile(name, dict(machine), price, rows, LatencyModel.fit(rows))
     stored = {
         "version": VERSION,
         "name": name,

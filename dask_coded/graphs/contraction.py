@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -66,7 +68,7 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
             "For anything else, use its `decode()`."
         )
     if operands.is_unknown(shape):
-        raise operands.unknown_sizes("several axes cannot be taken as one")
+        return _reshaped_beside_unknown(operand, shape)
     if 0 in shape:
         return da.zeros(shape, dtype=operand.dtype, chunks=-1)
     if isinstance(operand, da.Array):
@@ -75,4 +77,28 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
         from scipy.sparse import coo_array  # SciPy's matrices cannot become vectors
 
         operand = coo_array(operand)
-    return operand.reshape(shape)
+    # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
+    with dask.config.set({"array.rechunk.method": "tasks"}):
+        return operand.reshape(shape)
+
+
+def _reshaped_beside_unknown(operand: da.Array, shape: tuple[Any, ...]) -> da.Array:
+    """The first or the last axis may have unknown sizes, if it stays an axis of its own."""
+    if not math.isnan(shape[0]) and math.isnan(shape[-1]):
+        moved = _reshaped_beside_unknown(da.moveaxis(operand, -1, 0), (shape[-1], *shape[:-1]))
+        return da.moveaxis(moved, 0, -1)
+    rest = shape[1:]
+    if math.prod(rest) != math.prod(operand.shape[1:]):  # as it is for NaN
+        raise operands.unknown_sizes("several axes cannot be taken as one")
+    whole = operands.in_chunks(operand, [operand.chunks[0], *zip(operand.shape[1:])])
+    return whole.map_blocks(
+        functools.partial(_with_rest, rest=rest),
+        chunks=(operand.chunks[0], *zip(rest)),
+        drop_axis=range(1, operand.ndim),
+        new_axis=range(1, len(shape)),
+        meta=operands.empty_like(operand, len(shape), operand.dtype),
+    )
+
+
+def _with_rest(chunk: np.ndarray, rest: tuple[int, ...]) -> np.ndarray:
+    return chunk.reshape(len(chunk), *rest)

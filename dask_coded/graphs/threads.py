@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +29,7 @@ def _dask_threads() -> int:
         return get_worker().state.nthreads
     except ValueError:
         alone = threading.current_thread() is threading.main_thread()
+        alone = alone and not multiprocessing.parent_process()
         return 1 if alone else dask.config.get("num_workers", None) or CPU_COUNT
 
 

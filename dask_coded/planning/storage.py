@@ -13,7 +13,7 @@ from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import routes
 from dask_coded.cost.model import COLUMNS, LatencyModel
-from dask_coded.kernels import precision
+from dask_coded.kernels import integers, precision
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
@@ -38,17 +38,17 @@ def outer_chunks(outer: Axis, inner: Chunks, dtype: np.dtype, cluster: Cluster) 
     """As few as memory allows: each chunk costs every product a round of tasks."""
     room = min(_LARGEST_CHUNK, _CHUNK_SHARE * (cluster.memory or np.inf) / cluster.threads)
     rows = room // (Axis(inner).largest * precision.working(dtype).itemsize)
-    rows = min(rows, _TALLEST_EXACT) if precision.is_exact(dtype) else rows
+    if precision.is_exact(dtype):
+        rows = min(rows // integers.most_planes(dtype, Axis(inner).largest), _TALLEST_EXACT)
     count = max(outer.length / max(rows, 1), cluster.workers // 32, 1)
     size = -(-outer.length // int(np.ceil(count)))
-    return outer.regrouped(
-        -(-size // outer.largest) * outer.largest if size > outer.largest else size
-    )
+    whole = -(-size // outer.largest) * outer.largest  # merging keeps to the present boundaries
+    return outer.regrouped(whole if outer.largest < size and whole <= rows else size)
 
 
 @dataclass(frozen=True)
 class Guarantee:
-    """What a stored matrix's code must give. It is the same for partners, so they choose alike."""
+    """What a stored matrix's code must give. Partners of one type share it, and so choose alike."""
 
     workers: int
     stragglers: int
@@ -105,6 +105,7 @@ def best_refinement(
     """
     problem, cluster = planner.problem, planner.cluster
     matrix_bytes = problem.rows.length * problem.inner.length * problem.dtype.itemsize
+    present = _blocks(code, side)
 
     def seconds(candidate: Code) -> float:
         holders = min(cluster.workers, candidate.shards)
@@ -115,12 +116,13 @@ def best_refinement(
         if task_seconds is None:
             return plan.seconds + moving
         blocks = _blocks(candidate, side)
-        products = blocks * len(problem.rows.chunks) * len(problem.inner.chunks)
+        products = blocks * len(problem.inner.chunks) * -(-len(problem.rows.chunks) // blocks)
+        bundled = min(len(problem.rows.chunks), blocks) / min(len(problem.rows.chunks), present)
         lanes = holders * cluster.threads
         crowding = max(1, lanes / cluster.cores) / max(
             1, code.shards * cluster.threads / cluster.cores
         )
-        each = task_seconds * _blocks(code, side) / blocks * crowding
+        each = task_seconds * present / blocks * bundled * crowding
         return _overhead(plan, planner.model) + each * -(-products // lanes) + moving
 
     factors = [(by, 1) if side == "left" else (1, by) for by in (2, 3, 4)]

@@ -24,8 +24,6 @@ from dask_coded.planning.sizes import NARROW, THINNEST, Axis, Cluster, Problem
 Method = Literal["coded", "dask", "left", "right", "left across", "right across", "both"]
 
 _FAN_IN = 4  # how many terms one task adds up, in Dask's graphs as in ours
-# What the scheduler spends on these, as a share of what it spends on a task that runs.
-_PARKED_TASK, _MERGED_CHUNK = 0.25, 0.5
 _IMBALANCE = 1.5  # the fullest worker's data, over the average
 
 
@@ -123,6 +121,7 @@ class _Tally:
         self.tasks, self.parked = self.products, self.units * (self.shards - self.needed)
         self.hops: Any = 1
         self.merged: Any = 0  # chunks that rechunking reads
+        self.transfers: Any = 0
         self.copied: Any = 0
         self.moved: Any = 0
         self.working = 2 * self.operands + self.output  # the next product's inputs arrive meanwhile
@@ -144,6 +143,8 @@ class _Tally:
             sources = np.maximum(outer / chunk[0], 1) * np.maximum(self.piece / chunk[1], 1)
             self.tasks = self.tasks + made
             self.merged = self.merged + made * sources
+            others = (self.cluster.workers - 1) * (1 - self.remote ** (sources - 1))
+            self.transfers = self.transfers + made * others  # one for each worker that has a part
             self.hops = self.hops + changed / 2
             self.copied = self.copied + changed * total
             gathered = self.remote * total * (1 - 1 / sources)
@@ -157,9 +158,10 @@ class _Tally:
         # A product runs where its largest chunk lies, if it can.
         at_home = (self.height * self.items[0] > self.width * self.items[1]) / self.pieces
         uses = self.across - at_home, self.down - (1 / self.pieces - at_home)
-        for total, count in zip((self.left, self.right), uses):
-            sent = total * (self.cluster.workers - 1) * (1 - self.remote**count)
-            self.moved, self.spread = self.moved + sent, self.spread + sent
+        for total, outer, count in zip((self.left, self.right), (self.down, self.across), uses):
+            copies = (self.cluster.workers - 1) * (1 - self.remote**count)
+            self.moved, self.spread = self.moved + copies * total, self.spread + copies * total
+            self.transfers = self.transfers + copies * self.stacks * outer * self.deep * self.pieces
         self.copied = self.copied + 2 * self.result * self.deep * (self.pieces - 1)
         self.working = self.working + self.output
 
@@ -176,6 +178,7 @@ class _Tally:
         self.copied = self.copied + 3 * (self.left + self.right) + cut * (2 + self.needed / 2)
         shards = self.products * self.operands
         self.moved = self.moved + self.remote * shards
+        self.transfers = self.transfers + 2 * self.remote * (self.products + self.units)
         self.spread = self.spread + (cut + shards) * self._in_flight()
         stack = self.length * np.maximum(self.height, self.width) * self.item
         self.working = self.working + stack * (2 + self.needed / np.minimum(*self.blocks))
@@ -196,6 +199,7 @@ class _Tally:
         self.tasks, self.hops = self.tasks + self.units, self.hops + 2
         self.copied = self.copied + 2 * arrived + 3 * self.result * self.deep
         self.moved = self.moved + self.remote * arrived
+        self.transfers = self.transfers + self.products - self.units
         self.working = self.working + 2 * self.needed * self.output
         self.spread = self.spread + arrived * self._in_flight()
 
@@ -203,6 +207,7 @@ class _Tally:
         """Each task takes the shards of several of the ``chunks`` along the outer axis."""
         share = np.ceil(chunks / self.needed) / chunks
         self.tasks, self.parked = self.tasks * share, self.parked * share
+        self.transfers = self.transfers * share
 
     def add_up(self) -> None:
         """Sum each tile's parts along the inner axis."""
@@ -211,6 +216,7 @@ class _Tally:
         self.hops = self.hops + np.ceil(np.log2(self.deep) / math.log2(_FAN_IN))
         self.copied = self.copied + 2 * self.result * more
         self.moved = self.moved + self.remote * self.result * more
+        self.transfers = self.transfers + self.remote * tiles * more
         terms = np.minimum(self.deep, _FAN_IN) * (more > 0)
         self.working = self.working + terms * self.height * self.width * self.item
         self.spread = self.spread + self.result * terms
@@ -239,7 +245,10 @@ class _Tally:
             "moved_per_core": self.moved / busy,
             "wire_seconds": self.moved / (cluster.bandwidth * cluster.hosts),
             "output_per_core": self.output * turns,
-            "tasks": self.tasks + _PARKED_TASK * self.parked + _MERGED_CHUNK * self.merged,
+            "tasks": self.tasks,
+            "parked_tasks": self.parked,
+            "merged_chunks": self.merged,
+            "transfers": self.transfers,
             "hops": self.hops,
             "workers": cluster.workers,
         }

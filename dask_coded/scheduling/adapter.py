@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import dask
 import distributed
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from dask.typing import Key
+from dask.utils import parse_timedelta
 from distributed import Scheduler, Worker, get_worker
 from distributed import scheduler as internals
 from distributed.core import Status
@@ -36,7 +39,7 @@ _STATUS_CHANGE = "worker-status-change"
 # These start every task of a submitted graph, needed or not.
 _STARTS_EVERYTHING = Version(distributed.__version__) <= Version("2025.4.1")
 _NEEDS = {
-    "scheduler": "_clear_task_state bandwidth broadcast client_send clients "
+    "scheduler": "_clear_task_state adaptive_target bandwidth broadcast client_send clients handlers "
     "handle_worker_status_change new_task remove_replica request_acquire_replicas "
     "request_remove_replicas rpc running stimulus_queue_slots_maybe_opened stream_handlers "
     "transitions unrunnable worker_send",
@@ -323,6 +326,18 @@ class Adapter:
             type(self.scheduler)._clear_task_state(self.scheduler)
 
         self.scheduler._clear_task_state = clear
+
+    def intercept_scaling(self, backlog: Callable[[], tuple[int, float]]) -> None:
+        """An adaptive cluster must also count the tasks, and their seconds, behind the gate."""
+
+        def target(target_duration: Any = None) -> int:
+            tasks, seconds = backlog()
+            setting = target_duration or dask.config.get("distributed.adaptive.target-duration")
+            threads = max((ws.nthreads for ws in self.workers), default=1)
+            more = min(tasks, seconds / parse_timedelta(setting)) / threads
+            return self.scheduler.adaptive_target(target_duration) + math.floor(more)
+
+        self.scheduler.handlers["adaptive_target"] = target
 
     def is_willing(self, ws: WorkerState) -> bool:
         """Whether it would run tasks: it is neither short of memory nor retiring."""

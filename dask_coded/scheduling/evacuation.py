@@ -40,8 +40,8 @@ class Evacuation:
             for ts in held
             if ts.key in related and ts not in in_use and self._may_drop(ts, ws, silent)
         ]
+        self.watchdog.tasks_moved(tasks, ws, now)
         for ts in tasks:
-            self.watchdog.task_moved(ts, now)
             self.edits.recall(ts, ws)
         for ts in (*tasks, *data):
             if ts.key in self.tiles.by_product:
@@ -73,7 +73,8 @@ class Evacuation:
             return False
         anchor = self.store.anchor(ts)
         if anchor and self.store.is_stored(anchor) and anchor.who_has == {ws}:
-            return not self.edits.is_willing(ws) and self.watchdog.standing(ws) < Standing.SILENT
+            # On a frozen worker it would only keep its other inputs there.
+            return not self.edits.is_willing(ws) or self.watchdog.standing(ws) == Standing.SILENT
         return True
 
     def _may_drop(self, ts: TaskState, ws: WorkerState, silent: bool) -> bool:
@@ -81,7 +82,7 @@ class Evacuation:
         if ts.actor or (owned and not ts.waiters and ts.key not in self.requested):
             return False
         if not ts.who_has.isdisjoint(self.edits.running):
-            return True
+            return silent or not self.store.is_stored(ts)  # a shard may just have moved here
         if self.store.is_stored(ts) or not ts.run_spec or ts.has_lost_dependencies:
             return False
         if adapter.is_restricted_by_user(ts):

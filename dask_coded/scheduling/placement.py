@@ -16,7 +16,7 @@ from dask_coded.scheduling.suspicion import Standing
 from dask_coded.scheduling.watchdog import Watchdog
 
 # Dask's own guess for a kind of task that has not run yet.
-_UNKNOWN_SECONDS = 0.5
+UNKNOWN_SECONDS = 0.5
 # Dask's estimate of bandwidth starts low, and falls further when the processor is busy.
 _LEAST_BANDWIDTH = 3e8
 
@@ -46,7 +46,7 @@ class Placement:
         self, product: TaskState, taken: Collection[WorkerState | None]
     ) -> WorkerState | None:
         """Where a product that follows no shard would finish first, away from its tile's others."""
-        seconds = self._watchdog.usual_seconds(product) or _UNKNOWN_SECONDS
+        seconds = self._watchdog.usual_seconds(product) or UNKNOWN_SECONDS
         bandwidth = max(self._edits.bandwidth, _LEAST_BANDWIDTH)
         at_hand = Counter[WorkerState]()
         for dependency in product.dependencies:
@@ -102,7 +102,9 @@ class Placement:
         for ts in self._edits.unrunnable:
             if ts.state != "no-worker":
                 continue
-            if role_of(ts):
+            if role := role_of(ts):
+                if isinstance(role, Decode):
+                    self.place_decode(ts, ts.dependencies)
                 self.place(ts)
                 self._edits.send_to(ts, "processing")
                 self._edits.commit()

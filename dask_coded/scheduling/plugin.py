@@ -83,6 +83,7 @@ class CodedPlugin(SchedulerPlugin):
         self.edits = edits = Adapter(scheduler, keeps=lambda key: key in self.tiles.by_product)
         edits.intercept_status_changes(then=self._workers_changed)
         edits.intercept_restart(first=self._flush)
+        edits.intercept_scaling(backlog=lambda: self.tiles.backlog())
         self.journal, self.lineage = Journal(), Lineage()
         self.watchdog = watchdog = Watchdog(edits, self.journal)
         self.store = store = Store(edits, watchdog)
@@ -121,6 +122,8 @@ class CodedPlugin(SchedulerPlugin):
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
         ts = self.lineage.related.get(key)
+        if ts is None and self._timer and start == "processing" and finish == "memory":
+            self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
         if ts is None or start == finish:
             return
         with self._contained():

@@ -17,7 +17,7 @@ from dask_coded.scheduling import adapter, policy
 from dask_coded.scheduling.adapter import ACTIVE, Adapter
 from dask_coded.scheduling.journal import Job, Journal
 from dask_coded.scheduling.lineage import role_of, upstream
-from dask_coded.scheduling.placement import Placement
+from dask_coded.scheduling.placement import UNKNOWN_SECONDS, Placement
 from dask_coded.scheduling.policy import Progress, Prospect
 from dask_coded.scheduling.roles import LEND, Decode, RoleTask
 from dask_coded.scheduling.storage import Store
@@ -132,6 +132,8 @@ class Tiles:
         if finish in ("memory", "erred"):
             readers = self._by_input.get(ts.key, ())
             self.dirty.update(each for each in readers if len(each.decode.waiting_on or ()) == 1)
+        elif finish == "released":
+            self.dirty.update(each for each in self._by_input.get(ts.key, ()) if each.weight)
         if tile := self.by_product.get(ts.key):
             if finish not in ACTIVE:
                 self._placement.assign(ts, None)
@@ -166,13 +168,23 @@ class Tiles:
                 return tile
         return None
 
+    def backlog(self) -> tuple[int, float]:
+        """The products that wait for room and that any worker could take, and their seconds."""
+        count, seconds = 0, 0.0
+        for *_, tile in self._ready:
+            if tile.job and not tile.stored:
+                usual = self._watchdog.usual_seconds(next(iter(tile.products.values())))
+                count += tile.role.quorum.fewest
+                seconds += tile.role.quorum.fewest * (usual or UNKNOWN_SECONDS)
+        return count, seconds
+
     def reconcile(self, tile: Tile, now: float) -> None:
         decode = tile.decode
         if decode.state not in ACTIVE:
             self._rest(tile)
             return
         job = self._activate(tile, now)
-        if tile.used and decode.state != "processing":  # it lost an input, or its worker
+        if tile.used and decode.state == "waiting":  # it lost an input, or its worker
             self._unbind(tile)
         elif tile.admitted and not tile.used:
             self._advance(tile, job)
@@ -235,8 +247,6 @@ class Tiles:
         failed = [source for source in tile.sources if source.state == "erred"]
         if failed:
             self._edits.fail(tile.decode, failed[0].exception_blame)
-        elif tile.decode.state != "waiting":
-            self._edits.send_to(tile.decode, "waiting")
         self.dirty.add(tile)
 
     def _advance(self, tile: Tile, job: Job) -> None:
@@ -256,8 +266,10 @@ class Tiles:
             if slot not in tile.started and prospects[slot].standing < Standing.SILENT:
                 job.counts["backups" if tile.launches >= count else "started"] += 1
                 self._start(tile, slot)
+        # One that has lost a source makes room, perhaps for the very tile that is that source.
+        idle = blocked or len(tile.decode.waiting_on) > 1
         # Products of stored shards have no inputs to hold, so more of them may be under way.
-        self._weigh(tile, 0 if blocked else count / 2 if tile.stored else count)
+        self._weigh(tile, 0 if idle else count / 2 if tile.stored else count)
 
     def _prospect(self, tile: Tile, slot: int) -> Prospect | None:
         """None for an erasure."""

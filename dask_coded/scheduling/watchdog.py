@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Collection
+from typing import Any
 
 import dask
 from dask.typing import Key
@@ -13,9 +15,11 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.scheduling import adapter, suspicion
 from dask_coded.scheduling.adapter import Adapter
 from dask_coded.scheduling.journal import Incident, Journal
+from dask_coded.scheduling.lineage import role_of
 from dask_coded.scheduling.suspicion import Probation, Standing
 
 _KINDS, _SAMPLES = 256, 16
+_NEVER = 0, 0.0
 # A transfer that is slower than this, in bytes a second, casts doubt on the worker that waits.
 _SLOWEST_FETCH = 10e6
 _INCIDENTS = dict(zip(Standing, ("recovered", "late", "slow", "frozen")))
@@ -45,6 +49,7 @@ class Watchdog:
         self._started: dict[Key, tuple[WorkerState, float]] = {}
         self._fed: dict[Key, float] = {}  # since when a task has had all its inputs at hand
         self._reruns: dict[Key, tuple[int, float]] = {}  # how often, and when last
+        self._silencers: dict[str, tuple[int, float]] = {}  # the same, for kinds of users' tasks
 
     def standing(self, ws: WorkerState) -> Standing:
         return self.suspects.get(ws, Standing.TRUSTED)
@@ -52,9 +57,6 @@ class Watchdog:
     def usual_seconds(self, ts: TaskState, elsewhere: WorkerState | None = None) -> float | None:
         samples = self._durations.get(ts.group_key, ())
         return suspicion.typical([seconds for ws, seconds in samples if ws is not elsewhere])
-
-    def was_rerun(self, ts: TaskState) -> bool:
-        return ts.key in self._reruns
 
     def task_started(self, ts: TaskState, now: float) -> None:
         self._started[ts.key] = ts.processing_on, now
@@ -71,12 +73,22 @@ class Watchdog:
         if self.standing(ws) == Standing.DOUBTED and usual and seconds < 2 * usual:
             self._probations[ws].acquit(now)
         if self.standing(ws) < Standing.SLOW:
-            if ts.group_key not in self._durations and len(self._durations) == _KINDS:
-                del self._durations[next(iter(self._durations))]
+            _make_room(self._durations, ts.group_key)
             self._durations.setdefault(ts.group_key, deque(maxlen=_SAMPLES)).append((ws, seconds))
 
-    def task_moved(self, ts: TaskState, now: float) -> None:
-        self._reruns[ts.key] = self._reruns.get(ts.key, (0, now))[0] + 1, now
+    def unrelated_task_finished(self, address: str, now: float) -> None:
+        if ws := self._edits.scheduler.workers.get(address):
+            self._finished[ws] = now
+
+    def tasks_moved(self, tasks: Collection[TaskState], ws: WorkerState, now: float) -> None:
+        blame = self._blamed(ws) + 1, now
+        for ts in tasks:
+            self._reruns[ts.key] = self._reruns.get(ts.key, _NEVER)[0] + 1, now
+            # If one of them holds the GIL, so will the others of its kind.
+            if self.standing(ws) == Standing.SILENT and not role_of(ts):
+                _make_room(self._silencers, ts.group_key)
+                if blame[0] > self._silencers.get(ts.group_key, _NEVER)[0]:
+                    self._silencers[ts.group_key] = blame
 
     def task_forgotten(self, key: Key) -> None:
         self._reruns.pop(key, None)
@@ -140,7 +152,8 @@ class Watchdog:
     def _blamed(self, ws: WorkerState) -> int:
         """How often its tasks have silenced a worker before, of those that came in time to."""
         due = ws.last_seen + adapter.heartbeat_interval(self._edits.scheduler)
-        reruns = (self._reruns.get(ts.key, (0, 0.0)) for ts in ws.processing)
+        reruns = [self._reruns.get(ts.key, _NEVER) for ts in ws.processing]
+        reruns += [self._silencers.get(ts.group_key, _NEVER) for ts in ws.processing]
         return max((count for count, moved in reruns if moved < due), default=0)
 
     def _lateness(self, ws: WorkerState, patience: float, now: float) -> Standing:
@@ -151,8 +164,13 @@ class Watchdog:
             ts for ts in ws.processing if ts.key in self._started and ts not in ws.long_running
         ]
         usual = [self.usual_seconds(ts, ws) for ts in {ts.group_key: ts for ts in tasks}.values()]
+        # A task that was moved here may just be a long one, so each try gets longer.
+        leniency = 4 ** max((self._reruns.get(ts.key, _NEVER)[0] for ts in tasks), default=0)
         verdict = Standing.TRUSTED
         for ts in tasks:
+            if self._started[ts.key][0] is not ws:  # stolen, which no transition tells
+                self.task_stopped(ts)
+                self.task_started(ts, now)
             missing = [each for each in ts.dependencies if ws not in each.who_has]
             if not missing:
                 self._fed.setdefault(ts.key, now)
@@ -163,6 +181,12 @@ class Watchdog:
             since = self._started[ts.key][1] + sum(each.nbytes for each in missing) / _SLOWEST_FETCH
             stalled = now - max(finished, self._fed.get(ts.key, since))
             late = suspicion.by_task_time(stalled, longest, patience)
-            excused = missing or any(map(self.was_rerun, tasks))
-            verdict = max(verdict, min(late, Standing.DOUBTED) if excused else late)
+            if missing or suspicion.by_task_time(stalled / leniency, longest, patience) < late:
+                late = min(late, Standing.DOUBTED)
+            verdict = max(verdict, late)
         return verdict
+
+
+def _make_room(kinds: dict[str, Any], kind: str) -> None:
+    if kind not in kinds and len(kinds) == _KINDS:
+        del kinds[next(iter(kinds))]

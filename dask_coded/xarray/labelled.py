@@ -40,6 +40,7 @@ class CodedDataArray:
     _rows: Dims
     _columns: Dims
     _has_no_nan: bool  # as far as is known without computing
+    _has_inf: bool  # the same
 
     def persist(self, **options: Any) -> CodedDataArray:
         """Encode now, and keep the shards. The options are those of `dask.persist`."""
@@ -73,7 +74,8 @@ def encoded(array: xr.DataArray, dim: Any, skipna: bool, **options: Any) -> Code
     matrix = encode(grouped(_filled(array) if skipna else array, rows, columns), **options)
     known = skipna or array.dtype.kind in "biu"
     known = known or (array.chunks is None and not array.isnull().any())
-    return CodedDataArray(matrix, dimensions.outline(array), rows, columns, known)
+    infinite = array.chunks is None and bool(np.isinf(array).any())
+    return CodedDataArray(matrix, dimensions.outline(array), rows, columns, known, infinite)
 
 
 def dot(
@@ -125,9 +127,12 @@ def dot(
         a = a.decode()
     if isinstance(b, CodedDataArray) and _must_decode(b, first, summed, skipna):
         b = b.decode()
+    if isinstance(a, CodedDataArray) and isinstance(b, CodedDataArray):
+        warn("Only one operand's shards can serve a product, so the second is decoded for it.")
+        b = b.decode()
     a, b = (_filled(x) if skipna and isinstance(x, xr.DataArray) else x for x in (a, b))
     if isinstance(a, CodedDataArray):
-        data, order = _by_shards(a, b.decode() if isinstance(b, CodedDataArray) else b, options)
+        data, order = _by_shards(a, b, options)
     elif isinstance(b, CodedDataArray):
         data, order = _by_shards(b, a, options)
     else:
@@ -154,14 +159,18 @@ def _must_decode(coded: CodedDataArray, other: xr.DataArray, summed: Dims, skipn
     """Whether the shards cannot serve this product. If so, warn."""
     own = coded._labels
     shared = {name for name in own.dims if name in other.dims}
+
+    def drops_labels() -> bool:
+        return xr.align(own, other, join="inner", copy=False)[0].shape != own.shape
+
     if shared != set(summed) or shared not in (set(coded._rows), set(coded._columns)):
         reason = (
             f"The shards serve sums over {coded._rows} or over {coded._columns}, where the "
             "operands share just those. Encode with another `dim`"
         )
-    elif not coded._has_no_nan and (
-        skipna or xr.align(own, other, join="inner", copy=False)[0].shape != own.shape
-    ):
+    elif coded._has_inf and drops_labels():
+        reason = "The shards hold an infinity that this product may have to leave out. Align first"
+    elif not coded._has_no_nan and (skipna or drops_labels()):
         reason = (
             "The shards may hold NaN that this product has to leave out. Encode with `skipna=True`"
         )
@@ -171,9 +180,7 @@ def _must_decode(coded: CodedDataArray, other: xr.DataArray, summed: Dims, skipn
     return True
 
 
-def _by_shards(
-    coded: CodedDataArray, other: xr.DataArray, options: dict[str, Any]
-) -> tuple[Any, Dims]:
+def _by_shards(coded: CodedDataArray, other: Any, options: dict[str, Any]) -> tuple[Any, Dims]:
     matrix, kept, summed = coded.matrix, coded._rows, coded._columns
     if set(summed) != set(coded._labels.dims) & set(other.dims):
         matrix, kept, summed = matrix.T, summed, kept

@@ -4,8 +4,10 @@ import logging
 from collections import Counter
 
 import dask
+import dask.array as da
+import numpy as np
 import pytest
-from distributed import Client, LocalCluster, futures_of, wait
+from distributed import Client, Event, LocalCluster, futures_of, wait
 from distributed.core import Status
 
 import dask_coded as dc
@@ -109,3 +111,35 @@ def test_a_restart_leaves_nothing_behind():
         assert running[1].cancelled()
         assert_close((encoded() @ W).compute(), MATRIX @ W)
         cluster.assert_clean()
+
+
+class _Waiting:
+    """A one that holds up its product."""
+
+    def __mul__(self, other):
+        Event("multiplying").set()
+        Event("go").wait()
+        return other
+
+
+def test_a_tile_that_is_ready_while_no_worker_runs():
+    with clusters.cluster(1) as cluster:
+        factor = np.array([[_Waiting()]], dtype=object)
+        with pytest.warns(dc.CodedWarning, match="uncoded"):
+            future = cluster.client.compute(dc.coded_matmul(factor, np.array([[3]], dtype=object)))
+        until(lambda: Event("multiplying").is_set())
+        cluster.client.run(_pause)
+        until(lambda: not cluster.ask(lambda s: s.running))
+        Event("go").set()
+        until(lambda: cluster.ask(lambda s: "coded-decode" in str([*s.unrunnable])))
+        cluster.client.run(lambda dask_worker: setattr(dask_worker, "status", Status.running))
+        assert future.result() == [[3]]
+
+
+def test_an_adaptive_cluster_counts_the_tiles_that_wait():
+    with clusters.cluster(1) as cluster:
+        cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
+        a = da.from_array(np.ones((400, 2)), (1, 2))
+        future = cluster.client.compute(dc.coded_matmul(a, a[:1].T, chunks=1))
+        until(lambda: cluster.client.sync(cluster.client.scheduler.adaptive_target) > 5)
+        future.cancel()

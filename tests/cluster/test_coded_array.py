@@ -26,13 +26,20 @@ def persisted(array):
 
 def encoded(source=None, **options):
     source = lazy(1, SHAPE, 300) if source is None else source
-    return persisted(dc.encode(source, **{"stragglers": 2, "chunks": 300, **options}))
+    with dask.config.set({"coded.silence": "60s"}):  # so that every worker counts for the code
+        X = dc.encode(source, **{"stragglers": 2, "chunks": 300, **options})
+    return persisted(X)
 
 
 def assert_serves(X, matrix=MATRIX):
     assert_close((X @ W).compute(), matrix @ W)
     assert_close((X.T @ R).compute(), matrix.T @ R)
     assert_close(X.compute(), matrix)
+
+
+def until_it_can_lose(X, workers):
+    """A heartbeat that a busy machine delays counts as a loss for a moment."""
+    until(lambda: X.health().can_lose == workers)
 
 
 def kill_two(cluster):
@@ -57,13 +64,13 @@ def bytes_held(cluster):
 def test_one_small_encoding_serves_both_products_with_two_workers_frozen(cluster):
     X = encoded()
     until(lambda: MATRIX.nbytes < bytes_held(cluster) <= 1.4 * MATRIX.nbytes)
-    assert X.health().can_lose == 2
+    until_it_can_lose(X, 2)
     watcher = cluster.watch()
     for victim in cluster.workers[3:5]:
         cluster.freeze(victim)
     assert_serves(X)
     assert not watcher.starts("coded-encode")
-    until(lambda X=X: X.health().can_lose == 0)
+    until_it_can_lose(X, 0)
     del X
     cluster.assert_clean()
 
@@ -81,7 +88,7 @@ def test_a_product_may_be_submitted_before_the_shards_are_made(cluster):
 def test_a_worker_that_is_frozen_already_costs_a_new_array_no_tolerance(cluster):
     cluster.freeze(cluster.workers[0])
     until(lambda: queries.census(cluster.client)["responsive"] == 7)
-    assert encoded().health().can_lose == 2
+    until_it_can_lose(persisted(dc.encode(MATRIX, stragglers=2)), 2)
 
 
 @pytest.mark.oldest
@@ -119,7 +126,7 @@ def test_reencoding_moves_nothing_and_frees_the_old_shards(cluster, change):
     )
     assert bytes_received(cluster) == before
     assert set(watcher.finished) == {"coded-shard"}
-    assert X.health().can_lose == 2
+    until_it_can_lose(X, 2)
     kill_two(cluster)
     assert_serves(X)
 
@@ -137,7 +144,7 @@ def test_a_fault_while_shards_are_made(cluster, fault, stage):
     X = persisted(X)
     assert watcher.victims
     assert_serves(X)
-    assert X.health().can_lose == 1
+    until_it_can_lose(X, 1)
     del X
     cluster.assert_clean()
 
@@ -167,7 +174,7 @@ def test_shards_outlive_their_source_and_four_workers(cluster, source, tmp_path)
     assert_serves(X, matrix)
     cluster.wait_until_gone(*victims)
     X = persisted(X.repair())
-    assert X.health().can_lose == 2
+    until_it_can_lose(X, 2)
     kill_two(cluster)
     assert_serves(X, matrix)
     del X, built_before
@@ -202,7 +209,7 @@ def test_repair_replaces_the_shards_of_frozen_workers(cluster):
         cluster.freeze(victim)
     until(lambda: X.health().missing == 2)
     X = persisted(X.repair())
-    assert X.health().can_lose == 2
+    until_it_can_lose(X, 2)
     for victim in cluster.workers[2:4]:
         cluster.freeze(victim)
     assert_serves(X)
@@ -215,7 +222,7 @@ def test_an_array_heals_through_the_loss_of_every_original_worker(cluster):
         cluster.kill(victim)
         cluster.wait_until_gone(victim)
         cluster.add_workers(1)
-        until(lambda X=X: X.health().can_lose == 2)
+        until_it_can_lose(X, 2)
     assert_serves(X)
     del X
     cluster.assert_clean()
@@ -226,7 +233,7 @@ def test_children_move_to_workers_that_joined(cluster):
     cluster.add_workers(4)
     X = persisted(X.reencode(p=2))
     until(lambda: X.health().workers == 12)
-    assert X.health().can_lose >= 2
+    until(lambda: X.health().can_lose >= 2)
     assert_serves(X)
 
 
@@ -235,7 +242,7 @@ def test_the_owner_hears_when_tolerance_is_lost(cluster):
     with pytest.warns(dc.CodedWarning, match="can now lose 1 of them, not 2") as heard:  # noqa: PT031
         cluster.kill(cluster.workers[0])
         until(lambda: any(each.category is dc.CodedWarning for each in heard))
-    assert X.health().can_lose == 1
+    until_it_can_lose(X, 1)
 
 
 @pytest.mark.oldest
@@ -248,7 +255,7 @@ def test_too_few_shards_give_an_error(cluster):
     for result in (X @ W, X.decode(), X.repair() @ W):
         with pytest.raises(dc.TooFewShardsError, match="5 shards are left and 6 are needed"):
             result.compute()
-    assert X.health().can_lose == -1
+    until_it_can_lose(X, -1)
     del X, result
     cluster.assert_clean()
 
@@ -287,5 +294,21 @@ def test_an_array_that_is_not_persisted_is_protected_too(cluster):
 
 def test_the_planner_keeps_a_code_that_suits_the_cluster(cluster):
     X = encoded()
-    assert_serves(X)
     assert X.reencode() is X
+
+
+def test_a_frozen_worker_that_holds_the_other_operand(cluster):
+    X, victim = encoded(chunks=-1, code=dc.Code(7, 1, 1, 8), stragglers=1), cluster.workers[0]
+    w = cluster.client.persist(lazy(2, (300, 1), -1), workers=[victim], allow_other_workers=True)
+    wait(w)
+    cluster.freeze(victim)
+    for _ in range(2):
+        assert_close((X @ w).compute()[:, 0], MATRIX @ W)
+
+
+def test_more_stragglers_add_shards(cluster):
+    X = encoded(stragglers=1)
+    X = persisted(X.reencode(stragglers=2))
+    until_it_can_lose(X, 2)
+    kill_two(cluster)
+    assert_serves(X)

@@ -37,10 +37,12 @@ def test_unrelated_work_on_a_frozen_worker_is_left_alone(cluster):
 
 def test_the_plugin_sleeps_when_no_coded_job_runs(cluster, monkeypatch):
     monkeypatch.setattr("dask_coded.scheduling.plugin._LINGER_SECONDS", 0.5)
-    cluster.watch().strike(cluster.freeze, "load", "processing")
+    watcher = cluster.watch()
+    watcher.strike(cluster.freeze, "load", "processing")
     assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
     until(lambda: cluster.ask(lambda s: cluster.plugin._timer is None and len(s.running) == 8))
-    assert cluster.client.submit(abs, -1, workers=cluster.workers[-1:]).key
+    awake = set(cluster.workers) - set(watcher.victims)
+    assert cluster.client.submit(abs, -1, workers=list(awake)).result() == 1
     assert cluster.ask(lambda _: cluster.plugin._timer is None)
 
 

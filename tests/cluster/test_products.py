@@ -133,3 +133,21 @@ def test_shards_of_two_readings_of_a_chunk_are_never_mixed(cluster):
 def test_more_stragglers_than_workers_are_refused(cluster):
     with pytest.raises(dc.CodedError, match="8 workers cannot spare 8"):
         product(stragglers=8)
+
+
+def test_tiles_that_lose_their_source_make_room_for_it():
+    with clusters.cluster(2) as cluster:
+        c = dc.coded_matmul(A, B, chunks=-1).persist()
+        wait(c)
+        (victim,) = next(iter(cluster.client.who_has(c).values()))
+        cluster.freeze(victim)
+        d = dense(3, (100, 12))
+        assert_close(dc.coded_matmul(c, d, chunks=(-1, 1)).compute(), EXPECTED @ d)
+
+
+def test_tensordot_asks_nothing_of_a_frozen_worker(cluster):
+    a, b = lazy(1, (40, 240), (40, 20)).reshape(40, 12, 20), dense(2, (12, 20))
+    cluster.freeze(cluster.workers[0])
+    c = dc.coded_tensordot(a.rechunk((40, 12, 1), method="tasks"), b)
+    assert not [name for name in c.dask.layers if "p2p" in name]
+    assert_close(c.compute(), dense(1, (40, 240)) @ b.ravel())

@@ -108,7 +108,7 @@ def _hold_the_gil(chunk):
 
 
 def test_a_task_that_holds_the_gil_is_not_moved_for_ever(cluster):
-    a = lazy(1, (120, 90), -1).map_blocks(_hold_the_gil, meta=np.empty((0, 0)))
+    a = lazy(1, (120, 90), (10, 90)).map_blocks(_hold_the_gil, meta=np.empty((0, 0)))
     assert_close(dc.coded_matmul(a, B).compute(), EXPECTED)
     assert "frozen" in {each.what for each in cluster.plugin.journal.incidents}
 

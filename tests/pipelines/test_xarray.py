@@ -132,7 +132,15 @@ def test_what_shards_cannot_serve_is_right_and_warns():
 
 def test_two_encoded_matrices():
     a, b = array("time lat"), array("mode lat")
-    assert_same(a.coded.encode("lat") @ b.coded.encode("lat"), xr.dot(a, b))
+    with pytest.warns(dc.CodedWarning, match="second is decoded"):
+        assert_same(a.coded.encode("lat") @ b.coded.encode("lat"), xr.dot(a, b))
+
+
+def test_an_infinity_at_a_label_that_is_dropped():
+    a = xr.DataArray([[1, np.inf]], {"cell": [0, 1]}, ("row", "cell"))
+    b = xr.DataArray([2.0], {"cell": [0]})
+    with pytest.warns(dc.CodedWarning, match="infinity"):
+        assert_same(a.coded.encode("cell", skipna=True) @ b, xr.dot(a, b))
 
 
 def test_bad_input():

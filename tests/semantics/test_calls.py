@@ -262,3 +262,17 @@ def test_names_depend_on_the_arguments_and_on_nothing_else():
     command = [sys.executable, "-c", NAMES + "print(*names)"]
     assert subprocess.check_output(command, text=True).split() == here["names"]
     assert len(set(here["names"])) == len(here["names"])
+
+
+def test_tensordot_beside_an_axis_of_unknown_size():
+    x, y = np.arange(120.0).reshape(6, 4, 5), np.arange(120.0).reshape(4, 5, 2, 3)
+    kept = da.from_array(x, 2)[da.arange(6, chunks=2) > 0]
+    np.testing.assert_allclose(dc.coded_tensordot(kept, y).compute(), np.tensordot(x[1:], y))
+    both = dc.coded_tensordot(y, kept, ([0, 1], [1, 2]))
+    np.testing.assert_allclose(both.compute(), np.tensordot(y, x[1:], ([0, 1], [1, 2])))
+    with pytest.raises(dc.CodedError, match="compute_chunk_sizes"):
+        dc.coded_tensordot(kept, y[0], 1)
+
+
+def test_the_plan_of_a_stored_product_has_its_chunks():
+    assert dc.plan(coded(), A.T, chunks=2).chunks == ((2, 2), (2, 2))

@@ -1,0 +1,33 @@
+"""Choices for a matrix that is kept."""
+
+import numpy as np
+import pytest
+
+import dask_coded as dc
+from dask_coded.codes.refinement import descends
+from dask_coded.cost.model import shipped_model
+from dask_coded.planning import storage
+from dask_coded.planning.planner import Planner
+from dask_coded.planning.sizes import Axis, Cluster, Problem
+
+CODE = dc.Code(6, 1, 1, 8)
+
+
+@pytest.mark.parametrize("task_seconds", [None, 0.5])
+@pytest.mark.parametrize(("workers", "changes"), [(8, False), (32, True)])
+def test_a_code_is_refined_only_for_workers_that_joined(workers, changes, task_seconds):
+    axes = (Axis((length,), fixed=True) for length in (2_000_000, 2000, 1))
+    cluster = Cluster(workers, 1, workers, None, hosts=workers)
+    planner = Planner(Problem(*axes, np.dtype(float)), cluster, shipped_model(), 2, "left")
+    guarantee = storage.Guarantee(workers, 2, np.inf)
+    best = storage.best_refinement(planner, CODE, "left", guarantee, task_seconds)
+    assert descends(best, CODE)
+    assert (best.shards > CODE.shards) == changes
+
+
+@pytest.mark.parametrize(("dtype", "entry_bytes"), [("float64", 8), ("int64", 48)])
+def test_a_chunk_takes_a_tenth_of_a_worker_at_most(dtype, entry_bytes):
+    cluster = Cluster(8, 1, 8, memory=4e9)
+    chunks = storage.outer_chunks(Axis((9000,) * 10), (3000,), np.dtype(dtype), cluster)
+    assert sum(chunks) == 90_000
+    assert 1e8 < max(chunks) * 3000 * entry_bytes <= 4e8
