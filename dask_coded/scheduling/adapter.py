@@ -39,8 +39,8 @@ _STATUS_CHANGE = "worker-status-change"
 # These start every task of a submitted graph, needed or not.
 _STARTS_EVERYTHING = Version(distributed.__version__) <= Version("2025.4.1")
 _NEEDS = {
-    "scheduler": "_clear_task_state adaptive_target bandwidth broadcast client_send clients handlers "
-    "handle_worker_status_change new_task remove_replica request_acquire_replicas "
+    "scheduler": "_clear_task_state adaptive_target bandwidth broadcast client_send clients "
+    "handlers handle_worker_status_change new_task remove_replica request_acquire_replicas "
     "request_remove_replicas rpc running stimulus_queue_slots_maybe_opened stream_handlers "
     "transitions unrunnable worker_send",
     "TaskState": "add_dependency dependencies dependents exception exception_blame exception_text "
@@ -122,6 +122,11 @@ class _Pin(set[str]):
 def is_restricted_by_user(ts: TaskState) -> bool:
     by_address = ts.worker_restrictions and not isinstance(ts.worker_restrictions, _Pin)
     return bool(by_address or ts.host_restrictions or ts.resource_restrictions or ts.actor)
+
+
+def is_tied_by_user(ts: TaskState) -> bool:
+    """Restricted, and with no leave to use other workers."""
+    return bool(ts.actor) or (is_restricted_by_user(ts) and not ts.loose_restrictions)
 
 
 def pin(ts: TaskState, worker: WorkerState | None, *, loose: bool = False) -> None:

@@ -33,6 +33,8 @@ class Evacuation:
         """All in one batch: a task that moved first would start to fetch from this very worker."""
         related, silent = self.lineage.related, self.watchdog.standing(ws) == Standing.SILENT
         tasks = {ts for ts in ws.processing if ts.key in related and self._may_move(ts, ws)}
+        if not silent and self.edits.is_willing(ws):
+            tasks = {ts for ts in tasks if self.watchdog.has_had_its_chance(ts, now)}
         in_use = {each for ts in ws.processing - tasks for each in ts.dependencies}
         held = ws.has_what if silent or self.edits.is_willing(ws) else ()
         data = [
@@ -69,7 +71,7 @@ class Evacuation:
                 self._hung_up[ws] = now + adapter.ABORT_SECONDS
 
     def _may_move(self, ts: TaskState, ws: WorkerState) -> bool:
-        if adapter.is_restricted_by_user(ts) or ts in ws.long_running or ts.has_lost_dependencies:
+        if adapter.is_tied_by_user(ts) or ts in ws.long_running or ts.has_lost_dependencies:
             return False
         anchor = self.store.anchor(ts)
         if anchor and self.store.is_stored(anchor) and anchor.who_has == {ws}:
@@ -85,7 +87,7 @@ class Evacuation:
             return silent or not self.store.is_stored(ts)  # a shard may just have moved here
         if self.store.is_stored(ts) or not ts.run_spec or ts.has_lost_dependencies:
             return False
-        if adapter.is_restricted_by_user(ts):
+        if adapter.is_tied_by_user(ts):
             return False
         if silent:
             return True

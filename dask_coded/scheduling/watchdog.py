@@ -90,6 +90,14 @@ class Watchdog:
                 if blame[0] > self._silencers.get(ts.group_key, _NEVER)[0]:
                     self._silencers[ts.group_key] = blame
 
+    def has_had_its_chance(self, ts: TaskState, now: float) -> bool:
+        """A user's task that blocks makes each worker look slow, so each try gets longer."""
+        count, moved = self._reruns.get(ts.key, _NEVER)
+        if not count or role_of(ts):
+            return True
+        stalled, usual = (now - moved) / 4 ** (count - 1), self.usual_seconds(ts) or 0.0
+        return suspicion.by_task_time(stalled, usual, _patience()) == Standing.SLOW
+
     def task_forgotten(self, key: Key) -> None:
         self._reruns.pop(key, None)
 
@@ -104,7 +112,7 @@ class Watchdog:
     def judge(self, now: float) -> dict[WorkerState, Standing]:
         """Every worker's standing, where it is not the best."""
         lag, allowed = lags(self._edits.scheduler)
-        patience = parse_timedelta(dask.config.get("coded.patience"))
+        patience = _patience()
         loops = {
             ws: (ws.metrics.get("event_loop_interval", 0), ws.metrics.get("cpu", 0)) for ws in lag
         }
@@ -185,6 +193,10 @@ class Watchdog:
                 late = min(late, Standing.DOUBTED)
             verdict = max(verdict, late)
         return verdict
+
+
+def _patience() -> float:
+    return parse_timedelta(dask.config.get("coded.patience"))
 
 
 def _make_room(kinds: dict[str, Any], kind: str) -> None:

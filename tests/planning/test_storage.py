@@ -13,9 +13,17 @@ from dask_coded.planning.sizes import Axis, Cluster, Problem
 CODE = dc.Code(6, 1, 1, 8)
 
 
-@pytest.mark.parametrize("task_seconds", [None, 0.5])
-@pytest.mark.parametrize(("workers", "changes"), [(8, False), (32, True)])
-def test_a_code_is_refined_only_for_workers_that_joined(workers, changes, task_seconds):
+@pytest.mark.parametrize(
+    ("workers", "task_seconds", "changes"),
+    [
+        (8, None, False),
+        (8, 0.01, False),
+        (8, 0.5, True),  # finer shards put the two spare workers to use
+        (32, None, True),
+        (32, 0.5, True),
+    ],
+)
+def test_a_code_is_refined_only_where_it_pays(workers, task_seconds, changes):
     axes = (Axis((length,), fixed=True) for length in (2_000_000, 2000, 1))
     cluster = Cluster(workers, 1, workers, None, hosts=workers)
     planner = Planner(Problem(*axes, np.dtype(float)), cluster, shipped_model(), 2, "left")

@@ -90,8 +90,12 @@ class Cluster(Faults):
 
     def assert_clean(self):
         """No task is left, the plugin remembers none, and the scheduler's state is valid."""
-        gc.collect()
-        until(lambda: self.ask(lambda s: not s.tasks and "dask-coded" not in s.clients))
+
+        def empty():
+            gc.collect()  # an exception's traceback can hold futures, in a cycle
+            return self.ask(lambda s: not s.tasks and "dask-coded" not in s.clients)
+
+        until(empty)
         self.ask(lambda s: s.validate_state())
         assert not self.ask(lambda _: _remembered(self.plugin))
 
