@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import dask
+import numpy as np
 import psutil
 from distributed import Client, futures_of
 
@@ -30,6 +31,7 @@ CONDITIONS: dict[str, Fault | None] = {
 }
 
 _SAMPLE_SECONDS = 0.05
+_TOUCHED_BYTES = 3 * 2**30  # more than any job takes
 
 
 class Reading(NamedTuple):
@@ -58,6 +60,7 @@ class Rig:
         contender escapes it by luck. If ``kept`` is given, it is one that holds some of that.
         """
         self.settle()
+        _touch_memory()
         processes, moved, done = self._processes(), self._moved(), threading.Event()
         holders = self.client.who_has(futures_of(kept)).values() if kept is not None else [moved]
         targets = [self.client.cluster.scheduler.workers[w] for each in holders for w in each]
@@ -133,6 +136,13 @@ def spread(seconds: Sequence[float]) -> str:
     if statistics.median(seconds) == float("inf"):
         return "did not finish"
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g}–{max(seconds):.3g})"
+
+
+def _touch_memory() -> None:
+    """A virtual machine may hand free pages back to its host, and then takes 30 times as long to
+    use them again. A job would otherwise gain from following one that had used much memory.
+    """
+    np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().available // 4), np.uint8)
 
 
 def _is_busy(dask_worker: Any) -> bool:

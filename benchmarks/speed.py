@@ -97,7 +97,7 @@ class Race:
         for turn in range(self.rounds if condition in _REPEATED else 1):
             if condition == "healthy":
                 readings[BLAS].append(_blas(workload, self.shrink))
-            for name, grid in grids.items():
+            for name, grid in reversed(grids.items()) if turn % 2 else grids.items():
                 if not turn or (name != CUBED and math.isfinite(readings[name][0].seconds)):
                     readings[name].append(self._once(name, grid, condition, limit))
         return [
