@@ -22,6 +22,8 @@ from dask_coded.planning.work import Method, Work, count_work, piece_size
 _SPILLING_SHARE, _WORKING_SHARE = 0.6, 0.3
 # The estimate is cautious, so chunks that the user fixed may try this much more than a worker has.
 _FORCED_SHARE = 2
+# They leave only the inner axis to cut, where the last bytes saved cost hundreds of parts.
+_FORCED_SLACK = 1.5
 # Larger tiles gain no speed, and are awkward for whatever consumes the result.
 _LARGEST_TILE = 2**25
 # The prior is quick, and picks this many ways for the trees to look at.
@@ -135,6 +137,10 @@ class Planner:
         order = order[moved[order] <= _WASTEFUL * np.minimum.accumulate(moved[order])][::-1]
         return np.column_stack([options.flat[index[order]] for options, index in zip(grid, kept)])
 
+    @property
+    def _is_forced(self) -> bool:
+        return any(axis.fixed for axis in self.problem.axes)
+
     def _room(self, share: float) -> float:
         return share * (self.cluster.memory or math.inf)
 
@@ -144,7 +150,8 @@ class Planner:
         works = [count_work(self.problem, self.cluster, kind, sizes, self.method) for kind in kinds]
         least = min(work.working_bytes.min() for work in works)
         self._check_room(least)
-        limit = max(least, self._room(_WORKING_SHARE))
+        slack = _FORCED_SLACK if self._is_forced else 1
+        limit = max(slack * least, self._room(_WORKING_SHARE))
         ways = (way for pair in zip(kinds, works) for way in self._shortlist(*pair, sizes, limit))
         return sorted(ways, key=lambda way: way.seconds)
 
@@ -162,10 +169,9 @@ class Planner:
     def _check_room(self, least: float) -> None:
         if self.method == "dask":  # which tries whatever it is given
             return
-        forced = any(axis.fixed for axis in self.problem.axes)
-        share = _FORCED_SHARE if forced else _WORKING_SHARE
+        share = _FORCED_SHARE if self._is_forced else _WORKING_SHARE
         if least > self._room(share):
-            remedy = "smaller `chunks`" if forced else "fewer threads a worker"
+            remedy = "smaller `chunks`" if self._is_forced else "fewer threads a worker"
             raise CodedValueError(
                 f"No plan fits in memory: a worker needs {amount(least / share)}, and has "
                 f"{amount(self._room(1))}. Use {remedy}, or workers with more memory."

@@ -49,6 +49,13 @@ def test_chunks_that_are_asked_for_are_kept():
     assert {each.chunks for each in (plan, *plan.alternatives)} == {((500,) * 8, (500,) * 3)}
 
 
+@pytest.mark.parametrize("memory", [1e9, 2e9, 3e9, 4e9])
+@pytest.mark.parametrize("code", [PLAIN, dc.Code(3, 2, 1, 8)])
+def test_a_large_tile_that_is_asked_for_is_not_summed_from_slivers(code, memory):
+    plan = planner(4800, 4800, 4800, fixed=True, memory=memory).best([code])
+    assert len(plan._inner) <= 8
+
+
 def test_the_choice_is_no_slower_than_any_other():
     codes = [PLAIN, dc.Code(2, 1, 1, 3), dc.Code(2, 2, 1, 5)]
     chooser = planner(3000, 5000, 2000)
