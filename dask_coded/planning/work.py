@@ -181,7 +181,7 @@ class _Tally:
         self.transfers = self.transfers + 2 * self.remote * (self.products + self.units)
         self.spread = self.spread + (cut + shards) * self._in_flight()
         stack = self.length * np.maximum(self.height, self.width) * self.item
-        self.working = self.working + stack * (2 + self.needed / np.minimum(*self.blocks))
+        self._make_room(stack * (2 + self.needed / np.minimum(*self.blocks)))
 
     def use_shards(self, *, paired: bool) -> None:
         self.spread = self.spread + self.left * (self.shards / self.blocks[0] - 1)
@@ -200,7 +200,7 @@ class _Tally:
         self.copied = self.copied + 2 * arrived + 3 * self.result * self.deep
         self.moved = self.moved + self.remote * arrived
         self.transfers = self.transfers + self.products - self.units
-        self.working = self.working + 2 * self.needed * self.output
+        self._make_room(2 * self.needed * self.output)
         self.spread = self.spread + arrived * self._in_flight()
 
     def bundle(self, chunks: np.ndarray) -> None:
@@ -220,6 +220,11 @@ class _Tally:
         terms = np.minimum(self.deep, _FAN_IN) * (more > 0)
         self.working = self.working + terms * self.height * self.width * self.item
         self.spread = self.spread + self.result * terms
+
+    def _make_room(self, stage: np.ndarray) -> None:
+        """A thread runs one stage at a time, and what the others hold meanwhile can be spilled."""
+        self.lumps = self.lumps + np.minimum(self.working, stage)
+        self.working = np.maximum(self.working, stage)
 
     def _in_flight(self) -> np.ndarray:
         """The share of the products that are under way at once."""
