@@ -16,7 +16,8 @@ from dask_coded.scheduling.tiles import Tiles
 from dask_coded.scheduling.watchdog import Watchdog
 
 # What is made in less time is made again sooner than a slow worker would send it.
-_CHEAP_SECONDS = 1.0
+_CHEAP_SECONDS, _SLOW_BANDWIDTH = 1.0, 3e7
+_CHEAP_TASKS = 32  # which bounds the search
 
 
 @dataclass
@@ -85,14 +86,24 @@ class Evacuation:
             return False
         if not ts.who_has.isdisjoint(self.edits.running):
             return silent or not self.store.is_stored(ts)  # a shard may just have moved here
-        if self.store.is_stored(ts) or not ts.run_spec or ts.has_lost_dependencies:
-            return False
-        if adapter.is_tied_by_user(ts):
-            return False
-        if silent:
-            return True
-        seconds = self.watchdog.usual_seconds(ts, ws)
-        at_hand = all(
-            not self.edits.running.isdisjoint(each.who_has or ()) for each in ts.dependencies
-        )
-        return not owned and at_hand and seconds is not None and seconds < _CHEAP_SECONDS
+        return self._can_remake(ts) if silent else not owned and self._is_cheap(ts, ws)
+
+    def _can_remake(self, ts: TaskState) -> bool:
+        lost = not ts.run_spec or ts.has_lost_dependencies
+        return not (lost or self.store.is_stored(ts) or adapter.is_tied_by_user(ts))
+
+    def _is_cheap(self, ts: TaskState, ws: WorkerState) -> bool:
+        """To make again, with all that it needs and no trusted worker has or is making."""
+        tasks, spare = [ts], max(_CHEAP_SECONDS, ts.nbytes / _SLOW_BANDWIDTH)
+        for each in tasks:
+            seconds = self.watchdog.usual_seconds(each, ws) or self.watchdog.usual_seconds(each)
+            if seconds is None or not self._can_remake(each) or len(tasks) > _CHEAP_TASKS:
+                return False
+            spare -= seconds
+            tasks += [
+                needed
+                for needed in each.dependencies
+                if self.edits.running.isdisjoint((needed.processing_on, *(needed.who_has or ())))
+                and needed not in tasks
+            ]
+        return spare > 0
