@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := 2025.1.0
 
-.PHONY: demo test lint test-oldest
+.PHONY: demo test lint test-oldest test-wheel
 
 demo: .venv/.installed
 	$(BIN)/dask coded demo
@@ -20,6 +20,12 @@ lint: .venv/.installed-dev
 # The plugin leans on distributed's internals, so part of its tests also run on the oldest release.
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest -n 2 -m oldest tests/cluster
+
+# An editable install would hide a file that the wheel lacks.
+test-wheel: .venv/.installed
+	rm -rf build/wheel
+	$(BIN)/pip install --quiet --no-deps --target build/wheel .
+	cd build/wheel && PYTHONPATH=$$PWD $(abspath $(BIN))/dask coded demo --quick
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

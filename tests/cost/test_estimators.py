@@ -1,4 +1,4 @@
-"""The training command and the study, on made-up rows."""
+"""The training command and the study on made-up rows, and the model on measured ones."""
 
 import csv
 import json
@@ -6,13 +6,14 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from sklearn.metrics import r2_score
 
 from dask_coded.cost import tuning
 from dask_coded.cost.model import COLUMNS, LatencyModel
 from estimators import importance
-from estimators.dataset import Dataset
-from estimators.methods import ERNESTS, PRIOR, methods
-from estimators.scores import cross_validate, regrets
+from estimators.dataset import MEASUREMENTS, Dataset
+from estimators.methods import ERNESTS, PRIOR, UNTUNED, methods
+from estimators.scores import cross_validate, regrets, relative_error
 from estimators.study import study
 from estimators.train import train
 
@@ -83,6 +84,14 @@ def test_ernest_recovers_its_own_form(measurements):
     element, multiply = (cross_validate(methods(1)[name], data) for name in ERNESTS)
     np.testing.assert_allclose(multiply, data.seconds)
     assert not np.allclose(element, data.seconds, rtol=0.1)
+
+
+def test_measured_products_are_predicted_unseen(monkeypatch):
+    monkeypatch.undo()  # all ten folds
+    data = Dataset.ours(MEASUREMENTS)
+    predicted = cross_validate(methods(1)[UNTUNED], data)
+    assert r2_score(data.seconds, predicted) >= 0.97
+    assert relative_error(data.seconds, predicted) <= 0.10
 
 
 def test_regret_is_the_time_lost_to_the_best_plan():
