@@ -13,7 +13,7 @@ import numpy as np
 from distributed import wait
 
 import dask_coded as dc
-from benchmarks.rig import Rig, rig
+from benchmarks.rig import Rig, rig, touch_memory
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Product
 from estimators.tables import print_table
@@ -51,6 +51,7 @@ def _job(bench: Rig, shape: tuple[int, ...], targets: tuple, rounds: int) -> Ite
 
     def run(change: Callable[..., Partners], target: tuple[int, ...]) -> tuple[float, float, float]:
         bench.settle()
+        touch_memory()
         start = time.perf_counter()
         X, Y = _persisted(change(*target))
         changed = time.perf_counter()

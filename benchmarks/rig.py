@@ -60,7 +60,7 @@ class Rig:
         contender escapes it by luck. If ``kept`` is given, it is one that holds some of that.
         """
         self.settle()
-        _touch_memory()
+        touch_memory()
         processes, moved, done = self._processes(), self._moved(), threading.Event()
         holders = self.client.who_has(futures_of(kept)).values() if kept is not None else [moved]
         targets = [self.client.cluster.scheduler.workers[w] for each in holders for w in each]
@@ -138,7 +138,7 @@ def spread(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g}–{max(seconds):.3g})"
 
 
-def _touch_memory() -> None:
+def touch_memory() -> None:
     """A virtual machine may hand free pages back to its host, and then takes 30 times as long to
     use them again. A job would otherwise gain from following one that had used much memory.
     """

@@ -28,7 +28,7 @@ BLAS, LINK, THREADS = "BLAS alone", "link", "threads"
 _REPEATED = "healthy", "5%", "frozen", THREADS  # other conditions are run once
 # When a fault strikes, and when a job is given up, in units of plain Dask's healthy time.
 _MOMENTS = {"5%": 0.15, "half": 0.15, "frozen": 0.4, "killed": 0.4}
-_LIMITS = defaultdict(lambda: 12.0, frozen=5.0)
+_LIMITS = defaultdict(lambda: 30.0, frozen=5.0)
 
 Row = dict[str, Any]
 

@@ -126,7 +126,7 @@ _SINGLE: dict[str, Contender] = {
     DASK: functools.partial(_lazy, operator.matmul),
     OURS: functools.partial(_lazy, dc.coded_matmul),
 }
-_SQUARE_GRIDS = (8, 1, 4), (4, 1, 4), (4, 1, 2), (2, 2, 2), (2, 1, 2)
+_SQUARE_GRIDS = (8, 1, 8), (8, 1, 4), (4, 1, 4), (4, 1, 2), (2, 2, 2), (2, 1, 2)
 
 WORKLOADS = {
     "square": Workload(

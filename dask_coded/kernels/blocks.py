@@ -49,8 +49,6 @@ def mix(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
     if _by_column(stack):
         return mix(weights, stack.swapaxes(1, 2)).swapaxes(1, 2)
     weights = np.asarray(weights, stack.dtype, like=stack)
-    if not stack.flags.c_contiguous:  # blocks side by side: combine them row by row, uncopied
-        return (weights @ stack.swapaxes(0, 1)).swapaxes(0, 1)
     return (weights @ stack.reshape(len(stack), -1)).reshape(len(weights), *stack.shape[1:])
 
 

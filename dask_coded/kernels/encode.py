@@ -5,6 +5,7 @@ chunk --survey--> Marked --cut--> Marked blocks --encode--> Shard --refine--> Sh
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -119,19 +120,24 @@ def encode(stack: Marked, *, code: Code, side: Side, slot: int) -> Shard:
 def refine(shard: Shard, *, side: Side, path: Sequence[tuple[Code, int]]) -> Shard:
     """Take the last step of each code on the ``path``, to the slot that is given with it."""
     payload = shard.payload
-    for code, slot in path:
-        payload = _recombine(payload, local_weights(code, side, slot))
+    steps = [local_weights(code, side, slot) for code, slot in path]
+    # If no step pads, all of them take one pass over memory.
+    at_once = functools.reduce(np.kron, steps, np.ones((1, 1)))
+    for weights in [at_once] if _divides(at_once, payload) else steps:
+        payload = _recombine(payload, weights)
     return replace(shard, payload=payload)
+
+
+def _divides(weights: np.ndarray, payload: np.ndarray) -> bool:
+    return not np.mod(payload.shape, weights.shape).any()
 
 
 def _recombine(payload: np.ndarray, weights: np.ndarray) -> np.ndarray:
     outer, inner = weights.shape
     if weights.size == 1 and abs(weights.item() - 1) < 1e-14:  # only the partner is cut
         return payload
-    if inner == 1 and len(payload) % outer == 0:
-        parts = payload.reshape(outer, len(payload) // outer, payload.shape[1])
-    elif outer == 1 and payload.shape[1] % inner == 0:
-        parts = payload.reshape(len(payload), inner, payload.shape[1] // inner).swapaxes(0, 1)
-    else:
-        parts = blocks.cut(payload, ((outer,), (inner,)))
-    return blocks.mix(weights.reshape(1, -1), parts)[0]
+    if not _divides(weights, payload):
+        return blocks.mix(weights.reshape(1, -1), blocks.cut(payload, ((outer,), (inner,))))[0]
+    # BLAS would need the parts copied into a stack first.
+    parts = payload.reshape(outer, len(payload) // outer, inner, payload.shape[1] // inner)
+    return np.einsum("ab,arbc->rc", np.asarray(weights, payload.dtype, like=payload), parts)
