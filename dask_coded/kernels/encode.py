@@ -122,7 +122,7 @@ def refine(shard: Shard, *, side: Side, path: Sequence[tuple[Code, int]]) -> Sha
     payload = shard.payload
     steps = [local_weights(code, side, slot) for code, slot in path]
     # If no step pads, all of them take one pass over memory.
-    at_once = functools.reduce(np.kron, steps, np.ones((1, 1)))
+    at_once = functools.reduce(np.kron, [np.eye(1), *steps])
     for weights in [at_once] if _divides(at_once, payload) else steps:
         payload = _recombine(payload, weights)
     return replace(shard, payload=payload)
