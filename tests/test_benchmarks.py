@@ -39,7 +39,7 @@ def test_chaos():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("endurance", "Products started beyond the threshold"),
+        ("endurance", "| dask-coded, spans off |"),
         ("growth", "Simulated"),
         ("guarantees", "Gram matrix"),
         ("moments", "Seconds added"),
