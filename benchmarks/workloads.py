@@ -38,9 +38,8 @@ Contender = Callable[[Product], Job]
 class Workload:
     title: str
     shape: tuple[int, int, int]
-    grids: tuple[
-        tuple[int, int, int], ...
-    ]  # plain Dask's sweep: chunks along each axis, finest first
+    # Plain Dask's sweep: chunks along each axis, finest first.
+    grids: tuple[tuple[int, int, int], ...]
     contenders: dict[str, Contender]
     products: int = 1  # that a job runs in turn
 
