@@ -135,6 +135,8 @@ def spread(seconds: Sequence[float]) -> str:
     """The median, with the range."""
     if statistics.median(seconds) == float("inf"):
         return "did not finish"
+    if len(seconds) == 1:
+        return f"{seconds[0]:.3g} s"
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g}–{max(seconds):.3g})"
 
 

@@ -25,7 +25,6 @@ from dask_coded.planning.text import amount
 from estimators.tables import print_table
 
 BLAS, LINK, THREADS = "BLAS alone", "link", "threads"
-_REPEATED = "healthy", "5%", "frozen", THREADS  # other conditions are run once
 # When a fault strikes, and when a job is given up, in units of plain Dask's healthy time.
 _MOMENTS = {"5%": 0.15, "half": 0.15, "frozen": 0.4, "killed": 0.4}
 _LIMITS = defaultdict(lambda: 30.0, frozen=5.0)
@@ -68,8 +67,8 @@ def speed(
                     _keep(results, race.run(condition))
     if LINK in conditions and not on_link:
         again = [sys.executable, "-m", "benchmarks.speed", f"--condition={LINK}"]
-        again += [f"--results={results}", f"--figure={image}", *["--toy"] * toy]
-        again += [f"--workload={name}" for name in workloads]
+        again += [f"--results={results}", f"--figure={image}", f"--rounds={rounds}"]
+        again += [f"--workload={name}" for name in workloads] + ["--toy"] * toy
         link = [sys.executable, "-m", "benchmarks.link"]
         subprocess.run([*link, *again], stdout=subprocess.DEVNULL, check=True)
     rows = json.loads(results.read_text())
@@ -94,7 +93,7 @@ class Race:
         if condition in ("5%", "half", "killed"):
             grids[DASK], _ = self._sweep(condition, limit)
         self.checked.clear()
-        for turn in range(self.rounds if condition in _REPEATED else 1):
+        for turn in range(self.rounds):
             if condition == "healthy":
                 readings[BLAS].append(_blas(workload, self.shrink))
             for name, grid in reversed(grids.items()) if turn % 2 else grids.items():

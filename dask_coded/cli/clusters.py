@@ -19,6 +19,8 @@ _CONNECT_SECONDS, _WORKER_SECONDS = 10, 30
 def local(workers: int | None = None, **options: Any) -> Iterator[Client]:
     """This many single-threaded processes on the loopback interface, or else Dask's choice."""
     with (
+        # Otherwise a worker that dies twice, 15 s apart, is given up while it restarts.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1 if workers else None,
