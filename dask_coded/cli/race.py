@@ -33,7 +33,7 @@ class Sizes(NamedTuple):
     patience: float  # seconds that plain Dask gets while a worker is frozen
 
 
-FULL = Sizes(workers=8, side=2400, tall=(24_000, 2000), vectors=5, patience=6)
+FULL = Sizes(workers=8, side=3200, tall=(24_000, 2000), vectors=5, patience=8)
 QUICK = Sizes(workers=3, side=200, tall=(600, 50), vectors=1, patience=1)
 
 _CONTENDERS = "plain Dask", "dask-coded"
@@ -76,10 +76,10 @@ def run(sizes: Sizes) -> None:
 
 
 def _single(sizes: Sizes) -> Iterator[_Job]:
-    # A tile for each worker and no sum to form: as good as chunks get for plain Dask.
+    # Plain Dask's best healthy chunks in our benchmark. No worker idles, so every fault is felt.
     side, random = sizes.side, da.random.default_rng(0)
     a = random.random((side, side), chunks=(side // 4, side))
-    b = random.random((side, side), chunks=(side, side // 2))
+    b = random.random((side, side), chunks=(side, side // 4))
     expected = a.compute(scheduler="sync") @ b.compute(scheduler="sync")
 
     def job(multiply: Callable[..., da.Array]) -> _Job:
