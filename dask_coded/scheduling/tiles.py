@@ -134,9 +134,10 @@ class Tiles:
             self.dirty.update(each for each in readers if len(each.decode.waiting_on or ()) == 1)
         elif finish == "released":
             self.dirty.update(each for each in self._by_input.get(ts.key, ()) if each.weight)
+        if finish not in ACTIVE:  # a product may be placed just after its tile is forgotten
+            self._placement.assign(ts, None)
         if tile := self.by_product.get(ts.key):
             if finish not in ACTIVE:
-                self._placement.assign(ts, None)
                 self.dirty.add(tile)
             if finish == "forgotten" and not (tile.job or tile.heals):
                 self._edits.strand(tile.decode)

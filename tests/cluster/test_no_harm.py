@@ -95,6 +95,25 @@ def test_cancelling_leaves_nothing_behind(cluster, stage):
         cluster.assert_clean()
 
 
+def test_a_product_whose_last_input_arrives_with_the_cancellation_is_forgotten(
+    cluster, monkeypatch
+):
+    scheduler, cancelled = cluster.scheduler, []
+
+    def finished(key, **message):
+        ts = scheduler.tasks.get(key)
+        waiters = (ts and ts.waiters) or ()
+        if any(t.prefix.name == "coded-multiply" and t.waiting_on == {ts} for t in waiters):
+            cancelled.extend(each.key for each in scheduler.clients[cluster.client.id].wants_what)
+            scheduler.client_releases_keys(cancelled, cluster.client.id)
+        scheduler.handle_task_finished(key, **message)
+
+    monkeypatch.setitem(scheduler.stream_handlers, "task-finished", finished)
+    future = cluster.client.compute(dc.coded_matmul(A, B, code=CODE, chunks=30))
+    until(lambda: future.key in cancelled)
+    cluster.assert_clean()
+
+
 @pytest.mark.oldest
 def test_a_second_client_shares_a_job_and_may_leave(cluster):
     c = dc.coded_matmul(A, B, code=CODE, chunks=30)
