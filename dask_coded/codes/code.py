@@ -117,6 +117,8 @@ def whole_number(name: str, value: object, *, least: int) -> int:
         raise CodedTypeError(f"`{name}` must be an integer, not {value!r}.")
     if int(value) < least:
         raise CodedValueError(f"`{name}` must be at least {least}, not {value}.")
+    if int(value) >= 2**63:
+        raise CodedValueError(f"`{name}` is too large: the limit is 2**63. Give a smaller number.")
     return int(value)
 
 

@@ -6,7 +6,7 @@ import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -17,7 +17,10 @@ from dask_coded.codes.decoding import Goal
 from dask_coded.errors import AccuracyError, CodedError, TooFewShardsError
 
 # Beyond this many ways to lose workers, only the worst kinds of loss are tried.
-_EXHAUSTIVE = 128
+_EXHAUSTIVE, _SAMPLED = 128, 16
+# A try costs shards × threshold², so the longest codes get few. Each decode still checks its own.
+_BUDGET = 2**26
+_ROUND_NUMBERS = *range(8), *(base << power for power in range(8) for base in (8, 12))
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,12 @@ class Quorum:
         )
 
     def can_lose(self, homes: Mapping[int, Hashable], drift: float = 0.0) -> int:
-        """How many workers may go; -1 if too many have gone already."""
-        counts = range(len(set(homes.values())))
-        return bisect.bisect(counts, False, key=lambda n: not self.tolerates(homes, n, drift)) - 1
+        """How many workers may go; -1 if too many have gone already. Long codes round down."""
+        counts: Sequence[int] = range(len(set(homes.values())))
+        if _tries(self.goal.code) < _SAMPLED:
+            counts = [count for count in _ROUND_NUMBERS if count in counts]
+        kept = bisect.bisect(counts, False, key=lambda n: not self.tolerates(homes, n, drift))
+        return counts[kept - 1] if kept else -1
 
 
 def dealt(shards: int, workers: int) -> dict[int, int]:
@@ -73,15 +79,20 @@ def dealt(shards: int, workers: int) -> dict[int, int]:
     return {slot: slot % workers for slot in range(shards)}
 
 
+def _tries(code: Code) -> int:
+    return max(1, _BUDGET // (code.shards * code.threshold**2))
+
+
 def _losses(code: Code, homes: Mapping[int, Hashable], count: int) -> Iterator[set[Hashable]]:
     loads = Counter(homes.values())
     yield {worker for worker, _ in loads.most_common(count)}
-    if math.comb(len(loads), count) <= _EXHAUSTIVE:
+    tries = _tries(code)
+    if math.comb(len(loads), count) <= min(tries, _EXHAUSTIVE):
         yield from map(set, itertools.combinations(loads, count))
         return
     # Losing neighbouring angles amplifies rounding most.
     ring = [homes[slot] for slot in np.argsort(circle(code).ticks) if slot in homes]
-    for start in range(0, len(ring), -(-len(ring) // 16)):
+    for start in range(0, len(ring), -(-len(ring) // min(tries, _SAMPLED))):
         yield set(list(dict.fromkeys(ring[start:] + ring[:start]))[:count])
 
 

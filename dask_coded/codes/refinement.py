@@ -32,6 +32,7 @@ def local_weights(code: Code, side: Side, slot: int) -> np.ndarray:
 def usual_homes(code: Code, workers: int) -> dict[int, int]:
     """Where shards lie if they were dealt, children stayed, and added ones went where was room."""
     root, *later = lineage(code)
+    workers = min(workers, code.shards)
     homes = dealt(root.shards, workers)
     for descendant in later:
         parents = {slot: parent_slot(descendant, slot) for slot in range(descendant.shards)}

@@ -17,7 +17,7 @@ from dask_coded.kernels import integers, precision
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
-from dask_coded.planning.tolerance import tolerates
+from dask_coded.planning.tolerance import GROUP, tolerates
 
 # Inner chunks depend on nothing but the inner length, so that matrices encoded apart match.
 _WIDEST = 2**15
@@ -28,19 +28,26 @@ _LARGEST_CHUNK = 2**29
 _CHUNK_SHARE = 0.1
 # A new code must be this much faster, and earn back what it moves within this many products.
 _WORTHWHILE, _PAYBACK = 0.9, 100
+# Codes longer than this are dear to try, so a search takes ever longer strides among them.
+_COARSE = 64
 
 
 def inner_chunks(inner: Axis) -> Chunks:
     return inner.chunks if inner.fixed else even(sum(inner.chunks), _WIDEST) or (0,)
 
 
-def outer_chunks(outer: Axis, inner: Chunks, dtype: np.dtype, cluster: Cluster) -> Chunks:
-    """As few as memory allows: each chunk costs every product a round of tasks."""
+def outer_chunks(
+    outer: Axis, inner: Chunks, dtype: np.dtype, cluster: Cluster, shards: int = GROUP
+) -> Chunks:
+    """As few as memory allows, and one for each group of workers that can hold its ``shards``.
+
+    Each chunk costs every product a round of tasks.
+    """
     room = min(_LARGEST_CHUNK, _CHUNK_SHARE * (cluster.memory or np.inf) / cluster.threads)
     rows = room // (Axis(inner).largest * precision.working(dtype).itemsize)
     if precision.is_exact(dtype):
         rows = min(rows // integers.most_planes(dtype, Axis(inner).largest), _TALLEST_EXACT)
-    count = max(outer.length / max(rows, 1), cluster.workers // 32, 1)
+    count = max(outer.length / max(rows, 1), cluster.workers // max(GROUP, shards), 1)
     size = -(-outer.length // int(np.ceil(count)))
     whole = -(-size // outer.largest) * outer.largest  # merging keeps to the present boundaries
     return outer.regrouped(whole if outer.largest < size and whole <= rows else size)
@@ -71,11 +78,15 @@ class Guarantee:
         return self._lengthened(code, lambda more: after(code, Step("extend", "m", more)))
 
     def _lengthened(self, code: Code, longer: Callable[[int], Code]) -> Code:
-        """The shortest that holds; if none does, the shortest that would with exact arithmetic."""
+        """A short one that holds; if none does, one that would with exact arithmetic."""
 
         def candidates() -> Iterator[Code]:
             most = min(MAX_SHARDS, 2 * (self.stragglers + 1) * code.threshold)
-            return itertools.chain([code], map(longer, range(1, most - code.shards + 1)))
+            count = max(code.shards + 1, code.threshold + self.stragglers)
+            yield code
+            while count <= most:
+                yield longer(count - code.shards)
+                count += 1 + count // _COARSE
 
         by_count = replace(self, headroom=np.inf)
         fitting = itertools.chain(
