@@ -5,10 +5,18 @@ from tests.support import clusters
 
 
 @pytest.fixture(autouse=True)
-def no_profile(tmp_path):
+def no_profile():
     """A developer's own calibration must not change what the tests see."""
-    with dask.config.set({"coded.profile": str(tmp_path / "profiles" / "default.json")}):
+    with dask.config.set({"coded.profile": None}):
         yield
+
+
+@pytest.fixture
+def profile_path(tmp_path):
+    """What the setting names. There is no file yet."""
+    path = tmp_path / "profiles" / "default.json"
+    with dask.config.set({"coded.profile": str(path)}):
+        yield path
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """Dask matrix products that finish while workers are slow, frozen or dead."""
 
+import copy
 import importlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dask.config
-import yaml
 
+from dask_coded import settings
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ __all__ = [
     "report",
 ]
 
-dask.config.update_defaults(yaml.safe_load(Path(__file__).with_name("coded.yaml").read_bytes()))
+dask.config.update_defaults(copy.deepcopy(settings.DEFAULTS))
 
 # Every `dask` command imports this package, so NumPy and dask.array wait until they are needed.
 _HOMES = {

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
+from dask_coded import settings
 from dask_coded.codes.code import Code, whole_number
 from dask_coded.cost.model import LatencyModel, shipped_model
 from dask_coded.cost.profiles import Profile, load_profile
-from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.errors import CodedTypeError, warn
 from dask_coded.planning.sizes import LOOPBACK, Cluster
 from dask_coded.planning.tolerance import resolve_stragglers
 from dask_coded.scheduling import queries
@@ -56,7 +54,7 @@ class Environment:
         else:
             threads = dask.config.get("num_workers", None) or CPU_COUNT
             cluster = Cluster(1, threads, CPU_COUNT, MEMORY_LIMIT)
-        cluster = replace(cluster, bandwidth=_bandwidth_setting() or cluster.bandwidth)
+        cluster = replace(cluster, bandwidth=settings.bandwidth() or cluster.bandwidth)
         exists = found is not None and workers is None
         awake = census["responsive"] if census and exists else cluster.workers
         return cls(cluster, resolve_stragglers(stragglers, cluster.workers), exists, awake)
@@ -66,14 +64,24 @@ def cost_model() -> LatencyModel:
     profile = current_profile()
     if profile and len(profile.measurements) >= FEWEST_MEASUREMENTS:
         return profile.model
+    if profile:
+        warn(
+            f"The profile {settings.profile()} holds {len(profile.measurements)} of the "
+            f"{FEWEST_MEASUREMENTS} measurements that it needs, so the shipped model plans this. "
+            "Run `dask coded calibrate` again, or set `coded.profile` to null."
+        )
     return shipped_model()
 
 
 def current_profile() -> Profile | None:
-    path = dask.config.get("coded.profile")
-    if path and not isinstance(path, str | os.PathLike):
-        raise CodedTypeError(f"The setting `coded.profile` must be a path or null, not {path!r}.")
-    return load_profile(path) if path else None
+    path = settings.profile()
+    profile = load_profile(path) if path else None
+    if path and not profile and not settings.is_default_profile(path):
+        warn(
+            f"The setting `coded.profile` names {path}, and there is no such file, so the shipped "
+            "model plans this. Mend the path, or make the file with `dask coded calibrate`."
+        )
+    return profile
 
 
 def _measured(census: Mapping[str, Any]) -> Cluster:
@@ -95,16 +103,3 @@ def _imagined(workers: int, found: Cluster | None) -> Cluster:
         return _described(profile.machine).resized(workers)
     memory = MEMORY_LIMIT / min(workers, EXPECTED_WORKERS)
     return Cluster(workers, 1, workers, memory, hosts=workers)
-
-
-def _bandwidth_setting() -> int | None:
-    setting = dask.config.get("coded.bandwidth")
-    if setting is None:
-        return None
-    with contextlib.suppress(AttributeError, OverflowError, ValueError):
-        if (bandwidth := parse_bytes(setting)) > 1:  # an empty string parses as 1
-            return bandwidth
-    raise CodedValueError(
-        f"The setting `coded.bandwidth` is {setting!r}. Give bytes a second, such as '125 MB', "
-        "or null to ask the scheduler."
-    )

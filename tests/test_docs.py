@@ -21,11 +21,12 @@ def code_of(name):
 @pytest.mark.parametrize("name", [name for name in PAGES if code_of(name)])
 def test_the_code_runs(name, tmp_path, monkeypatch):
     """As in a notebook: the code has no file, so worker processes do not run it again."""
-    monkeypatch.setenv("DASK_CODED__PROFILE", str(tmp_path / "default.json"))
+    monkeypatch.delenv("DASK_CODED__PROFILE", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     command = [sys.executable, "-c", code_of(name)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert "CodedWarning" not in done.stderr
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -35,8 +35,9 @@ def run(address: str | None, seconds: int, price: float | None, name: str | None
     earlier = load_profile(path)  # a damaged one is refused before any time is spent
     address = address or dask.config.get("scheduler-address", None)
     rows: list[Row] = []
+    usable = earlier and len(earlier.measurements) >= FEWEST_MEASUREMENTS
     with (
-        dask.config.set({"coded.profile": path}),
+        dask.config.set({"coded.profile": path if usable else None}),
         clusters.remote(address) if address else clusters.local(),
     ):
         cluster = Environment.find().cluster

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import dask
-
+from dask_coded import settings
 from dask_coded.cost.profiles import Profile, load_profile
 from dask_coded.errors import CodedValueError
 
@@ -14,12 +13,11 @@ def path_of(name: str | None) -> Path:
     """``name`` may be a path already. None means the profile that products use."""
     if name and (name.endswith(".json") or Path(name).name != name):
         return Path(name).expanduser()
-    setting = dask.config.get("coded.profile")
-    if not setting:
+    default = settings.profile()
+    if not default:
         raise CodedValueError(
             "The setting `coded.profile` is empty. Set it, or give --profile a .json file."
         )
-    default = Path(str(setting)).expanduser()
     return default.with_name(f"{name}.json") if name else default
 
 

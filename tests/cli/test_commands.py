@@ -3,9 +3,7 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
-import dask
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -22,8 +20,8 @@ def run(*arguments):
 
 
 @pytest.fixture
-def default():
-    return Path(dask.config.get("coded.profile"))
+def default(profile_path):
+    return profile_path
 
 
 def calibrate(path, gigaflops, price=None, memory=8e9, count=12):
@@ -72,7 +70,7 @@ def test_plan_uses_the_profile_that_is_named(default):
         (("calibrate", "carrier-pigeon://127.0.0.1"), "Cannot reach a scheduler"),
     ],
 )
-def test_bad_input_gets_a_message(arguments, message):
+def test_bad_input_gets_a_message(default, arguments, message):
     result = run(*arguments)
     assert result.exit_code
     assert message in result.output

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 
-import dask
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -73,12 +72,12 @@ def test_an_interrupted_demo_leaves_no_process():
     assert_gone(family)
 
 
-def test_calibrations_add_up(three):
+def test_calibrations_add_up(three, profile_path):
     def calibrate(*options):
         arguments = ["calibrate", three.scheduler.address, "--seconds", "2", *options]
         result = CliRunner().invoke(coded, arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
-        return load_profile(dask.config.get("coded.profile"))
+        return load_profile(profile_path)
 
     first, second = calibrate("--price", "0.5"), calibrate()
     count = len(first.measurements)

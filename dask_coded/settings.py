@@ -1,0 +1,65 @@
+"""The client's settings, read at each call. None is passed over in silence."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from numbers import Real
+from pathlib import Path
+
+import dask.config
+import yaml
+from dask.utils import parse_bytes
+
+from dask_coded.errors import CodedTypeError, CodedValueError, warn
+
+DEFAULTS = yaml.safe_load(Path(__file__).with_name("coded.yaml").read_bytes())
+
+
+def check_names() -> None:
+    known = DEFAULTS["coded"]
+    for name in dask.config.get("coded"):
+        if name.replace("_", "-") not in known:
+            warn(f"There is no setting `coded.{name}`. Choose from {', '.join(known)}.")
+
+
+def profile() -> Path | None:
+    path = dask.config.get("coded.profile")
+    if path and not isinstance(path, str | os.PathLike):
+        raise CodedTypeError(f"The setting `coded.profile` must be a path or null, not {path!r}.")
+    return Path(path).expanduser() if path else None
+
+
+def is_default_profile(path: Path) -> bool:
+    return path == Path(DEFAULTS["coded"]["profile"]).expanduser()
+
+
+def bandwidth() -> int | None:
+    setting = dask.config.get("coded.bandwidth")
+    if setting is None:
+        return None
+    with contextlib.suppress(AttributeError, OverflowError, ValueError):
+        if (parsed := parse_bytes(setting)) > 1:  # an empty string parses as 1
+            return parsed
+    raise CodedValueError(
+        f"The setting `coded.bandwidth` is {setting!r}. Give bytes a second, such as '125 MB', "
+        "or null to ask the scheduler."
+    )
+
+
+def max_tasks() -> float:
+    setting = dask.config.get("coded.max-tasks")
+    if not (isinstance(setting, Real) and float(setting) > 0):
+        raise CodedValueError(
+            f"The setting `coded.max-tasks` is {setting!r}. Give a number, such as 2000000."
+        )
+    return float(setting)
+
+
+def spares() -> int:
+    setting = dask.config.get("coded.spares")
+    if not (hasattr(setting, "__index__") and setting >= 0):
+        raise CodedValueError(
+            f"The setting `coded.spares` is {setting!r}. Give a whole number, 0 or more."
+        )
+    return int(setting)
