@@ -83,13 +83,14 @@ def _single(side: int) -> tuple[str, float, float]:
     start, stacks = time.perf_counter(), careful()
     products = [
         multiply.pair(
-            *(encode.encode(x, code=code, side=s, slot=i) for s, x in zip(operands, stacks))
+            *(encode.encode(x, code=code, side=s, slot=i) for s, x in zip(operands, stacks)),
+            dtype=FLOAT,
         )
         for i in slots
     ]
     tile = decode.tile(*products, quorum=quorum, dtype=FLOAT)
     whole = time.perf_counter() - start
-    own = _best(careful) - _best(bare) + _best(lambda: decode._finish(tile, products[0], FLOAT))
+    own = _best(careful) - _best(bare) + _best(lambda: decode._finish(tile, products[0], FLOAT, 1))
     return f"{side}² with Code(3,2,1,8)", whole, own
 
 

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, svds
 import dask_coded as dc
 from benchmarks.rig import CONDITIONS, rig, spread
 from dask_coded.cli.clusters import finished
-from dask_coded.ml.solvers import ridge
+from dask_coded.ml.solvers import Centred, ridge
 from estimators.tables import print_table
 
 
@@ -25,7 +25,7 @@ def solvers(rounds: int, toy: bool) -> None:
     random, lines = np.random.default_rng(0), []
     y = random.standard_normal(rows)
     fits: dict[str, Callable[[LinearOperator], np.ndarray]] = {
-        "Ridge": lambda X: ridge(X, y, tol=1e-6).coef,
+        "Ridge": lambda X: ridge(Centred(X, np.ones(rows)), y, tol=1e-6).coef,
         "svds": lambda X: svds(X, 1, ncv=4, tol=1e-3, v0=np.ones(columns))[1],
     }
     with rig(3 if toy else 8) as bench:

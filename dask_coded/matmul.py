@@ -16,15 +16,17 @@ from dask_coded.codes.code import Code, Side, is_plain, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.environment import Environment, cost_model
-from dask_coded.errors import warn
-from dask_coded.graphs import contraction, operands, single
+from dask_coded.errors import CodedValueError, warn
+from dask_coded.graphs import contraction, door, operands, single
 from dask_coded.graphs.builder import without
 from dask_coded.graphs.pairing import Pairing
 from dask_coded.kernels import precision
-from dask_coded.kernels.multiply import is_sparse
+from dask_coded.kernels.chunks import is_sparse, is_wrapper
 from dask_coded.planning import tolerance
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
+
+_BOOL = np.dtype(bool)  # which converts to every type
 
 
 def coded_matmul(
@@ -105,7 +107,7 @@ def coded_tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> da.Array:
     >>> coded_tensordot(np.ones((2, 3, 4)), np.ones((3, 4))).compute()
     array([12., 12.])
     """
-    a, b = (x if isinstance(x, CodedArray) else operands.as_operand(x) for x in (a, b))
+    a, b = door.for_tensordot(a, b, axes, options.get("dtype"))
     chunks = options.pop("chunks", "auto")
     return contraction.tensordot(a, b, axes, functools.partial(coded_matmul, **options), chunks)
 
@@ -165,7 +167,14 @@ def _stand_in(operand: Any, dtype: DTypeLike | None) -> Any:
     """For a shape, an array that takes no memory."""
     if isinstance(operand, tuple) and all(isinstance(n, int | np.integer) for n in operand):
         shape = [whole_number("shape", length, least=0) for length in operand]
-        return np.broadcast_to(np.zeros((), dtype), shape)
+        zero = np.zeros((), float if dtype is None else operands.result_dtype(_BOOL, _BOOL, dtype))
+        try:
+            return np.broadcast_to(zero, shape)
+        except ValueError as error:
+            raise CodedValueError(
+                f"No array has the shape {operand}: NumPy's limit is 64 axes and 2**63 bytes. "
+                "Plan a part of it."
+            ) from error
     return operand
 
 
@@ -206,6 +215,8 @@ def _weigh(
 def _obstacle(pairing: Pairing) -> str | None:
     if not precision.is_codable(pairing.dtype):
         return f"BLAS cannot code {pairing.dtype}"
+    if wrappers := [x for x in map(operands.sample_of, (pairing.a, pairing.b)) if is_wrapper(x)]:
+        return f"Coding would drop what a {type(wrappers[0]).__name__} carries"
     if all(pairing.sparse):
         return "Coding would make a sparse operand dense"
     if any(pairing.sparse) and precision.is_exact(pairing.dtype):

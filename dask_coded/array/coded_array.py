@@ -14,10 +14,10 @@ from dask.highlevelgraph import HighLevelGraph
 
 from dask_coded.array import products, protocols, recoding, summary
 from dask_coded.array.health import Health, health
-from dask_coded.array.view import View
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.graphs import operands, stored
 from dask_coded.graphs.shards import Shards
+from dask_coded.graphs.view import Labels, View
 from dask_coded.kernels import decode
 
 if TYPE_CHECKING:
@@ -40,15 +40,19 @@ class CodedArray(View, DaskMethodsMixin):
     """
 
     def __init__(
-        self, shards: Shards, transposed: bool = False, source: da.Array | None = None
+        self,
+        shards: Shards,
+        transposed: bool = False,
+        labels: Labels = (),
+        source: da.Array | None = None,
     ) -> None:
-        super().__init__(shards, transposed)
+        super().__init__(shards, transposed, labels)
         self._source = source  # until the shards are persisted
 
     @property
     def T(self) -> CodedArray:
         """The transpose, which shares the shards."""
-        return CodedArray(self._shards, not self._transposed, self._source)
+        return CodedArray(self._shards, not self._transposed, self._labels[::-1], self._source)
 
     def transpose(self, axes: Sequence[int] | None = None) -> CodedArray:
         """`T`, under the name that NumPy calls."""
@@ -163,7 +167,7 @@ class CodedArray(View, DaskMethodsMixin):
         if (code, kept, inner) == (old.code, old.stragglers, old.inner):
             return self
         new = recoding.recoded(old, self._source, code, kept, inner)
-        return CodedArray(new, self._transposed, self._source)
+        return CodedArray(new, self._transposed, self._labels, self._source)
 
     def health(self) -> Health:
         """How many more workers may go, by where the shards lie now.
@@ -190,7 +194,9 @@ class CodedArray(View, DaskMethodsMixin):
         2
         """
         shards = recoding.repaired(self._shards)
-        return self if shards is self._shards else CodedArray(shards, self._transposed)
+        if shards is self._shards:
+            return self
+        return CodedArray(shards, self._transposed, self._labels)
 
     def __repr__(self) -> str:
         return summary.text(self, self._shards.is_lazy)
@@ -243,7 +249,8 @@ class CodedArray(View, DaskMethodsMixin):
         return functools.partial(_assembled, _without_graph(self._shards), self._transposed), ()
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[()]]:
-        return functools.partial(_persisted, _without_graph(self._shards), self._transposed), ()
+        view = View(_without_graph(self._shards), self._transposed, self._labels)
+        return functools.partial(_persisted, view), ()
 
 
 def check_is_coded(like: Any) -> None:
@@ -255,12 +262,11 @@ def _without_graph(shards: Shards) -> Shards:
     return replace(shards, graph=HighLevelGraph({}, {}))
 
 
-def _persisted(
-    shards: Shards, transposed: bool, tasks: Mapping[Any, Any], *, rename: Any = None
-) -> CodedArray:
+def _persisted(view: View, tasks: Mapping[Any, Any], *, rename: Any = None) -> CodedArray:
+    shards = view._shards
     name = (rename or {}).get(shards.name, shards.name)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=())
-    return CodedArray(replace(shards, graph=graph, name=name), transposed)
+    return CodedArray(replace(shards, graph=graph, name=name), view._transposed, view._labels)
 
 
 def _assembled(shards: Shards, transposed: bool, values: Sequence[Any]) -> np.ndarray:

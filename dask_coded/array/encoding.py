@@ -14,11 +14,11 @@ from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.environment import Environment
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
-from dask_coded.graphs import operands, shards
+from dask_coded.graphs import door, labels, lazy, operands, shards
 from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
-from dask_coded.kernels.multiply import is_sparse
+from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.planning import storage, tolerance
 from dask_coded.planning.sizes import Axis
 
@@ -49,7 +49,8 @@ def encode(
     chunks : int, tuple or "auto"
         Each chunk is coded on its own. By default they are as large as memory allows.
     dtype : data-type, optional
-        Convert the matrix to this type first.
+        Convert the matrix to this type first, and keep shards of that precision. By default shards
+        are doubles, which serve products of any type. ``"float32"`` halves memory and time.
     like : CodedArray, optional
         Make this array's partner: the other side, in the same code and inner chunks.
 
@@ -65,7 +66,9 @@ def encode(
     >>> (X @ encode(np.ones((4, 1)), like=X)).sum().compute().round(9)
     np.float64(8.0)
     """
-    matrix, dtype = _checked(a, side, dtype)
+    matrix, kept_as = _checked(a, side, dtype)
+    # Mixing rounds, so single-precision shards could never give a product of doubles.
+    dtype, coded_as = kept_as, precision.widest(kept_as) if dtype is None else kept_as
     if like is not None:
         check_is_coded(like)
         if code not in (None, like.code):
@@ -80,7 +83,8 @@ def encode(
         present = (Axis(c, fixed=operands.is_unknown(c)) for c in operands.chunks_of(matrix)[order])
         outer_axis, inner_axis = present
         inner = like._shards.inner if like is not None else storage.inner_chunks(inner_axis)
-        outer = storage.outer_chunks(outer_axis, inner, dtype, cluster)
+        count = code.shards if code else 2 * environment.stragglers
+        outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, count)
     else:
         outer, inner = operands.requested_chunks(chunks, matrix.shape, dtype)[order]
     if like is not None:
@@ -89,7 +93,7 @@ def encode(
     check_size(len(outer) * len(inner) * (code.shards if code else 1))
     matrix = operands.in_chunks(matrix, (outer, inner)[order])
 
-    headroom = precision.headroom(dtype, Axis(inner).largest)
+    headroom = precision.headroom(coded_as, Axis(inner).largest)
     if code is None:
         stragglers, length = environment.stragglers, Axis(outer).largest
         holders = max(environment.awake, stragglers + 1)
@@ -98,8 +102,8 @@ def encode(
         stragglers = like.stragglers
     else:
         stragglers = _tolerance_of(Quorum(Goal(code), headroom), cluster.workers, stragglers)
-    coded = shards.encoded(matrix, code, side, dtype, stragglers, cluster.workers)
-    return CodedArray(coded, source=matrix)
+    coded = shards.encoded(matrix, code, side, dtype, coded_as, stragglers, cluster.workers)
+    return CodedArray(coded, labels=labels.of(a), source=matrix)
 
 
 def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dtype]:
@@ -109,7 +113,7 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
         )
     if side not in ("left", "right"):
         raise CodedValueError(f"`side` must be 'left' or 'right', not {side!r}.")
-    matrix = operands.as_operand(a)
+    matrix = door.as_operand(a)
     if matrix.ndim != 2:
         raise CodedValueError(
             f"Only a matrix can be encoded, and this has shape {matrix.shape}. Reshape it first."
@@ -119,11 +123,12 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
             "Coding would make this sparse matrix dense. Pass it to `coded_matmul` as it is, or "
             "encode its `toarray()`."
         )
+    check_bare(operands.sample_of(matrix))
     operands.check_entries(matrix.shape)
     dtype = operands.result_dtype(matrix.dtype, matrix.dtype, dtype)
     if not precision.is_codable(dtype):
         raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")
-    return matrix, dtype
+    return lazy.checked(matrix, dtype), dtype
 
 
 def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:

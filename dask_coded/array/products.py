@@ -12,19 +12,19 @@ import dask.array as da
 import numpy as np
 
 from dask_coded.array import recoding
-from dask_coded.array.view import View
 from dask_coded.codes.code import Code, Side, cuts, outer_axis, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import descends
 from dask_coded.environment import Environment, cost_model
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
-from dask_coded.graphs import contraction, operands, stored
+from dask_coded.graphs import contraction, door, operands, stored
 from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
+from dask_coded.graphs.view import View
 from dask_coded.kernels import precision
-from dask_coded.kernels.multiply import is_sparse
+from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.planning import tolerance
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
@@ -72,6 +72,11 @@ def _by_stack(a: Any, b: Any, multiply: Callable[..., da.Array]) -> da.Array:
 
 def _check_accuracy(shards: Shards, side: Side | None, dtype: np.dtype, tol: float | None) -> None:
     """The code was checked against the default ``tol`` when it was chosen."""
+    if tol is None and precision.default_tol(shards.coded_as) > precision.default_tol(dtype):
+        warn(
+            f"The matrix was encoded with dtype={shards.coded_as}, so this {dtype} product has "
+            "only single precision. Encode it without `dtype`, or accept that by `tol=1e-4`."
+        )
     headroom = stored.product_headroom(shards, dtype, tol)
     if tol is not None and headroom < shards.headroom:
         workers = Environment.find(code=shards.code).cluster.workers
@@ -93,7 +98,7 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
         if _is_across(coded, coded_first):
             method = "left across" if coded.side == "left" else "right across"
     rows, inner, columns = (Axis(chunks, fixed=True) for chunks in (kept, summed, free))
-    problem = Problem(rows, inner, columns, dtype)
+    problem = Problem(rows, inner, columns, np.promote_types(dtype, coded._shards.coded_as))
     cluster = Environment.find(code=code, workers=workers).cluster
     planner = Planner(problem, cluster, cost_model(), coded.stragglers, method)
     return replace(stored_plan(planner, code), dask_seconds=planner.plain_dask().seconds)
@@ -118,10 +123,10 @@ def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) 
 
 
 def _checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
-    a, b = (x if isinstance(x, View) else operands.as_operand(x) for x in (a, b))
-    operands.check_shapes(a.shape, b.shape)
-    dtype = operands.result_dtype(a.dtype, b.dtype, dtype)
-    sparse = any(is_sparse(operands.sample_of(x)) for x in (a, b))
+    a, b, dtype = door.for_matmul(a, b, dtype)
+    uncoded = next((operands.sample_of(x) for x in (a, b) if not isinstance(x, View)), None)
+    check_bare(uncoded)
+    sparse = is_sparse(uncoded)
     if not precision.is_codable(dtype) or (sparse and precision.is_exact(dtype)):
         raise CodedTypeError(
             f"Shards cannot give a{' sparse' if sparse else ''} product of type {dtype}. Pass "

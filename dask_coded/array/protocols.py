@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 
 from dask_coded.array import products, subscripts
-from dask_coded.array.view import View
 from dask_coded.errors import CodedTypeError
-from dask_coded.graphs import contraction, operands
+from dask_coded.graphs import contraction, door, operands
+from dask_coded.graphs.view import View
 
 
 def refusal(what: str) -> CodedTypeError:
@@ -38,10 +38,6 @@ def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str
     return handler(*args, **options)
 
 
-def _operand(value: Any) -> Any:
-    return value if isinstance(value, View) else operands.as_operand(value)
-
-
 def _matmul(a: Any, b: Any, *, dtype: Any = None) -> da.Array:
     return products.matmul(a, b, dtype=dtype)
 
@@ -50,7 +46,7 @@ def _contract(a: Any, b: Any, axes: Any, dtype: Any = None) -> da.Array:
     def multiply(left: Any, right: Any, chunks: Any) -> da.Array:
         return products.matmul(left, right, dtype=dtype)
 
-    return contraction.tensordot(_operand(a), _operand(b), axes, multiply)
+    return contraction.tensordot(*door.for_tensordot(a, b, axes, dtype), axes, multiply)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> da.Array:
@@ -58,17 +54,17 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> da.Array:
 
 
 def _dot(a: Any, b: Any) -> da.Array:
-    a, b = _operand(a), _operand(b)
-    operands.check_shapes(a.shape[-2:], b.shape[-2:])
-    return _contract(a, b, (-1, max(0, b.ndim - 2)))
+    left, right = (door.as_operand(x).shape for x in (a, b))
+    operands.check_shapes(left[-2:], right[-2:])
+    return _contract(a, b, (-1, max(0, len(right) - 2)))
 
 
 def _einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> da.Array:
     """Two operands have one order of contraction, so ``optimize`` changes nothing."""
     if len(args) != 3 or not isinstance(args[0], str):
         raise refusal("numpy.einsum stays coded only with a string and two operands.")
-    a, b = map(_operand, args[1:])
-    of_a, of_b, wanted = subscripts.parse(args[0], a.ndim, b.ndim)
+    a, b = args[1:]
+    of_a, of_b, wanted = subscripts.parse(args[0], *(door.as_operand(x).ndim for x in (a, b)))
     summed = [one for one in of_a for other in of_b if one == other]
     kept = [label for label in of_a + of_b if label not in summed]
     if len(summed) != 1 or sorted(kept) != sorted(wanted):

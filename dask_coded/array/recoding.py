@@ -56,7 +56,7 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
 
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
     rows, inner, columns = (Axis(c, fixed=True) for c in (shards.outer, shards.inner, (1,)))
-    problem = Problem(rows, inner, columns, shards.dtype)
+    problem = Problem(rows, inner, columns, shards.coded_as)
     planner = Planner(problem, environment.cluster, cost_model(), shards.stragglers, shards.side)
     future = future_of(shards)
     seconds = queries.product_seconds(future.client, shards.name) if future else None
@@ -82,7 +82,8 @@ def recoded(
     chunks = (shards.outer, inner)[:: 1 if shards.side == "left" else -1]
     workers = Environment.find(code=code).cluster.workers
     source = operands.in_chunks(source, chunks)
-    return graphs.encoded(source, code, shards.side, shards.dtype, stragglers, workers)
+    types = shards.dtype, shards.coded_as
+    return graphs.encoded(source, code, shards.side, *types, stragglers, workers)
 
 
 def advanced(shards: Shards, code: Code) -> Shards:

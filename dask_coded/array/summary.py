@@ -7,7 +7,7 @@ from html import escape
 
 from dask.utils import format_bytes
 
-from dask_coded.array.view import View
+from dask_coded.graphs.view import View
 from dask_coded.kernels import precision
 
 # Every colour derives from the text's, so that any notebook theme suits.

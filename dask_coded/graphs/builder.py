@@ -14,8 +14,10 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
+from dask_coded import settings
 from dask_coded.codes.quorum import Quorum
 from dask_coded.errors import CodedValueError
+from dask_coded.graphs.lazy import identity_of, source_of
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import multiply, precision
 from dask_coded.planning.sizes import Chunks
@@ -27,11 +29,11 @@ _FAN_IN = 4
 
 
 def check_size(tasks: int) -> None:
-    limit = dask.config.get("coded.max-tasks")
+    limit = settings.max_tasks()
     if tasks > limit:
         raise CodedValueError(
-            f"This needs about {tasks:,} tasks, and the limit is {limit:,}. Use larger `chunks`, "
-            "work on a slice at a time, or raise the setting `coded.max-tasks`."
+            f"This needs about {tasks:,} tasks, and the limit is {limit:,.0f}. Use larger "
+            "`chunks`, work on a slice at a time, or raise the setting `coded.max-tasks`."
         )
 
 
@@ -44,8 +46,9 @@ class Builder:
                 "dask-coded builds task graphs, which Dask's array query planning cannot hold. "
                 "Unset `array.query-planning` before importing dask.array."
             )
-        self._spares = dask.config.get("coded.spares")
-        self._token = tokenize(*identity, self._spares)
+        settings.check_names()
+        self._spares = settings.spares()
+        self._token = tokenize(*map(identity_of, identity), self._spares)
         self._tasks: dict[Any, Task] = {}
 
     def name(self, kind: str) -> str:
@@ -59,7 +62,7 @@ class Builder:
         return TaskRef(key)
 
     def graph(self, kind: str, inputs: Sequence[Any]) -> HighLevelGraph:
-        lazy = [collection for collection in inputs if dask.is_dask_collection(collection)]
+        lazy = [source_of(each) for each in inputs if dask.is_dask_collection(each)]
         return HighLevelGraph.from_collections(self.name(kind), self._tasks, lazy)
 
     def tiled(

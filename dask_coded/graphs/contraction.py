@@ -10,19 +10,18 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import operands
 from dask_coded.graphs.operands import Operand
-from dask_coded.kernels.multiply import is_sparse
+from dask_coded.kernels.chunks import is_sparse
 
 
 def tensordot(
     a: Operand, b: Operand, axes: Any, multiply: Callable[..., da.Array], chunks: Any = "auto"
 ) -> da.Array:
     """``multiply(a, b, chunks=...)`` takes operands of one or two dimensions."""
-    summed_a, summed_b = _summed_axes(a, b, axes)
+    summed_a, summed_b = operands.summed_axes(a, b, axes)
     free_a = [axis for axis in range(a.ndim) if axis not in summed_a]
     free_b = [axis for axis in range(b.ndim) if axis not in summed_b]
     shape = (*(a.shape[axis] for axis in free_a), *(b.shape[axis] for axis in free_b))
@@ -32,24 +31,6 @@ def tensordot(
         return multiply(left, right, chunks=chunks)
     result = _reshaped(multiply(left, right, chunks="auto"), shape)
     return operands.in_requested_chunks(result, chunks)
-
-
-def _summed_axes(a: Operand, b: Operand, axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    try:
-        of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-        of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
-    except (TypeError, ValueError) as error:
-        raise (CodedTypeError if isinstance(error, TypeError) else CodedValueError)(
-            f"axes={axes!r} does not fit the shapes {a.shape} and {b.shape}: {error}. "
-            "Give a count, or a list of axes for each operand."
-        ) from error
-    sizes = [a.shape[axis] for axis in of_a], [b.shape[axis] for axis in of_b]
-    if len(of_a) != len(of_b) or any(map(operands.differ, *sizes)):
-        raise CodedValueError(
-            f"Shapes {a.shape} and {b.shape} do not match along axes={axes!r}: the sizes are "
-            f"{sizes[0]} and {sizes[1]}. Pair axes of equal size."
-        )
-    return of_a, of_b
 
 
 def _flattened(operand: Operand, *groups: Any) -> Operand:

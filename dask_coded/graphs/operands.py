@@ -1,63 +1,27 @@
-"""Check what users pass as NumPy would, and bring it into the chunks that a plan needs."""
+"""Check shapes, types and chunks as NumPy would, and bring operands into a plan's chunks."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.graphs.builder import check_size
-from dask_coded.kernels.multiply import is_sparse
+from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.sizes import Chunks
 
-# A dask Array, or an array in this process: NumPy's, or a sparse one of SciPy's.
+# A dask Array, or an array in this process: NumPy's, or a sparse one of SciPy's. Or a `View`.
 Operand = Any
 
 _ROOMY_CHUNK = 2**27  # entries
-
-# Inside a list, NumPy would compute the one and unmask the other.
-_UNLIKE_NUMPY = da.Array, np.ma.MaskedArray
-
-
-def as_operand(value: Any) -> Operand:
-    if isinstance(sample_of(value), np.ma.MaskedArray):
-        raise CodedTypeError(
-            "A mask has no meaning in a matrix product. Say what masked entries stand for: "
-            "`x.filled(0)`, or `dask.array.ma.filled(x, 0)`."
-        )
-    if isinstance(value, Delayed):
-        raise CodedTypeError("A delayed value has no shape. Use `dask.array.from_delayed` on it.")
-    if is_sparse(value):
-        if value.ndim > 2:
-            raise CodedValueError(
-                f"A sparse operand of shape {value.shape} must be reshaped to two dimensions."
-            )
-        return value.tocsr()
-    if isinstance(value, list | tuple) and any(isinstance(row, _UNLIKE_NUMPY) for row in value):
-        return _stacked(value)
-    if dask.is_dask_collection(value) or isinstance(getattr(value, "chunks", None), tuple):
-        return value if isinstance(value, da.Array) else as_operand(da.asanyarray(value))
-    if hasattr(value, "__array_function__") and not isinstance(value, np.ndarray):
-        return da.from_array(value, asarray=False)
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise CodedValueError(f"An operand is not an array: {error}") from error
-
-
-def _stacked(rows: Sequence[Any]) -> da.Array:
-    rows = [as_operand(row) for row in rows]
-    try:
-        return da.stack(rows)
-    except ValueError as error:
-        raise CodedValueError(f"An operand is not an array: {error}") from error
+_LONGEST_AXIS = 2**40
 
 
 def sample_of(operand: Operand) -> Any:
@@ -83,6 +47,24 @@ def check_shapes(a: Sequence[Any], b: Sequence[Any]) -> None:
         )
 
 
+def summed_axes(a: Operand, b: Operand, axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    try:
+        of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+        of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
+    except (TypeError, ValueError) as error:
+        raise (CodedTypeError if isinstance(error, TypeError) else CodedValueError)(
+            f"axes={axes!r} does not fit the shapes {a.shape} and {b.shape}: {error}. "
+            "Give a count, or a list of axes for each operand."
+        ) from error
+    sizes = [a.shape[axis] for axis in of_a], [b.shape[axis] for axis in of_b]
+    if len(of_a) != len(of_b) or any(map(differ, *sizes)):
+        raise CodedValueError(
+            f"Shapes {a.shape} and {b.shape} do not match along axes={axes!r}: the sizes are "
+            f"{sizes[0]} and {sizes[1]}. Pair axes of equal size."
+        )
+    return of_a, of_b
+
+
 def differ(one: float, other: float) -> bool:
     return one != other and not math.isnan(one + other)
 
@@ -106,8 +88,13 @@ def check_tol(tol: Any) -> None:
 
 def check_entries(*shapes: Sequence[Any]) -> None:
     """Refuse dense arrays that no allowed graph could hold, before their chunks are listed."""
-    known = (shape for shape in shapes if not is_unknown(shape))
+    known = [shape for shape in shapes if not is_unknown(shape)]
     check_size(sum(map(math.prod, known)) // _ROOMY_CHUNK)
+    if (longest := max(itertools.chain(*known), default=0)) > _LONGEST_AXIS:
+        raise CodedValueError(
+            f"An axis has {longest:,} entries, and the limit is {_LONGEST_AXIS:,}. "
+            "Work on a slice at a time."
+        )
 
 
 def requested_chunks(chunks: Any, shape: Sequence[Any], dtype: np.dtype) -> tuple[Chunks, ...]:

@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 
 from dask_coded.errors import CodedValueError
-from dask_coded.graphs import operands
+from dask_coded.graphs import door, operands
 from dask_coded.graphs.builder import check_size, without
 from dask_coded.graphs.operands import Operand, chunks_of, is_unknown
-from dask_coded.kernels.multiply import is_sparse
+from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.sizes import Axis, Chunks, Problem
 
 # Lazy sparse chunks do not say how full they are.
@@ -33,12 +33,11 @@ class Pairing:
 
     @classmethod
     def of(cls, a: Any, b: Any, dtype: Any) -> Pairing:
-        a, b = operands.as_operand(a), operands.as_operand(b)
-        operands.check_shapes(a.shape, b.shape)
+        a, b, dtype = door.for_matmul(a, b, dtype)
         ndim = max(a.ndim, b.ndim, 2)
         drop = (ndim - 2,) * (a.ndim == 1) + (ndim - 1,) * (b.ndim == 1)
         a, b = a[None, :] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        pairing = cls(a, b, operands.result_dtype(a.dtype, b.dtype, dtype), drop)
+        pairing = cls(a, b, dtype, drop)
         if any(pairing.sparse) and ndim > 2:
             raise CodedValueError(
                 f"A sparse matrix cannot multiply a stack: the shapes are {a.shape} and {b.shape}. "

@@ -19,6 +19,7 @@ from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import parent_slot
 from dask_coded.graphs import operands
 from dask_coded.graphs.builder import Builder, check_size
+from dask_coded.graphs.lazy import read
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import decode, encode, precision
 from dask_coded.planning.sizes import Axis, Chunks
@@ -42,6 +43,7 @@ class Shards:
     outer: Chunks
     inner: Chunks
     meta: Any
+    coded_as: np.dtype  # the type that entries were given before they were mixed
     stragglers: int
     bands: int
 
@@ -81,7 +83,7 @@ class Shards:
 
     @property
     def headroom(self) -> float:
-        return precision.headroom(self.dtype, Axis(self.inner).largest)
+        return precision.headroom(self.coded_as, Axis(self.inner).largest)
 
     @property
     def quorum(self) -> Quorum:
@@ -133,21 +135,27 @@ def _rebuilder(quorum: Quorum, slot: int) -> Decode:
 
 
 def encoded(
-    matrix: da.Array, code: Code, side: Side, dtype: np.dtype, stragglers: int, workers: int
+    matrix: da.Array,
+    code: Code,
+    side: Side,
+    dtype: np.dtype,
+    coded_as: np.dtype,
+    stragglers: int,
+    workers: int,
 ) -> Shards:
     """Each chunk is encoded where it lies, and each worker is sent only its shard."""
     outer, inner = matrix.chunks if side == "left" else matrix.chunks[::-1]
     bands = max(1, workers // code.shards)
     meta = operands.empty_like(matrix, 2, dtype)
-    target = Shards(matrix.dask, "", code, side, outer, inner, meta, stragglers, bands)
-    builder = Builder(matrix.name, code, side, dtype, stragglers, bands)
+    target = Shards(matrix.dask, "", code, side, outer, inner, meta, coded_as, stragglers, bands)
+    builder = Builder(matrix, code, side, dtype, coded_as, stragglers, bands)
     keeper = _Keeper(builder, target)
-    prepare = Step(kernel(encode.prepare, code=code, side=side, dtype=dtype))
+    prepare = Step(kernel(encode.prepare, code=code, side=side, dtype=coded_as))
     combine = [
         Step(kernel(encode.encode, code=code, side=side, slot=slot)) for slot in range(code.shards)
     ]
     for position in target.positions:
-        chunk = TaskRef((matrix.name, *(position if side == "left" else position[::-1])))
+        chunk = read(matrix, position if side == "left" else position[::-1])
         stack = builder.add("cut", position, prepare, chunk)
         for slot, role in enumerate(combine):
             shard = builder.add("encode", (*position, slot), role, stack)
@@ -174,7 +182,7 @@ def refined(shards: Shards, code: Code) -> Shards:
 
 def rebuilt(shards: Shards, code: Code, missing: Mapping[Position, Collection[int]]) -> Shards:
     """Make the ``missing`` shards from the others, and those by which ``code`` is longer."""
-    builder = Builder(shards.name, code, sorted(missing.items()))
+    builder = Builder(shards.name, code, shards.stragglers, sorted(missing.items()))
     target = replace(shards, code=code)
     keeper = _Keeper(builder, target)
     rebuilder = functools.cache(functools.partial(_rebuilder, target.quorum))

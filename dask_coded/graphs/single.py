@@ -22,6 +22,7 @@ from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.graphs import operands, shards, stored
 from dask_coded.graphs.builder import Builder, Index, check_size, without
+from dask_coded.graphs.lazy import read
 from dask_coded.graphs.pairing import Pairing
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import decode, encode, multiply, precision
@@ -45,7 +46,7 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
         return _by_sparse(pairing, plan, inner, tol)
 
     a, b = _chunked(pairing.a, batch, rows, inner), _chunked(pairing.b, batch, inner, columns)
-    builder = Builder(a.name, b.name, code, plan._inner, dtype, tol, drop)
+    builder = Builder(a, b, code, plan._inner, dtype, tol, drop)
     decoder: Callable[..., Any]
     if is_plain(code):
         quorum, decoder = Quorum(Goal(code)), decode.first
@@ -89,8 +90,8 @@ def _plain(builder: Builder, a: da.Array, b: da.Array, plan: Plan, dtype: Any) -
 
     def products(tile: Index, part: int) -> list[TaskRef]:
         pieces = range(starts[part], starts[part + 1])
-        chunks = [TaskRef((a.name, *_index(a, tile, tile[-2], k))) for k in pieces]
-        chunks += [TaskRef((b.name, *_index(b, tile, k, tile[-1]))) for k in pieces]
+        chunks = [read(a, _index(a, tile, tile[-2], k)) for k in pieces]
+        chunks += [read(b, _index(b, tile, k, tile[-1])) for k in pieces]
         return [
             builder.add("multiply", (*tile, part, slot), role, *chunks)
             for slot in range(plan.code.shards)
@@ -108,13 +109,14 @@ def _coded(builder: Builder, a: da.Array, b: da.Array, plan: Plan, dtype: Any) -
         [Step(kernel(encode.encode, code=code, side=side, slot=slot)) for slot in slots]
         for side in sides
     ]
-    take_notes, pair = Step(encode.notes), Product(kernel(multiply.pair), follows=False)
+    take_notes = Step(encode.notes)
+    pair = Product(kernel(multiply.pair, dtype=dtype), follows=False)
 
     def products(tile: Index, part: int) -> list[TaskRef]:
         surveyed, notes = [], []
         chunks = _index(a, tile, tile[-2], part), _index(b, tile, part, tile[-1])
         for side, (operand, index) in enumerate(zip((a, b), chunks)):
-            chunk = TaskRef((operand.name, *index))
+            chunk = read(operand, index)
             surveyed.append(builder.add("survey", (side, *index), survey[side], chunk))
             notes.append(builder.add("notes", (side, *index), take_notes, surveyed[side]))
         stacks = [
@@ -141,7 +143,8 @@ def _by_sparse(pairing: Pairing, plan: Plan, inner: Chunks, tol: float | None) -
     b = operands.in_chunks(pairing.b, (inner, columns))
     dense, sparse = (b, a) if pairing.sparse[0] else (a, b)
     side: Side = "right" if dense is b else "left"
-    coded = shards.encoded(dense, plan.code, side, pairing.dtype, plan.stragglers, plan.workers)
+    types = pairing.dtype, pairing.dtype
+    coded = shards.encoded(dense, plan.code, side, *types, plan.stragglers, plan.workers)
     return stored.one_sided(
         coded,
         sparse,

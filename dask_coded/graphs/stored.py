@@ -16,6 +16,7 @@ from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.graphs import operands
 from dask_coded.graphs.builder import Builder, Index, check_size, without
+from dask_coded.graphs.lazy import read
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards, lend_all
 from dask_coded.graphs.threads import kernel
@@ -100,14 +101,16 @@ def _pieces(other: Operand, chunks: Sequence[Chunks]) -> tuple[Operand, dict[Ind
         indices, slices = np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks)
         return other, {index: other[part].copy() for index, part in zip(indices, slices)}
     other = operands.in_chunks(other, chunks)
-    return other, {index: TaskRef((other.name, *index)) for index in np.ndindex(other.numblocks)}
+    return other, {index: read(other, index) for index in np.ndindex(other.numblocks)}
 
 
 def product_headroom(shards: Shards, dtype: np.dtype, tol: float | None) -> float:
     """Shards round as their own type does, whatever the type of the result."""
-    coarsest = max(shards.dtype, dtype, key=lambda each: np.finfo(precision.working(each)).eps)
-    like = dtype if precision.is_exact(dtype) else precision.working(coarsest)
-    return precision.headroom(like, Axis(shards.inner).largest, tol)
+    inner = Axis(shards.inner).largest
+    if precision.is_exact(dtype):
+        return precision.headroom(dtype, inner)
+    tol = tol or max(map(precision.default_tol, (shards.coded_as, dtype)))
+    return precision.headroom(precision.working(shards.coded_as), inner, tol)
 
 
 def paired(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> da.Array:
@@ -119,7 +122,7 @@ def paired(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> d
     check_size(left.count * len(right.outer) + right.count)
     builder = Builder(left.name, right.name, dtype, tol)
     quorum = Quorum(Goal(code), min(product_headroom(one, dtype, tol) for one in (left, right)))
-    pair, borrow = Product(kernel(multiply.pair)), Step(lend)
+    pair, borrow = Product(kernel(multiply.pair, dtype=dtype)), Step(lend)
 
     def products(tile: Index, part: int) -> list[TaskRef]:
         def product(slot: int) -> TaskRef:

@@ -19,6 +19,9 @@ from dask_coded.kernels.records import Product, Shard
 
 Arrival = TypeVar("Arrival", Product, Shard)
 
+# No product is off by more than this many units in the last place of its scale.
+_ROUNDINGS = 64
+
 
 def first(*copies: Any, dtype: np.dtype) -> Any:
     """Decode the (1, 1, 1) code."""
@@ -49,6 +52,7 @@ def tile(
 ) -> np.ndarray:
     """Decode products. ``across`` is as in `one_sided`; the tile gets ``batch`` leading axes."""
     weights, used = _solve(quorum, products)
+    amplification = float(np.linalg.norm(weights, axis=1).max()) + max(p.drift for p in used)
     code, side = quorum.goal.code, quorum.goal.side
     tile_cuts = cuts(code, "m"), cuts(code, "n")
     if side:
@@ -59,17 +63,22 @@ def tile(
     shape = len(used[0].rows.exponents), len(used[0].columns.exponents)
     with np.errstate(over="ignore", invalid="ignore"):
         values = blocks.assemble(weights, [v for p in used for v in p.values], shape, tile_cuts)
-        values = _finish(values, used[0], dtype).astype(dtype, copy=False)
+        values = _finish(values, used[0], dtype, amplification).astype(dtype, copy=False)
     return (values.T if flip else values)[(None,) * batch]
 
 
-def _finish(values: np.ndarray, product: Product, dtype: np.dtype) -> np.ndarray:
+def _finish(
+    values: np.ndarray, product: Product, dtype: np.dtype, amplification: float
+) -> np.ndarray:
     """Undo what `survey` did to both operands."""
     rows, columns = product.rows, product.columns
     row_planes, column_planes = rows.planes or (0,), columns.planes or (0,)
     if not values.size:
         return values[: len(values) // len(row_planes), : values.shape[1] // len(column_planes)]
+    error = _ROUNDINGS * max(1, amplification) * float(np.finfo(values.dtype).eps)
     values = values.astype(np.promote_types(values.dtype, precision.working(dtype)), copy=False)
+    if not precision.is_exact(dtype):
+        scaling.keep_finite(values, rows.exponents, columns.exponents, error, dtype)
     values = scaling.unscale(values, rows.exponents, columns.exponents)
     if rows.signs is not None and columns.signs is not None:
         if rows.infinite is not None:

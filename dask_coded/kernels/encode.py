@@ -14,8 +14,9 @@ import numpy as np
 
 from dask_coded.codes.code import Code, Side, cuts, outer_axis, table
 from dask_coded.codes.refinement import local_weights
-from dask_coded.errors import CodedValueError
+from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.kernels import blocks, integers, precision, scaling
+from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.kernels.holes import Holes, signs_of
 from dask_coded.kernels.records import Marked, Marks, Notes, Shard
 
@@ -47,6 +48,12 @@ def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
 
 def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Marked:
     """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
+    check_bare(chunk)
+    if is_sparse(chunk):
+        raise CodedTypeError(
+            "A dask array that is declared dense has a sparse chunk, which coding would fill in. "
+            "Give it a sparse `meta` where it is made, or make its chunks dense."
+        )
     matrix = chunk[(0,) * (chunk.ndim - 2)]
     matrix = matrix if side == "left" else matrix.T
     if precision.is_exact(dtype):

@@ -82,6 +82,13 @@ def inexact() -> AccuracyError:
     )
 
 
+def inexact_sparse() -> AccuracyError:
+    return AccuracyError(
+        "A dask array that is declared dense has a sparse chunk, and shards cannot give its "
+        "integer product exactly. Pass `dtype='float64'`, or multiply the `decode()`."
+    )
+
+
 def exact_matmul(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """``numpy.matmul(a, b, dtype=dtype)`` for integers and booleans, bit for bit."""
     largest = a.shape[-1] * _peak(a) * _peak(b)

@@ -10,13 +10,10 @@ import numpy as np
 
 from dask_coded.codes.padding import spans
 from dask_coded.kernels import blocks, integers, precision, scaling
+from dask_coded.kernels.chunks import check_bare, is_sparse, is_wrapper
 from dask_coded.kernels.encode import check_inner, mark
 from dask_coded.kernels.holes import Holes, signs_of
 from dask_coded.kernels.records import Margin, Marked, Marks, Product, Shard
-
-
-def is_sparse(chunk: Any) -> bool:
-    return hasattr(type(chunk), "tocsr")
 
 
 def plain(*chunks: Any, dtype: np.dtype) -> Any:
@@ -32,7 +29,7 @@ def plain(*chunks: Any, dtype: np.dtype) -> Any:
 
 def _plain_term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
     check_inner(a.shape[-1], b.shape[-2])
-    if is_sparse(a) or is_sparse(b) or not precision.is_codable(dtype):
+    if any(is_sparse(x) or is_wrapper(x) for x in (a, b)) or not precision.is_codable(dtype):
         dtype = precision.partial(dtype)
         return a.astype(dtype, copy=False) @ b.astype(dtype, copy=False)
     if precision.is_exact(dtype):
@@ -49,7 +46,7 @@ def total(*parts: Any, dtype: np.dtype) -> Any:
         return np.asarray(tile, dtype) if np.isscalar(tile) else tile.astype(dtype, copy=False)
 
 
-def pair(left: Shard, right: Shard) -> Product:
+def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> Product:
     """A shard times its partner."""
     check_inner(left.marks.shape[1], right.marks.shape[1])
     exact = left.marks.planes and right.marks.planes
@@ -58,7 +55,7 @@ def pair(left: Shard, right: Shard) -> Product:
     # Shards that were cut with each other's notes name both chunks, and must name the same two.
     agree = len(left.stamp) == 1 or left.stamp == right.stamp
     return Product(
-        (left.payload @ right.payload.T)[None],
+        (precision.at_least(left.payload, dtype) @ right.payload.T)[None],
         _margin(left.marks),
         _margin(right.marks),
         left.stamp + right.stamp if agree else (),
@@ -90,6 +87,7 @@ def one_sided(
     The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
     the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
     """
+    check_bare(other)
     other = other if is_sparse(other) else np.asarray(other, like=shard.payload)
     other = other.T if flip else other
     marks = shard.marks
@@ -100,13 +98,15 @@ def one_sided(
         payload, holes = payload.T, holes and holes.T
         columns = Margin(np.zeros(marks.shape[1], np.int16, like=payload))
     if is_sparse(other):
-        return _by_sparse(shard, other.tocsr(), payload, holes, columns, cuts, across)
+        if precision.is_exact(dtype):
+            raise integers.inexact_sparse()
+        other = precision.at_least(other.tocsr(), dtype)
+        return _by_sparse(shard, other, payload, holes, columns, cuts, across)
 
     other = precision.as_partial(other, dtype)
     marked, offsets = _fit(other, marks, across, dtype)
     stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
-    real = stack.dtype.kind != "c"
-    stack = stack.astype(np.result_type(payload.real.dtype, 1.0 if real else 1j), copy=False)
+    stack = precision.at_least(stack, payload.dtype)
     values = _times(stack.reshape(len(stack) * stack.shape[1], stack.shape[2]), payload.T)
     values = values.reshape(*stack.shape[:2], len(payload))
     rows = replace(_margin(marked.marks), exponents=scaling.plus(marked.marks.exponents, offsets))
@@ -180,13 +180,15 @@ def _by_sparse(
     if holes:
         only_holes = np.zeros((len(holes.nan_rows), other.shape[1]), payload.dtype)
         patch = other @ holes.restore(only_holes).T
+    scales = None
     if across:
         from scipy.sparse import hstack  # slow to import, and loaded by now
 
-        planes = [other * 2.0**low for low in shard.marks.planes or (0,)]
-        other = hstack(planes).multiply(_norms(shard.marks)).tocsr()
+        lows = shard.marks.planes or (0,)
+        scales = shard.marks.exponents + np.repeat(lows, other.shape[1])
+        other = hstack([other] * len(lows), format="csr")
+    other, exponents = scaling.weighted_sparse(other, scales)
     dense = np.ascontiguousarray(payload.T)
     parts = spans(other.shape[1], cuts)[1]
     values = np.stack([other[:, part] @ dense[: part.stop - part.start] for part in parts])
-    rows = Margin(np.zeros(other.shape[0], np.int16))
-    return Product(values, rows, columns, (*shard.stamp, stamp), shard.drift, patch)
+    return Product(values, Margin(exponents), columns, (*shard.stamp, stamp), shard.drift, patch)

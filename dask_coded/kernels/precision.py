@@ -25,6 +25,11 @@ def working(dtype: np.dtype) -> np.dtype:
     return np.dtype("float64") if is_exact(dtype) else np.promote_types(dtype, "float32")
 
 
+def widest(dtype: np.dtype) -> np.dtype:
+    """The type to code a matrix as, if it may meet operands of any type."""
+    return dtype if is_exact(dtype) else np.promote_types(dtype, "float64")
+
+
 def partial(dtype: np.dtype) -> np.dtype:
     """The type of sums that are not yet complete."""
     return np.dtype("float32") if dtype == np.float16 else dtype
@@ -40,6 +45,12 @@ def as_partial(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if not np.can_cast(chunk.dtype, dtype):
         chunk = chunk.astype(dtype)
     return chunk.astype(partial(dtype), copy=False)
+
+
+def at_least(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In the precision that ``dtype`` is worked in, if that is more. Real values stay real."""
+    real = np.finfo(working(dtype)).dtype
+    return values.astype(np.promote_types(values.dtype, real), copy=False)
 
 
 def default_tol(dtype: np.dtype) -> float:

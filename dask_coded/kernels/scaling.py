@@ -5,7 +5,11 @@ All scales are powers of two, so applying and removing them rounds nothing.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+
+from dask_coded.errors import AccuracyError
 
 # The exponent of a row of zeros. Its power is zero, so the row decodes exactly.
 ZERO = -(2**14)
@@ -44,8 +48,12 @@ def inverse(exponents: np.ndarray) -> np.ndarray:
     return np.where(exponents == ZERO, 0, -exponents)
 
 
+def _live(exponents: np.ndarray) -> np.ndarray:
+    return np.where(exponents > ZERO // 2, exponents, 0)
+
+
 def _reach(exponents: np.ndarray) -> int:
-    return int(np.abs(np.where(exponents > ZERO // 2, exponents, 0)).max())
+    return int(np.abs(_live(exponents)).max())
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -68,14 +76,51 @@ def unscale(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.nda
     return shift(shift(values, rows, out=values), columns, out=values)
 
 
+def keep_finite(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, error: float, dtype: np.dtype
+) -> None:
+    """Before `unscale`, take off a rounding ``error`` that alone would overflow ``dtype``."""
+    limits = np.finfo(dtype)
+    if int(rows.max()) + int(columns.max()) < limits.maxexp - 8:
+        return
+    exponents = rows[:, None].astype(np.int32) + columns
+    largest = shift(np.full_like(values.real, limits.max), -np.maximum(exponents, 0))
+    for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
+        doubtful = (np.abs(part) > largest) & (np.abs(part) - error <= largest)
+        if (largest[doubtful] < error).any():
+            raise AccuracyError(
+                f"The operands are so large that a coded product's rounding overflows {dtype}. "
+                "Scale them down, or use plain tiles, as in `Code(1, 1, 1, 2)`."
+            )
+        part[doubtful] = np.copysign(largest, part)[doubtful]
+
+
+def _sizes(values: np.ndarray) -> np.ndarray:
+    """Each entry's exponent. The absolute value of a complex one could overflow."""
+    peaks = np.maximum(np.abs(values.real), np.abs(values.imag))
+    return np.where(peaks > 0, np.frexp(peaks)[1], ZERO)
+
+
 def weighted(matrix: np.ndarray, exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
     """The columns times ``2**exponents``, less a power for each row that keeps it in range."""
-    if not matrix.size or _reach(exponents) < np.finfo(matrix.dtype).maxexp // 8:
+    if not matrix.size:
+        return matrix, 0
+    squares, limits = row_squares(matrix), np.finfo(matrix.dtype)
+    moderate = ((squares > limits.tiny) & (squares < limits.max)).all()
+    if moderate and _reach(exponents) < limits.maxexp // 8:
         return shift(matrix, exponents), 0
-    sizes = np.frexp(np.abs(matrix))[1] + exponents
-    peaks = np.where(matrix != 0, sizes, ZERO).max(axis=1)
-    peaks = np.where(peaks > ZERO // 2, peaks, 0)
+    peaks = _live((_sizes(matrix) + exponents).max(axis=1))
     return shift(matrix, exponents - peaks[:, None]), peaks
+
+
+def weighted_sparse(matrix: Any, exponents: np.ndarray | None) -> tuple[Any, np.ndarray]:
+    """`weighted`, for a CSR matrix."""
+    powers = 0 if exponents is None else exponents[matrix.indices]
+    counts, peaks = np.diff(matrix.indptr), np.zeros(matrix.shape[0], np.int16)
+    starts = matrix.indptr[:-1][counts > 0]
+    peaks[counts > 0] = _live(np.maximum.reduceat(_sizes(matrix.data) + powers, starts))
+    data = shift(matrix.data, powers - peaks.repeat(counts))
+    return type(matrix)((data, matrix.indices, matrix.indptr), matrix.shape), peaks
 
 
 def plus(exponents: np.ndarray, more: np.ndarray | int) -> np.ndarray:

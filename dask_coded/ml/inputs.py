@@ -14,10 +14,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dask_coded.array import CodedArray, encode
-from dask_coded.array.products import check_protection
+from dask_coded.array import CodedArray
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError
-from dask_coded.graphs import operands
+from dask_coded.graphs import door, labels, operands
+from dask_coded.graphs.view import AxisLabels
+from dask_coded.kernels.chunks import check_unmasked
 from dask_coded.matmul import coded_matmul
 
 # A matrix of real numbers: NumPy's, Dask's or a CodedArray.
@@ -57,8 +58,9 @@ def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
         check_is_fitted(estimator)
     with coded_errors():
         if not dask.is_dask_collection(X):
+            X = unmasked(X)
             return validate_data(estimator, X, reset=fitting, dtype=[np.float64, np.float32])
-        matrix = X if isinstance(X, CodedArray) else operands.as_operand(X)
+        matrix = door.as_operand(X)
         if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "biuf":
             raise CodedValueError(
                 f"X must be a matrix of real numbers with a row for each sample, not "
@@ -66,8 +68,23 @@ def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
             )
         if fitting and operands.is_unknown(matrix.shape):
             raise operands.unknown_sizes("the samples cannot be counted")
-        validate_data(estimator, matrix, reset=fitting, skip_check_array=True)
+        validate_data(estimator, _header(X, matrix), reset=fitting, skip_check_array=True)
         return matrix
+
+
+def _header(X: Any, matrix: Features) -> Any:
+    """Something with the features' names, if pandas gave them any."""
+    columns = (labels.of(X) or [AxisLabels()])[-1]
+    if columns.entries is None or columns.dim is not None:
+        return matrix
+    return columns.entries.to_series().to_frame().T
+
+
+def unmasked(values: Any) -> Any:
+    """scikit-learn would use whatever lies under a mask."""
+    for each in values if isinstance(values, list | tuple) else [values]:
+        check_unmasked(each)
+    return values
 
 
 def float_type(X: Features) -> np.dtype:
@@ -99,15 +116,7 @@ def weights(sample_weight: Any, samples: int) -> np.ndarray:
 
 def _in_memory(values: Any) -> Any:
     lazy = dask.is_dask_collection(values) and not isinstance(values, CodedArray)
-    return values.compute() if lazy else values
-
-
-def kept(X: Features, stragglers: int | None) -> CodedArray:
-    """Persisted shards. Nothing waits for all of them, for a frozen worker's might never come."""
-    if isinstance(X, CodedArray):
-        check_protection(X, None, None, stragglers)
-        return X._kept()
-    return encode(X, stragglers=stragglers, dtype=float_type(X)).persist()
+    return unmasked(values.compute() if lazy else values)
 
 
 def times(X: Features, block: np.ndarray, stragglers: int | None) -> Any:

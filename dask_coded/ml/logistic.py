@@ -12,6 +12,10 @@ from sklearn.utils.validation import column_or_1d
 from dask_coded.codes.code import whole_number
 from dask_coded.errors import CodedValueError
 from dask_coded.ml import inputs, solvers
+from dask_coded.ml.data import prepare
+
+# The loss's second derivative, on average, near a usual fit. Only the speed depends on it.
+_CURVATURE = 0.02
 
 
 class LogisticRegression(ClassifierMixin, BaseEstimator):
@@ -28,7 +32,8 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
     max_iter : int
         An iteration mostly takes two products.
     tol : float
-        Stop when no entry of the mean loss's gradient is larger.
+        Stop when no entry of the mean loss's gradient is larger, in a basis of features that are
+        uncorrelated and have no units.
     stragglers : int, optional
         How many workers may fail, as in `dask_coded.encode`.
 
@@ -66,10 +71,10 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         """Fit to the labels ``y``, which are held in memory."""
         settings: dict[str, Any] = {
             "C": inputs.number("C", self.C, positive=True, finite=False),
-            "fit_intercept": inputs.flag("fit_intercept", self.fit_intercept),
             "max_iter": whole_number("max_iter", self.max_iter, least=1),
             "tol": inputs.number("tol", self.tol),
         }
+        centre = inputs.flag("fit_intercept", self.fit_intercept)
         X = inputs.features(self, X, fitting=True)
         with inputs.coded_errors():
             y = column_or_1d(inputs.targets(self, y, X.shape[0], None), warn=True)
@@ -81,8 +86,9 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
                 f"y has only one class, {classes[0]}. Give samples of two or more."
             )
 
-        operator = inputs.kept(X, self.stragglers).as_operator()
-        fit = solvers.logistic(operator, labels, weights, **settings)
+        data = prepare(X, weights, centre, self.stragglers)
+        basis = data.scales.basis(1 / (_CURVATURE * settings["C"]))
+        fit = solvers.logistic(data.centred, labels, basis, **settings)
         self.classes_ = classes
         self.coef_ = fit.coef.astype(inputs.float_type(X))
         self.intercept_ = fit.intercept.astype(inputs.float_type(X))

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import dask
 import numpy as np
+from scipy import linalg
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.extmath import svd_flip
@@ -15,13 +16,17 @@ from dask_coded.array import CodedArray
 from dask_coded.codes.code import whole_number
 from dask_coded.errors import CodedValueError
 from dask_coded.ml import inputs, solvers
+from dask_coded.ml.data import prepare
+
+_MOST_ROUNDS = 200
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Principal components, by a randomized SVD on coded products.
+    """Principal components of a coded matrix.
 
     X may be a NumPy, Dask or coded array. It is encoded once, and never centred or gathered.
-    The solver holds ``n_components + n_oversamples`` numbers for each sample in memory.
+    Up to 2,048 features take one pass and an exact SVD. More take coded products until the
+    components settle, with ``4 * (n_components + n_oversamples)`` numbers a sample in memory.
 
     Parameters
     ----------
@@ -30,7 +35,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     whiten : bool
         Whether `transform` scales each component to unit variance.
     iterated_power : int or "auto"
-        How many power iterations sharpen the result. Each takes two products.
+        The most iterations that may sharpen the result; 200 by default. Each takes two products.
     n_oversamples : int
         How many more directions than ``n_components`` are followed.
     random_state : int or RandomState, optional
@@ -79,7 +84,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """`fit` and `transform`, which share one encoding."""
         X = inputs.features(self, X, fitting=True)
         coded = self._fit(X)
-        return self._project(X if isinstance(X, np.ndarray) else coded)
+        if isinstance(X, np.ndarray):
+            return self._project(X)
+        return self._project(coded).astype(inputs.float_type(X))
 
     def transform(self, X: Any) -> Any:
         """The samples in the components' basis: a lazy dask array, unless X is in memory."""
@@ -89,7 +96,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Back to the features' basis: a lazy dask array, unless X is in memory."""
         check_is_fitted(self)
         with inputs.coded_errors():
-            X = X if dask.is_dask_collection(X) else check_array(X)
+            X = X if dask.is_dask_collection(X) else check_array(inputs.unmasked(X))
             basis = self.components_ * self._scales()[:, None]
             return inputs.times(X, basis, self.stragglers) + self.mean_
 
@@ -102,28 +109,33 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"n_features={X.shape[1]}. Ask for no more than either, of two samples or more."
             )
         width = count + whole_number("n_oversamples", self.n_oversamples, least=0)
-        if self.iterated_power == "auto":  # scikit-learn's rule, so that the results agree
-            rounds = 7 if 10 * count < rank else 4
-        else:
+        rounds = _MOST_ROUNDS
+        if self.iterated_power != "auto":
             rounds = whole_number("iterated_power", self.iterated_power, least=0)
         inputs.flag("whiten", self.whiten)
         with inputs.coded_errors():
             random = check_random_state(self.random_state)
 
-        coded, dtype = inputs.kept(X, self.stragglers), inputs.float_type(X)
-        centred = solvers.Centred(coded.as_operator(), np.ones(samples))
-        values, vectors = solvers.randomized_svd(centred, width, rounds, random)
-        variances = values**2 / (samples - 1)
-        total = variances.sum() if len(values) == rank else _total_variance(coded, centred.mean)
+        data, dtype = prepare(X, np.ones(samples), True, self.stragglers), inputs.float_type(X)
+        scales = data.scales
+        if scales.factor is not None:
+            _, values, vectors = linalg.svd(scales.factor, full_matrices=False)
+        else:
+            noise = linalg.norm(scales.blur)
+            values, vectors = solvers.leading_svd(
+                data.centred, count, width, noise=noise, max_iter=2 + rounds, random=random
+            )
+        variances, total = values**2 / (samples - 1), np.sum(scales.norms**2) / (samples - 1)
 
         self.n_samples_, self.n_components_ = samples, count
-        self.mean_ = centred.mean.astype(dtype)
+        self.mean_ = data.centred.mean.astype(dtype)
         self.components_ = svd_flip(None, vectors[:count], u_based_decision=False)[1].astype(dtype)
         self.singular_values_ = values[:count].astype(dtype)
         self.explained_variance_ = variances[:count].astype(dtype)
         self.explained_variance_ratio_ = (variances[:count] / (total or 1)).astype(dtype)
-        self.noise_variance_ = max(0.0, total - variances[:count].sum()) / max(1, rank - count)
-        return coded
+        rest = variances[count:].sum() if len(values) == rank else total - variances.sum()
+        self.noise_variance_ = max(0.0, rest) / max(1, rank - count)
+        return data.coded
 
     def _project(self, X: inputs.Features) -> Any:
         basis = self.components_.T / self._scales()
@@ -141,8 +153,3 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _total_variance(X: CodedArray, mean: np.ndarray) -> float:
-    """No narrow product gives a sum of squares, so workers decode the chunks, from any quorum."""
-    return float(((X.decode() - mean) ** 2).sum().compute()) / (X.shape[0] - 1)

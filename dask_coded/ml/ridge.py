@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 
 from dask_coded.codes.code import whole_number
 from dask_coded.ml import inputs, solvers
+from dask_coded.ml.data import prepare
 
 
 class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -25,7 +26,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     max_iter : int, optional
         The default is ten for each feature. An iteration takes two products.
     tol : float
-        LSQR's ``atol`` and ``btol``.
+        How closely to solve, whatever the features' units are.
     stragglers : int, optional
         How many workers may fail, as in `dask_coded.encode`.
 
@@ -62,16 +63,19 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Fit to ``y``, which has one target or a column for each, and is held in memory."""
         settings: dict[str, Any] = {
             "alpha": inputs.number("alpha", self.alpha),
-            "fit_intercept": inputs.flag("fit_intercept", self.fit_intercept),
             "tol": inputs.number("tol", self.tol),
         }
         if self.max_iter is not None:
             settings["max_iter"] = whole_number("max_iter", self.max_iter, least=1)
+        centre = inputs.flag("fit_intercept", self.fit_intercept)
         X = inputs.features(self, X, fitting=True)
         y = inputs.targets(self, y, X.shape[0], np.float64)
         weights = inputs.weights(sample_weight, len(y))
 
-        fit = solvers.ridge(inputs.kept(X, self.stragglers).as_operator(), y, weights, **settings)
+        data = prepare(X, weights, centre, self.stragglers)
+        if data.scales.factor is None:  # features that are nearly alike show only in the square
+            settings["tol"] **= 2
+        fit = solvers.ridge(data.centred, y, data.scales.basis(settings["alpha"]), **settings)
         coef, intercept = (x.astype(inputs.float_type(X)) for x in (fit.coef, fit.intercept))
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = intercept[0] if y.ndim == 1 else intercept

@@ -6,16 +6,18 @@ Each product costs a round trip to the cluster, so all targets, classes or compo
 from __future__ import annotations
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, optimize, sparse, special
 from scipy.sparse.linalg import LinearOperator, lsqr
 from sklearn.exceptions import ConvergenceWarning
 
 from dask_coded.ml.inputs import check_finite
 
 _LSQR_OUT_OF_ITERATIONS = 7
+_SVD_TOL = 1e-8
+_REMEMBERED = 3  # blocks of directions that the SVD keeps from one step to the next
 
 
 class Centred(LinearOperator):
@@ -25,7 +27,7 @@ class Centred(LinearOperator):
         super().__init__(np.float64, X.shape)
         mean = X.rmatvec(weights / weights.sum())
         check_finite(mean)
-        self._X, self.mean = X, mean * centre
+        self._X, self.mean, self.weights, self.centre = X, mean * centre, weights, centre
 
     def _matmat(self, block: np.ndarray) -> np.ndarray:
         return self._X.matmat(block) - self.mean @ block
@@ -41,69 +43,68 @@ class Fit(NamedTuple):
 
 
 def ridge(
-    X: LinearOperator,
+    X: Centred,
     y: np.ndarray,
-    weights: np.ndarray | None = None,
+    basis: Any = None,
     *,
     alpha: float = 1.0,
-    fit_intercept: bool = True,
     tol: float = 1e-6,
     max_iter: int | None = None,
 ) -> Fit:
-    """LSQR on one block-diagonal problem, with a block for each column of ``y``."""
+    """LSQR for the coefficients in a ``basis``, as one problem with a block for each target."""
     samples, features = X.shape
-    y, weights = y.reshape(samples, -1), np.ones(samples) if weights is None else weights
-    centred, root, count = Centred(X, weights, fit_intercept), np.sqrt(weights)[:, None], y.shape[1]
-    offset = np.average(y, axis=0, weights=weights) * fit_intercept
-    y = root * (y - offset)
+    basis = sparse.eye_array(features) if basis is None else basis
+    y, root, damping = y.reshape(samples, -1), np.sqrt(X.weights)[:, None], np.sqrt(alpha)
+    offset, count = np.average(y, axis=0, weights=X.weights) * X.centre, y.shape[1]
+    y = np.vstack([root * (y - offset), np.zeros((features, count))])
     # The targets share one stopping rule, which would otherwise heed only the largest.
     norms = np.linalg.norm(y, axis=0)
     norms[norms == 0] = 1
-    stacked = LinearOperator(
-        (samples * count, features * count),
-        matvec=lambda w: (root * centred.matmat(w.reshape(features, count))).ravel(),
-        rmatvec=lambda r: centred.rmatmat(root * r.reshape(samples, count)).ravel(),
-        dtype=np.float64,
-    )
+
+    def forward(flat: np.ndarray) -> np.ndarray:
+        coef = basis @ flat.reshape(-1, count)
+        return np.vstack([root * X.matmat(coef), damping * coef]).ravel()
+
+    def backward(flat: np.ndarray) -> np.ndarray:
+        residual, penalised = np.vsplit(flat.reshape(-1, count), [samples])
+        return (basis.T @ (X.rmatmat(root * residual) + damping * penalised)).ravel()
+
+    stacked = LinearOperator((y.size, basis.shape[1] * count), forward, backward, dtype=np.float64)
     solution, stop, iterations, *_ = lsqr(
         stacked,
         (y / norms).ravel(),
-        damp=np.sqrt(alpha),
         atol=tol,
         btol=tol,
         conlim=0,
         iter_lim=max_iter or 10 * features,
     )
     if stop == _LSQR_OUT_OF_ITERATIONS:
-        _warn_unconverged("lsqr", iterations)
-    coef = solution.reshape(features, count) * norms
-    return Fit(coef.T, offset - centred.mean @ coef, iterations)
+        _warn_unconverged("lsqr", iterations, "`max_iter` or `tol`")
+    coef = basis @ solution.reshape(-1, count) * norms
+    return Fit(coef.T, offset - X.mean @ coef, iterations)
 
 
 def logistic(
-    X: LinearOperator,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    *,
-    C: float,
-    fit_intercept: bool,
-    tol: float,
-    max_iter: int,
+    X: Centred, labels: np.ndarray, basis: Any, *, C: float, tol: float, max_iter: int
 ) -> Fit:
     """L-BFGS on the mean cross-entropy. ``labels`` count from zero; two classes share one row."""
-    centred, classes = Centred(X, weights, fit_intercept), labels.max() + 1
+    classes, total = labels.max() + 1, X.weights.sum()
     truth = np.eye(classes)[labels]
     free = slice(int(classes == 2), None)
-    shape = X.shape[1] + 1, truth[:, free].shape[1]
-    share, penalty = weights[:, None] / weights.sum(), 1 / (C * weights.sum())
+    basis, shape = basis * np.sqrt(total), (basis.shape[1] + 1, truth[:, free].shape[1])
+    share, penalty = X.weights[:, None] / total, 1 / (C * total)
+
+    def unpacked(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coordinates, (intercept,) = np.vsplit(flat.reshape(shape), [-1])
+        return basis @ coordinates, intercept
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        coef, intercept = np.vsplit(flat.reshape(shape), [-1])
-        logs = log_probabilities(centred.matmat(coef) + intercept)
+        coef, intercept = unpacked(flat)
+        logs = log_probabilities(X.matmat(coef) + intercept)
         residual = (share * (np.exp(logs) - truth))[:, free]
-        gradient = centred.rmatmat(residual) + penalty * coef, residual.sum(axis=0) * fit_intercept
+        slope = basis.T @ (X.rmatmat(residual) + penalty * coef)
         loss = penalty / 2 * np.sum(coef**2) - np.sum(share * truth * logs)
-        return loss, np.vstack(gradient).ravel()
+        return loss, np.vstack([slope, residual.sum(axis=0) * X.centre]).ravel()
 
     # The gradient decides when to stop. A small step in the loss does so only at rounding level.
     limits = {"maxiter": max_iter, "gtol": tol, "ftol": 1e-14, "maxls": 50}
@@ -111,9 +112,9 @@ def logistic(
         loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=limits
     )
     if not found.success:
-        _warn_unconverged("lbfgs", found.nit)
-    coef, (intercept,) = np.vsplit(found.x.reshape(shape), [-1])
-    return Fit(coef.T, intercept - centred.mean @ coef, found.nit)
+        _warn_unconverged("lbfgs", found.nit, "`max_iter` or `tol`")
+    coef, intercept = unpacked(found.x)
+    return Fit(coef.T, intercept - X.mean @ coef, found.nit)
 
 
 def log_probabilities(scores: np.ndarray) -> np.ndarray:
@@ -123,29 +124,41 @@ def log_probabilities(scores: np.ndarray) -> np.ndarray:
     return special.log_softmax(scores, axis=1)
 
 
-def randomized_svd(
-    X: LinearOperator, width: int, rounds: int, random: np.random.RandomState
+def leading_svd(
+    X: LinearOperator,
+    count: int,
+    width: int,
+    *,
+    noise: float,
+    max_iter: int,
+    random: np.random.RandomState,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """About the ``width`` largest singular values, and their right vectors as rows."""
-    wide = X.shape[0] < X.shape[1]
-    tall = X.H if wide else X
-    if width >= tall.shape[1]:  # the sketch spans everything, and cannot be improved
-        width, rounds = tall.shape[1], 0
-    basis = _orthonormal(tall.matmat(random.normal(size=(tall.shape[1], width))))
-    for _ in range(rounds):
-        basis = _orthonormal(tall.matmat(_orthonormal(tall.rmatmat(basis))))
-    left, values, right = linalg.svd(tall.rmatmat(basis).T, full_matrices=False)
-    return values, (basis @ left).T if wide else right
+    """The ``count`` largest singular values, and their right vectors as rows.
+
+    A block Krylov method that follows ``width`` directions, until the residuals are small beside
+    the values, or no larger than the ``noise`` of a product.
+    """
+    basis, image = np.zeros((X.shape[1], 0)), np.zeros((X.shape[0], 0))
+    residuals = random.normal(size=(X.shape[1], width))
+    for _ in range(max_iter):
+        known = basis.shape[1]
+        fresh = linalg.qr(np.hstack([basis, residuals]), mode="economic")[0][:, known:]
+        basis, image = np.hstack([basis, fresh]), np.hstack([image, X.matmat(fresh)])
+        left, values, right = linalg.svd(image, full_matrices=False)
+        kept = slice(_REMEMBERED * width)
+        basis, image = basis @ right[kept].T, left[:, kept] * values[kept]
+        residuals = X.rmatmat(left[:, :width]) - basis[:, :width] * values[:width]
+        settled = linalg.norm(residuals[:, :count], axis=0) <= _SVD_TOL * values[:count] + noise
+        if settled.all() or basis.shape[1] == X.shape[1]:
+            break
+    else:
+        _warn_unconverged("The SVD", max_iter, "`iterated_power` or `n_oversamples`", depth=5)
+    return values[:count], basis[:, :count].T
 
 
-def _orthonormal(block: np.ndarray) -> np.ndarray:
-    return linalg.qr(block, mode="economic")[0]
-
-
-def _warn_unconverged(solver: str, iterations: int) -> None:
+def _warn_unconverged(solver: str, iterations: int, remedy: str, depth: int = 4) -> None:
     warnings.warn(
-        f"{solver} failed to converge after {iterations} iterations. Raise `max_iter` or `tol`, "
-        "or bring the features to one scale.",
+        f"{solver} failed to converge after {iterations} iterations. Raise {remedy}.",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=depth,
     )

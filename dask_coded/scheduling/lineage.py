@@ -17,8 +17,9 @@ def role_of(ts: TaskState) -> Any:
 
 
 def first_input(ts: TaskState) -> TaskState | None:
-    key = getattr(ts.run_spec.args[0], "key", None)
-    return next((each for each in ts.dependencies if each.key == key), None)
+    first = ts.run_spec.args[0]  # a key, or a task that checks what a key holds
+    keys = getattr(first, "dependencies", None) or {getattr(first, "key", None)}
+    return next((each for each in ts.dependencies if each.key in keys), None)
 
 
 def upstream(

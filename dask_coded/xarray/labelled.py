@@ -10,7 +10,7 @@ import xarray as xr
 
 from dask_coded.array import CodedArray, encode
 from dask_coded.errors import CodedTypeError, warn
-from dask_coded.graphs import operands
+from dask_coded.graphs import door, lazy, operands
 from dask_coded.matmul import coded_matmul
 from dask_coded.xarray import dimensions
 from dask_coded.xarray.dimensions import Dims, grouped, labelled, without
@@ -40,7 +40,7 @@ class CodedDataArray:
     _rows: Dims
     _columns: Dims
     _has_no_nan: bool  # as far as is known without computing
-    _has_inf: bool  # the same
+    _has_no_inf: bool  # the same
 
     def persist(self, **options: Any) -> CodedDataArray:
         """Encode now, and keep the shards. The options are those of `dask.persist`."""
@@ -70,12 +70,13 @@ class CodedDataArray:
 
 def encoded(array: xr.DataArray, dim: Any, skipna: bool, **options: Any) -> CodedDataArray:
     columns = dimensions.named(dim, array.dims)
+    array = _checked(array, operands.result_dtype(array.dtype, array.dtype, options.get("dtype")))
     rows = without(array.dims, columns)
     matrix = encode(grouped(_filled(array) if skipna else array, rows, columns), **options)
     known = skipna or array.dtype.kind in "biu"
     known = known or (array.chunks is None and not array.isnull().any())
-    infinite = array.chunks is None and bool(np.isinf(array).any())
-    return CodedDataArray(matrix, dimensions.outline(array), rows, columns, known, infinite)
+    finite = array.dtype.kind in "biu" or (array.chunks is None and not np.isinf(array).any())
+    return CodedDataArray(matrix, dimensions.outline(array), rows, columns, known, finite)
 
 
 def dot(
@@ -130,13 +131,16 @@ def dot(
     if isinstance(a, CodedDataArray) and isinstance(b, CodedDataArray):
         warn("Only one operand's shards can serve a product, so the second is decoded for it.")
         b = b.decode()
+    left, right = (x if isinstance(x, xr.DataArray) else x.matrix for x in (a, b))
+    dtype = operands.result_dtype(left.dtype, right.dtype, options.get("dtype"))
+    a, b = (_checked(x, dtype) if isinstance(x, xr.DataArray) else x for x in (a, b))
     a, b = (_filled(x) if skipna and isinstance(x, xr.DataArray) else x for x in (a, b))
     if isinstance(a, CodedDataArray):
         data, order = _by_shards(a, b, options)
     elif isinstance(b, CodedDataArray):
         data, order = _by_shards(b, a, options)
     else:
-        data, order = _afresh(a, b, summed, options)
+        data, order = _afresh(a, b, summed, dtype, options)
     return _in_chunks(labelled(data, order, labels), chunks)
 
 
@@ -149,6 +153,12 @@ def _labels_of(operand: Any) -> xr.DataArray:
             "or use `coded_matmul` for arrays without labels."
         )
     return operand
+
+
+def _checked(array: xr.DataArray, product: np.dtype) -> xr.DataArray:
+    """Before xarray aligns, fills or sums its chunks."""
+    data = lazy.checked(door.as_operand(array), product)
+    return array if array.chunks is None else array.copy(deep=False, data=data)
 
 
 def _filled(array: xr.DataArray) -> xr.DataArray:
@@ -168,12 +178,12 @@ def _must_decode(coded: CodedDataArray, other: xr.DataArray, summed: Dims, skipn
             f"The shards serve sums over {coded._rows} or over {coded._columns}, where the "
             "operands share just those. Encode with another `dim`"
         )
-    elif coded._has_inf and drops_labels():
-        reason = "The shards hold an infinity that this product may have to leave out. Align first"
     elif not coded._has_no_nan and (skipna or drops_labels()):
         reason = (
             "The shards may hold NaN that this product has to leave out. Encode with `skipna=True`"
         )
+    elif not coded._has_no_inf and drops_labels():
+        reason = "The shards may hold an infinity that this product has to leave out. Align first"
     else:
         return False
     warn(f"{reason}. As it is, the matrix is decoded for this product, and data moves.")
@@ -192,11 +202,10 @@ def _by_shards(coded: CodedDataArray, other: Any, options: dict[str, Any]) -> tu
 
 
 def _afresh(
-    a: xr.DataArray, b: xr.DataArray, summed: Dims, options: dict[str, Any]
+    a: xr.DataArray, b: xr.DataArray, summed: Dims, dtype: np.dtype, options: dict[str, Any]
 ) -> tuple[Any, Dims]:
     a, b = xr.align(a, b, join="inner", copy=False)
     # What only one operand sums is summed first, in the type in which einsum would.
-    dtype = operands.result_dtype(a.dtype, b.dtype, options.get("dtype"))
     a, b = (
         x.sum(alone, skipna=False, dtype=dtype) if (alone := without(summed, y.dims)) else x
         for x, y in ((a, b), (b, a))

@@ -1,7 +1,5 @@
 """Each pipeline finishes, with the right result, while a worker is frozen from midway."""
 
-import itertools
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -31,17 +29,18 @@ def X():
 
 @pytest.fixture
 def frozen_midway(cluster, monkeypatch):
-    """Freeze a holder of shards as a solver asks for its third product, and leave it so."""
-    product, count, frozen = Operator._product, itertools.count(1), []
+    """Freeze a holder of shards as a solver's first product returns, and leave it so."""
+    product, frozen = Operator._product, []
 
     def freezing(self, a, b):
-        if next(count) == 3:
+        result = product(self, a, b)
+        if not frozen:
             frozen.append(freeze_a_holder(cluster))
-        return product(self, a, b)
+        return result
 
     monkeypatch.setattr(Operator, "_product", freezing)
     yield
-    assert frozen, "the solver finished before the fault"
+    assert frozen, "the solver made no product"
 
 
 def freeze_a_holder(cluster):
@@ -70,7 +69,7 @@ def test_logistic_regression(frozen_midway, X):
 
 def test_pca(frozen_midway, X):
     own = PCA(3, random_state=0)
-    theirs = decomposition.PCA(3, svd_solver="randomized", random_state=0)
+    theirs = decomposition.PCA(3, svd_solver="full")
     close(own.fit_transform(X).compute(), theirs.fit(A).transform(A), atol=1e-8)
     close(own.explained_variance_ratio_, theirs.explained_variance_ratio_)
 
@@ -82,9 +81,8 @@ def test_a_search_that_goes_on_encoding(frozen_midway, X):
         )
         return search.fit(data, Y).cv_results_["mean_test_score"]
 
-    settings = {"n_oversamples": 22, "random_state": 0}
-    theirs = decomposition.PCA(svd_solver="randomized", **settings), linear_model.Ridge()
-    close(scores(PCA(**settings), Ridge(), X), scores(*theirs, A), atol=1e-5)
+    theirs = decomposition.PCA(svd_solver="full"), linear_model.Ridge()
+    close(scores(PCA(), Ridge(), X), scores(*theirs, A), atol=1e-5)
 
 
 def test_xarray(cluster):

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import dask_coded as dc
-from dask_coded.ml import PCA, LogisticRegression, Ridge, solvers
+from dask_coded.ml import PCA, LogisticRegression, Ridge, data, solvers
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(90, 6)) * np.linspace(1, 2, 6) + 3
@@ -37,6 +37,12 @@ def one_thread():
 @pytest.fixture(params=KINDS)
 def kind(request):
     return KINDS[request.param]
+
+
+@pytest.fixture
+def wide(monkeypatch):
+    """Fit as if there were too many features for a QR."""
+    monkeypatch.setattr(data, "FACTORED_FEATURES", 0)
 
 
 @pytest.mark.parametrize("estimator", [Ridge(), LogisticRegression(), PCA()], ids=str)
@@ -74,7 +80,7 @@ def test_logistic_regression_agrees(kind, y, intercept, weights):
 def test_pca_agrees(kind, shape, whiten, rng):
     a = rng.normal(size=shape) + 100
     own = PCA(3, whiten=whiten, random_state=1)
-    theirs = decomposition.PCA(3, whiten=whiten, random_state=1, svd_solver="randomized").fit(a)
+    theirs = decomposition.PCA(3, whiten=whiten, svd_solver="full").fit(a)
     scores = own.fit_transform(kind(a))
     assert type(scores) is (np.ndarray if kind is np.asarray else da.Array)
     for name in (name for name in vars(theirs) if name.endswith("_")):
@@ -119,7 +125,7 @@ def test_targets_share_their_products(ran):
 
 
 def test_the_ridge_solver_takes_any_operator():
-    fit = solvers.ridge(aslinearoperator(A), Y, tol=1e-11)
+    fit = solvers.ridge(solvers.Centred(aslinearoperator(A), np.ones(90)), Y, tol=1e-11)
     close(fit.coef, linear_model.Ridge().fit(A, Y).coef_)
 
 
@@ -143,10 +149,17 @@ def test_a_dask_dataframe_predicts_and_names_the_remedy_for_fitting():
         model.fit(frame, Y)
 
 
-@pytest.mark.parametrize(("estimator", "y"), FITS[:2])
-def test_a_solver_that_stops_early_warns(estimator, y):
-    with pytest.warns(ConvergenceWarning, match="max_iter") as caught:
-        clone(estimator).set_params(max_iter=1).fit(A, y)
+@pytest.mark.parametrize(
+    ("estimator", "y", "remedy"),
+    [
+        (Ridge(max_iter=1), Y, "max_iter"),
+        (LogisticRegression(max_iter=1), LABELS, "max_iter"),
+        (PCA(1, n_oversamples=0, iterated_power=0), None, "iterated_power"),
+    ],
+)
+def test_a_solver_that_stops_early_warns(wide, estimator, y, remedy):
+    with pytest.warns(ConvergenceWarning, match=remedy) as caught:
+        estimator.fit(A, y)
     assert caught[0].filename == __file__
 
 

@@ -165,7 +165,7 @@ def test_a_weak_code_warns_and_then_keeps_the_promise_or_raises(rng, dtype, tol)
 
 
 def test_a_tolerance_finer_than_the_shards_warns_at_the_call(rng):
-    X = dc.encode(rng.random((8, 4), "float32"), stragglers=1)
+    X = dc.encode(rng.random((8, 4)), stragglers=1, dtype="float32")
     with pytest.warns(dc.CodedWarning, match="accuracy"):
         product = dc.coded_matmul(X, np.ones(4), tol=1e-10)
     with pytest.raises(dc.AccuracyError):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,19 @@ from dask_coded.kernels import integers, precision
 from dask_coded.planning.sizes import Chunks
 
 
+class AxisLabels(NamedTuple):
+    dim: Hashable | None = None  # xarray's name for the axis
+    entries: Any = None  # a pandas Index
+
+
+Labels = tuple[AxisLabels, ...]  # of each axis; empty if the array has none
+
+
 class View:
     ndim = 2
 
-    def __init__(self, shards: Shards, transposed: bool = False) -> None:
-        self._shards, self._transposed = shards, transposed
+    def __init__(self, shards: Shards, transposed: bool = False, labels: Labels = ()) -> None:
+        self._shards, self._transposed, self._labels = shards, transposed, labels
 
     @property
     def _inner_axis(self) -> int:
@@ -61,7 +70,7 @@ class View:
         shards, code = self._shards, self.code
         if math.isnan(sum(self.shape)):
             return math.nan
-        item, total = precision.working(self.dtype).itemsize, 0
+        item, total = precision.working(shards.coded_as).itemsize, 0
         for outer, inner in ((shards.outer[i], shards.inner[k]) for i, k in shards.positions):
             rows = outer * integers.most_planes(self.dtype, inner)
             height, _ = spans(rows, cuts(code, outer_axis(self.side)))

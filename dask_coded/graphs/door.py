@@ -1,0 +1,84 @@
+"""The one way in for what users pass. It is checked at the call, and lazy chunks as they arrive."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.graphs import labels, operands
+from dask_coded.graphs.lazy import checked
+from dask_coded.graphs.operands import Operand
+from dask_coded.graphs.view import View
+from dask_coded.kernels import chunks
+
+
+def for_matmul(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
+    """The operands of ``a @ b``, with their labels aligned, and the type of the product."""
+    left, right, dtype = _admitted(a, b, dtype)
+    operands.check_shapes(left.shape, right.shape)
+    return *labels.aligned(left, right, labels.of(a), labels.of(b)), dtype
+
+
+def for_tensordot(a: Any, b: Any, axes: Any, dtype: Any) -> tuple[Operand, Operand]:
+    left, right, _ = _admitted(a, b, dtype)
+    labels.warn_if_ignored(labels.of(a), labels.of(b), operands.summed_axes(left, right, axes))
+    return labels.dropped(left), labels.dropped(right)
+
+
+def _admitted(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
+    a, b = as_operand(a), as_operand(b)
+    dtype = operands.result_dtype(a.dtype, b.dtype, dtype)
+    return checked(a, dtype), checked(b, dtype), dtype
+
+
+def as_operand(value: Any) -> Operand:
+    """All that can be checked without computing."""
+    if isinstance(value, View):
+        return value
+    if isinstance(value, da.Array):
+        chunks.as_array(value._meta)
+        return value
+    if isinstance(value, Delayed):
+        raise CodedTypeError("A delayed value has no shape. Use `dask.array.from_delayed` on it.")
+    if chunks.is_sparse(value):
+        if value.ndim > 2:
+            raise CodedValueError(
+                f"A sparse operand of shape {value.shape} must be reshaped to two dimensions."
+            )
+        return value.tocsr()
+    if (xr := sys.modules.get("xarray")) and isinstance(value, xr.DataArray | xr.Variable):
+        return as_operand(value.data)
+    if isinstance(value, list | tuple) and not _holds_only_numbers(value):
+        return _stacked([as_operand(row) for row in value])
+    if dask.is_dask_collection(value):
+        return as_operand(da.asanyarray(value))
+    if isinstance(getattr(value, "chunks", None), tuple):
+        # Such as Zarr's. Dask would name it by its path, whatever has been written there since.
+        return as_operand(da.from_array(value, name=False, asarray=False))
+    array = chunks.as_array(value)
+    return array if isinstance(array, np.ndarray) else da.from_array(array, asarray=False)
+
+
+def _holds_only_numbers(rows: Sequence[Any]) -> bool:
+    """At any depth. NumPy would compute a dask array in a list, and unwrap any other."""
+    kinds = set(map(type, rows)) - {np.ndarray}
+    if any(hasattr(kind, "__array_function__") for kind in kinds):
+        return False
+    nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return not nested or all(_holds_only_numbers(r) for r in rows if isinstance(r, list | tuple))
+
+
+def _stacked(rows: Sequence[Operand]) -> Operand:
+    stack = da.stack if any(isinstance(row, da.Array) for row in rows) else np.stack
+    rows = [checked(row, row.dtype) for row in rows]
+    try:
+        return stack(rows)
+    except ValueError as error:
+        raise CodedValueError(f"An operand is not an array: {error}") from error

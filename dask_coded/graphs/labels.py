@@ -1,0 +1,95 @@
+"""The labels of pandas and xarray. A product pairs entries by position, so labels must agree."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import numpy as np
+
+from dask_coded.errors import CodedValueError, warn
+from dask_coded.graphs.operands import Operand
+from dask_coded.graphs.view import AxisLabels, Labels, View
+
+
+def of(value: Any) -> Labels:
+    pd, xr = sys.modules.get("pandas"), sys.modules.get("xarray")
+    if xr and isinstance(value, xr.DataArray):
+        named = value.dims != tuple(f"dim_{axis}" for axis in range(value.ndim))
+        return tuple(AxisLabels(d if named else None, value.indexes.get(d)) for d in value.dims)
+    if pd and isinstance(value, pd.DataFrame | pd.Series):
+        return tuple(AxisLabels(None, index) for index in value.axes)
+    if pd and dask.is_dask_collection(value) and hasattr(type(value), "select_dtypes"):
+        return AxisLabels(), AxisLabels(None, value.columns)  # the index is lazy
+    return value._labels if isinstance(value, View) else ()
+
+
+def aligned(a: Operand, b: Operand, of_a: Labels, of_b: Labels) -> tuple[Operand, Operand]:
+    """The operands of ``a @ b``, one reordered to the other's labels, as pandas and xarray do."""
+    if not (of_a and of_b):
+        return a, b
+    stack = range(-3, -1 - min(len(of_a), len(of_b)), -1)
+    for i, j in [(-1, -min(2, len(of_b))), *zip(stack, stack)]:
+        if _crossed(of_a, of_b, i, j):
+            warn(
+                f"Dimension {of_a[i].dim!r} is paired with {of_b[j].dim!r}, by position, where "
+                "xarray would go by name. Use `dask_coded.xarray.dot`, or pass each array's `data`."
+            )
+        elif _differ(of_a[i], of_b[j]):
+            if isinstance(b, View):
+                a = _reordered(a, i, of_a[i].entries, of_b[j].entries)
+            else:
+                b = _reordered(b, j, of_b[j].entries, of_a[i].entries)
+    return a, b
+
+
+def warn_if_ignored(of_a: Labels, of_b: Labels, axes: Sequence[Sequence[int]]) -> None:
+    """For `numpy.tensordot` and its like, which go by position whatever the labels are."""
+    if of_a and of_b and any(_differ(of_a[i], of_b[j]) for i, j in zip(*axes)):
+        warn(
+            "The labels differ along an axis that is summed, and this function pairs entries by "
+            "position, as NumPy's does. Align the operands first, or pass their `values`."
+        )
+
+
+def dropped(operand: Operand) -> Operand:
+    """Only a coded matrix brings its labels through the door."""
+    if isinstance(operand, View):
+        operand = copy.copy(operand)
+        operand._labels = ()
+    return operand
+
+
+def _crossed(of_a: Labels, of_b: Labels, i: int, j: int) -> bool:
+    one, other = of_a[i].dim, of_b[j].dim
+    if one == other or None in (one, other):
+        return False
+    return one in [axis.dim for axis in of_b] or other in [axis.dim for axis in of_a]
+
+
+def _differ(one: AxisLabels, other: AxisLabels) -> bool:
+    x, y = one.entries, other.entries
+    if x is None or y is None or (one.dim != other.dim and None not in (one.dim, other.dim)):
+        return False
+    if len(x) != len(y) or x.equals(y):  # lengths are for the check of shapes, or broadcast
+        return False
+    # pandas counts from zero where it is given no labels.
+    counted = any(map(_counts, (x, y)))
+    return not counted or bool(x.isin(y).all() and y.isin(x).all())
+
+
+def _counts(index: Any) -> bool:
+    return isinstance(index, sys.modules["pandas"].RangeIndex) and index.start == 0 < index.step < 2
+
+
+def _reordered(operand: Operand, axis: int, own: Any, wanted: Any) -> Operand:
+    order = own.get_indexer(wanted) if own.is_unique and wanted.is_unique else np.array([-1])
+    if order.min() < 0 or isinstance(operand, View):
+        raise CodedValueError(
+            f"The operands are not aligned: the labels {list(own[:3])}... meet "
+            f"{list(wanted[:3])}... Align them first, or pass `values` to go by position."
+        )
+    return operand[(..., order, *[slice(None)] * (-1 - axis))]

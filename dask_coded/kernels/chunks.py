@@ -1,0 +1,91 @@
+"""What may enter a product. The same checks see an operand at the call, and each lazy chunk."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dask_coded.errors import CodedTypeError, CodedValueError
+
+
+def is_sparse(chunk: Any) -> bool:
+    return hasattr(type(chunk), "tocsr")
+
+
+def is_wrapper(chunk: Any) -> bool:
+    """Whether it is another library's array, whose own arithmetic may carry units or the like."""
+    kind = type(chunk)
+    bare = isinstance(chunk, np.ndarray) or hasattr(kind, "__cuda_array_interface__")
+    return hasattr(kind, "__array_function__") and not bare and not is_sparse(chunk)
+
+
+def as_array(value: Any) -> Any:
+    """`numpy.asarray`, where that loses nothing. Other libraries' arrays stay as they are."""
+    if not isinstance(value, np.ndarray):
+        if is_sparse(value) or hasattr(type(value), "__array_function__"):
+            return value
+        try:
+            value = np.asanyarray(value)
+        except ValueError as error:
+            raise CodedValueError(f"An operand is not an array: {error}") from error
+    check_unmasked(value)
+    if type(value).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise _dropped(value)
+    return np.asarray(value)
+
+
+def check_unmasked(value: Any) -> None:
+    if isinstance(value, np.ma.MaskedArray):
+        raise CodedTypeError(
+            "A mask has no meaning in a matrix product. Say what masked entries stand for: "
+            "`x.filled(0)`, or `dask.array.ma.filled(x, 0)`."
+        )
+
+
+def check_bare(chunk: Any) -> None:
+    """Coding mixes numbers, and keeps nothing that is wrapped round them."""
+    if is_wrapper(chunk):
+        raise _dropped(chunk)
+
+
+def _dropped(value: Any) -> CodedTypeError:
+    return CodedTypeError(
+        f"A {type(value).__name__} has arithmetic of its own, and this product would drop what it "
+        "carries, such as units. Pass its bare numbers as a NumPy array, and wrap the result."
+    )
+
+
+def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype, product: np.dtype) -> Any:
+    """A lazy chunk, if it is what its array declares, or can be taken for that with no loss."""
+    chunk = as_array(chunk)
+    fitting = (n == m or math.isnan(n) for n, m in zip(shape, chunk.shape))
+    if len(shape) != chunk.ndim or not all(fitting):
+        raise CodedValueError(
+            f"A dask array declares a chunk of shape {shape}, and holds one of {chunk.shape}. "
+            "Give the true `chunks` or `shape` where it is made, or call `compute_chunk_sizes()`."
+        )
+    if chunk.dtype == declared:
+        return chunk
+    if _fits(chunk.tocsr().data if is_sparse(chunk) else chunk, declared):
+        return chunk.astype(declared)
+    if declared.kind in "fc" and np.can_cast(chunk.dtype, product):
+        return chunk
+    raise CodedTypeError(
+        f"A dask array is declared {declared}, and has a chunk of {chunk.dtype} whose values do "
+        "not fit that type. Give the true `dtype` or `meta` where the array is made."
+    )
+
+
+@np.errstate(all="ignore")
+def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
+    if np.can_cast(values.dtype, dtype):
+        return True
+    if values.dtype.kind not in "biufO" + "c" * (dtype.kind == "c"):
+        return False
+    try:
+        cast = values.astype(dtype)
+    except (TypeError, ValueError, OverflowError):  # of objects
+        return False
+    return bool(((cast == values) | ((cast != cast) & (values != values))).all())

@@ -1,0 +1,42 @@
+"""A basis in which features have no units, so that a solver's tolerance means the same for all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Of the columns of a weighted, centred X."""
+
+    norms: np.ndarray
+    factor: np.ndarray | None  # R of their QR, unless they are too many
+    blur: np.ndarray  # the norm of the rounding in each
+    samples: int
+
+    def basis(self, penalty: float) -> Any:
+        """A matrix P that brings ``P.T @ (X.T @ X + penalty * I) @ P`` close to the identity.
+
+        Without the factor, only its diagonal. Directions that hold just rounding are left out.
+        """
+        live, sizes = self.norms > self.blur, np.hypot(self.norms, np.sqrt(penalty))
+        if self.factor is None and self.samples <= len(sizes):
+            # Many solutions fit, and unequal scales lead away from the one of least norm.
+            sizes = np.maximum(sizes, 100 * np.median(sizes))
+        units = live / np.where(live, sizes, 1)
+        if self.factor is None or not live.any():
+            return sparse.diags_array(units)
+        stacked = np.vstack([self.factor, np.sqrt(penalty) * np.eye(len(units))])
+        _, values, vectors = linalg.svd((stacked * units)[:, live], full_matrices=False)
+        real = values > linalg.norm(vectors * (self.blur * units)[live], axis=1)
+        real &= values > len(values) * np.finfo(float).eps
+        directions = np.zeros((len(units), len(values)))
+        directions[live] = np.where(real | (np.abs(vectors.T) > 1e-8), vectors.T, 0)
+        directions *= units[:, None]
+        basis, idle = directions[:, real] / values[real], directions[:, ~real]
+        # Of the coefficients that fit equally well, take those of least norm.
+        return basis - idle @ np.linalg.lstsq(idle, basis, rcond=1e-8)[0]
