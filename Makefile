@@ -1,7 +1,8 @@
 # Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
 BIN := .venv/bin
-OLDEST := 2025.1.0
+# Each lower bound in pyproject.toml, as a pin.
+OLDEST := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
 .PHONY: demo test lint test-oldest test-wheel
 
@@ -17,9 +18,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The plugin leans on distributed's internals, so part of its tests also run on the oldest release.
+# The lower bounds are a claim, so part of the tests also run on them.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest -n 2 -m oldest tests/cluster
+	.venv-oldest/bin/pytest -n 2 --dist worksteal -m oldest tests
 
 # An editable install would hide a file that the wheel lacks.
 test-wheel: .venv/.installed
@@ -38,5 +39,6 @@ test-wheel: .venv/.installed
 
 .venv-oldest/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet --editable . distributed==$(OLDEST) pytest-timeout pytest-xdist
+	.venv-oldest/bin/pip install --quiet --editable . $(OLDEST) \
+		hypothesis pyarrow pytest-timeout pytest-xdist zarr
 	touch $@

@@ -109,7 +109,7 @@ def _stored(rows: int, columns: int) -> tuple[str, float, float]:
     whole = _best(lambda: decode.tile(*products(), quorum=quorum, **how))
     product, tile = products()[0], np.ones((1, rows))
     marking = _best(lambda: [multiply._fit(w, shard.marks, False, FLOAT) for shard in shards])
-    own = marking + _best(lambda: decode._finish(tile, product, FLOAT))
+    own = marking + _best(lambda: decode._finish(tile, product, FLOAT, 1))
     return f"a stored {rows}×{columns} times a vector", whole, own
 
 

@@ -36,6 +36,10 @@ def test_chaos():
     assert "Failed seeds: none" in run("chaos", "--runs=6")
 
 
+def test_differential():
+    assert "3 programs passed" in run("differential", "--programs=3")
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [

@@ -50,6 +50,20 @@ def read(array: da.Array, index: tuple[int, ...]) -> Task | TaskRef:
     return Task(None, check, TaskRef((array.source.name, *index)))
 
 
+def rechunked(array: da.Array, chunks: Any) -> da.Array:
+    """The tasks that split and join chunks `read` them, as ours do."""
+    # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
+    result = array.rechunk(chunks, method="tasks")
+    if not isinstance(array, _Checked):
+        return result
+    reads = {(array.name, *index): read(array, index) for index in np.ndindex(array.numblocks)}
+    layers, needs = dict(result.dask.layers), dict(result.dask.dependencies)
+    for name in result.dask.dependents.get(array.name, ()):
+        layers[name] = {key: task.substitute(reads, key) for key, task in layers[name].items()}
+        needs[name] = {array.source.name}
+    return da.Array(HighLevelGraph(layers, needs), result.name, result.chunks, meta=result._meta)
+
+
 def source_of(array: Any) -> Any:
     """What the tasks that `read` this array depend on."""
     return array.source if isinstance(array, _Checked) else array

@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.graphs.builder import check_size
+from dask_coded.graphs.lazy import rechunked
 from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.sizes import Chunks
 
@@ -155,14 +156,14 @@ def in_chunks(operand: Operand, chunks: Sequence[Chunks]) -> da.Array:
     )
     check_size(math.prod(map(len, wanted)))
     if not isinstance(operand, da.Array):
+        operand = operand.tocsr() if is_sparse(operand) else operand  # not every format has slices
         return da.from_array(operand, chunks=wanted, asarray=False)
     changed = {
         axis: new
         for axis, (own, new) in enumerate(zip(operand.chunks, wanted))
         if own is not new and own != new
     }
-    # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
-    return operand.rechunk(changed, method="tasks") if changed else operand
+    return rechunked(operand, changed) if changed else operand
 
 
 def in_requested_chunks(array: da.Array, chunks: Any) -> da.Array:

@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 
+import dask
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from dask_coded import settings
 from dask_coded.cli import coded
 from dask_coded.cost.model import COLUMNS
 from dask_coded.cost.profiles import add_measurements
@@ -20,8 +22,11 @@ def run(*arguments):
 
 
 @pytest.fixture
-def default(profile_path):
-    return profile_path
+def default(tmp_path, monkeypatch):
+    """Where a user's profile lies, in an empty home."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with dask.config.set({"coded.profile": settings.DEFAULTS["coded"]["profile"]}):
+        yield settings.profile()
 
 
 def calibrate(path, gigaflops, price=None, memory=8e9, count=12):
@@ -81,7 +86,7 @@ def test_bad_input_gets_a_message(default, arguments, message):
     ("text", "remedy"), [("{", "Mend it"), (json.dumps({"version": 2}), "Upgrade dask-coded")]
 )
 def test_a_damaged_or_newer_profile_is_named_and_kept(default, command, text, remedy):
-    default.parent.mkdir()
+    default.parent.mkdir(parents=True)
     default.write_text(text)
     result = run(*command)
     assert result.exit_code == 1

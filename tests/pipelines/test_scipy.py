@@ -23,7 +23,7 @@ def test_both_directions(rng, dtype, width, transposed):
         block = random(rng, (plain.shape[1], *width), complex)
         result = own @ block
         assert type(result) is np.ndarray
-        np.testing.assert_allclose(result, plain @ block, atol=1e-3 if dtype == "float32" else 1e-9)
+        np.testing.assert_allclose(result, plain @ block, atol=1e-9)
 
 
 def test_integers_do_not_wrap():

@@ -13,6 +13,7 @@ from scipy import sparse
 
 import dask_coded as dc
 from dask_coded import Code
+from dask_coded.codes.quorum import Quorum
 from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty
 
@@ -93,6 +94,7 @@ BAD = {
 
 
 @pytest.mark.parametrize(("call", "kind", "words"), BAD.values(), ids=BAD)
+@pytest.mark.oldest
 def test_bad_input_is_refused_at_the_call(call, kind, words):
     with pytest.raises(kind, match=words) as error:
         call()
@@ -117,6 +119,10 @@ TOO_LARGE = {
     "stored product": lambda: coded() @ huge(3, 10**16),
     "stragglers": times(stragglers=10**9),
     "reencode": lambda: coded().reencode(m=2 * 10**9),
+    "reencode stragglers": lambda: coded().reencode(stragglers=10**6),
+    "plan": lambda: dc.plan((10**12, 10**12), (10**12, 10**12)),
+    "plan of a long axis": lambda: dc.plan((0, 10**15), (10**15, 0)),
+    "plan workers": lambda: dc.plan((9, 9), (9, 9), workers=10**30),
 }
 
 
@@ -130,6 +136,31 @@ def test_limits_are_refused_before_allocating(call):
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()
+
+
+LONG = {
+    "product": lambda a: dc.coded_matmul(a, np.eye(8), code=Code(512, 1, 1, 1024)),
+    "encode": lambda a: dc.encode(a, Code(512, 1, 1, 1024)).decode(),
+    "reencode": lambda a: coded(a).reencode(stragglers=500).decode(),
+    "stragglers": lambda a: dc.encode(a, stragglers=500).decode(),
+}
+
+
+@pytest.mark.parametrize("call", LONG.values(), ids=LONG)
+@pytest.mark.filterwarnings("ignore::dask_coded.CodedWarning")
+def test_the_longest_codes_take_few_solves(call, monkeypatch):
+    """Each solve of the longest takes a tenth of a second."""
+    work, accepts = [], Quorum.accepts
+
+    def counted(quorum, slots, *args):
+        work.append(quorum.goal.code.shards * quorum.goal.code.threshold**2)
+        assert sum(work) < 2**33
+        return accepts(quorum, slots, *args)
+
+    monkeypatch.setattr(Quorum, "accepts", counted)
+    a = np.arange(96.0).reshape(12, 8)
+    assert_product(call(a).compute(), a, np.eye(8))
+    assert work
 
 
 def test_the_limit_on_tasks_is_a_setting():

@@ -20,6 +20,7 @@ def blas_threads():
 
 
 @pytest.mark.parametrize(("dask_threads", "share"), [(1, 4), (2, 2), (8, 1)])
+@pytest.mark.oldest
 def test_blas_threads_share_the_cores_and_are_given_back(monkeypatch, dask_threads, share):
     seen, plain = set(), multiply.plain
 

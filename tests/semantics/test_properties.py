@@ -136,7 +136,6 @@ def test_coded_array_times_uncoded(seed, sizes, own, others, code, side, transpo
         *(x, other)[order],
         coded_first,
         across=((side == "left") != transposed) != coded_first,
-        tol=1e-4 if own in ("float16", "float32", "complex64") else None,
         loose_infinities=np.isinf(other).any(),
     )
 
@@ -164,8 +163,7 @@ def test_partners_and_decoding(seed, sizes, left, right, code):
     a, b = (gen.spoil(rng, x) for x in pair(rng, sizes, left, right))
     X = stored(rng, a, code, "left")
     Y = dc.encode(gen.operand(rng, b), like=X)
-    tol = 1e-4 if {left, right} & {"float16", "float32", "complex64"} else None
-    assert_product((X @ Y).compute(scheduler=hasty(rng)), a, b, tol=tol, loose_infinities=True)
+    assert_product((X @ Y).compute(scheduler=hasty(rng)), a, b, loose_infinities=True)
     for coded, matrix in (X, a), (Y, b), (Y.T, b.T):
         result = coded.compute(scheduler=hasty(rng))
         assert result.dtype == matrix.dtype

@@ -12,6 +12,8 @@ from dask_coded import Code
 from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty
 
+pytestmark = pytest.mark.oldest
+
 CODE = Code(2, 2, 1, 6)
 formats = st.sampled_from([sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.lil_array])
 kinds = st.sampled_from(["float32", "float64", "complex128", "int32"])
@@ -41,7 +43,7 @@ def test_sparse_times_dense(seed, sizes, form, own, others, code):
     for left, right, a, b in cases:
         result = dc.coded_matmul(left, right, code=code).compute(scheduler=hasty(rng))
         assert type(result) is np.ndarray
-        assert_product(result, a, b, tol=1e-4 if "float32" in (own, others) else None)
+        assert_product(result, a, b)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, lambda d: dc.encode(d, CODE, side="right")])

@@ -1,0 +1,113 @@
+"""With default settings, the estimators give the converged answer on features in any units."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from sklearn import datasets, decomposition, linear_model
+from sklearn.preprocessing import StandardScaler
+
+import dask_coded as dc
+from dask_coded.ml import PCA, LogisticRegression, Ridge, data
+from tests.support.matrices import dense
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::sklearn.exceptions.ConvergenceWarning", "ignore::scipy.linalg.LinAlgWarning"
+)
+SMALL = dense(1, (2000, 5))
+SECONDS = 1.7e9 + np.random.default_rng(2).uniform(0, 3e7, 2000)
+Y = SMALL @ [1, -2, 3, -4, 5] + (SECONDS - 1.7e9) / 1e7
+close = np.testing.assert_allclose
+
+
+@pytest.fixture(autouse=True, params=["factored", "wide"])
+def method(request, monkeypatch):
+    if request.param == "wide":
+        monkeypatch.setattr(data, "FACTORED_FEATURES", 0)
+    with dask.config.set(scheduler="sync"):
+        yield
+
+
+def lazy(*columns):
+    return da.from_array(np.column_stack(columns), (500, -1))
+
+
+def exact_ridge(x, y, alpha):
+    """By a solver that sees the features without their units."""
+    spread = x.std(axis=0)
+    stacked = np.vstack([(x - x.mean(axis=0)) / spread, np.diag(np.sqrt(alpha) / spread)])
+    return np.linalg.lstsq(stacked, np.r_[y - y.mean(), 0 * spread])[0] / spread
+
+
+@pytest.mark.parametrize("stragglers", [0, 2])
+@pytest.mark.oldest
+def test_ridge_with_a_feature_in_unix_seconds(stragglers):
+    X = lazy(SMALL, SECONDS)
+    own, theirs = Ridge(stragglers=stragglers).fit(X, Y), linear_model.Ridge().fit(X.compute(), Y)
+    close(own.coef_, theirs.coef_, rtol=1e-4)
+    assert own.score(X, Y) > 0.9999
+
+
+@pytest.mark.parametrize(
+    "times",
+    [[SECONDS * 1e9], [SECONDS * 1e-20], [SECONDS, SECONDS + 600 * SMALL[:, 0] ** 2]],
+    ids=["nanoseconds", "tiny", "start and end"],
+)
+def test_ridge_with_other_clocks(times):
+    X = lazy(SMALL, *times)
+    x = X.compute()
+    expected = (x - x.mean(axis=0)) @ exact_ridge(x, Y, 1) + Y.mean()
+    close(Ridge(stragglers=2).fit(X, Y).predict(x), expected, atol=1e-3)
+
+
+def test_ridge_without_a_penalty_takes_the_least_norm():
+    X = lazy(SMALL, SMALL[:, 0], np.full(2000, 7.0))
+    close(
+        Ridge(0, stragglers=2).fit(X, Y).coef_,
+        linear_model.LinearRegression().fit(X.compute(), Y).coef_,
+        atol=1e-5,
+    )
+
+
+def test_ridge_with_more_features_than_samples():
+    x, y = dense(1, (20, 50)) * np.linspace(1, 5, 50), dense(2, 20)
+    close(Ridge(stragglers=2).fit(x, y).coef_, linear_model.Ridge().fit(x, y).coef_, atol=1e-6)
+
+
+def test_features_that_given_shards_have_drowned_are_named():
+    X = dc.encode(lazy(SMALL, SECONDS * 1e9), dc.Code(1, 1, 2, 4))
+    with pytest.warns(dc.CodedWarning, match=r"Features \[.*standardise"):
+        Ridge().fit(X, Y)
+
+
+def test_logistic_regression_with_a_feature_in_unix_seconds():
+    x, y = np.column_stack([SMALL, SECONDS]), Y + 5 * dense(3, 2000) > 1
+    scaled = StandardScaler().fit_transform(x)
+    theirs = linear_model.LogisticRegression(C=1e9, tol=1e-10).fit(scaled, y)
+    own = LogisticRegression(C=1e9, stragglers=2).fit(lazy(x), y)
+    close(own.predict_proba(x), theirs.predict_proba(scaled), atol=5e-3)
+
+
+def test_logistic_regression_on_unscaled_data():
+    x, y = datasets.load_wine(return_X_y=True)
+    theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+    close(
+        LogisticRegression(stragglers=1).fit(x, y).predict_proba(x),
+        theirs.predict_proba(x),
+        atol=2e-2,
+    )
+
+
+def test_pca_of_a_flat_spectrum():
+    x = dense(1, (5000, 200)) * np.linspace(1.5, 1, 200)
+    own, theirs = PCA(10, random_state=0, stragglers=2).fit(lazy(x)), decomposition.PCA(10).fit(x)
+    close(own.components_, theirs.components_, atol=1e-5)
+    close(own.explained_variance_ratio_, theirs.explained_variance_ratio_)
+    close(own.noise_variance_, theirs.noise_variance_)
+
+
+def test_pca_with_a_feature_in_unix_seconds():
+    x = np.column_stack([SMALL * [5, 4, 3, 2, 1], SECONDS])
+    own, theirs = PCA(3, stragglers=2).fit(lazy(x)), decomposition.PCA(3, svd_solver="full").fit(x)
+    close(own.components_, theirs.components_, atol=1e-5)
+    close(own.explained_variance_, theirs.explained_variance_, rtol=1e-5)

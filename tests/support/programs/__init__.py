@@ -1,0 +1,1 @@
+"""Short random programs, each result of which is compared with NumPy's."""
