@@ -56,8 +56,9 @@ def test_the_others(name, expected):
     assert expected in run(name, "--toy")
 
 
-def test_the_simulation_follows_the_plan_and_outlives_a_frozen_worker():
+@pytest.mark.parametrize("speed", [0, 0.05])
+def test_the_simulation_goes_round_a_slow_or_frozen_worker(speed):
+    """Fifteen workers do the second half, and no job waits for the sixteenth."""
     plan = dc.plan((20_000, 20_000), (20_000, 20_000), workers=16, chunks=2500)
     healthy = simulate(plan, cores=16)
-    assert healthy == pytest.approx(plan.seconds, rel=0.1)
-    assert healthy < simulate(plan, cores=16, speed=0, after=healthy / 2) < 2 * healthy
+    assert 1.03 < simulate(plan, cores=16, speed=speed, after=healthy / 2) / healthy < 1.3

@@ -52,9 +52,8 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
         return _reshaped_beside_unknown(operand, shape)
     if 0 in shape:
         return da.zeros(shape, dtype=operand.dtype, chunks=-1)
-    if isinstance(operand, da.Array):
-        operand = operands.in_chunks(operand, [*map(operands.without_empty, operand.chunks)])
-    elif is_sparse(operand):
+    operand = operands.without_empty_chunks(operand)
+    if is_sparse(operand):
         from scipy.sparse import coo_array  # SciPy's matrices cannot become vectors
 
         operand = coo_array(operand)

@@ -11,7 +11,7 @@ import dask
 import numpy as np
 
 from dask_coded.errors import CodedValueError, warn
-from dask_coded.graphs.operands import Operand
+from dask_coded.graphs.operands import Operand, without_empty_chunks
 from dask_coded.graphs.view import AxisLabels, Labels, View
 
 
@@ -92,4 +92,4 @@ def _reordered(operand: Operand, axis: int, own: Any, wanted: Any) -> Operand:
             f"The operands are not aligned: the labels {list(own[:3])}... meet "
             f"{list(wanted[:3])}... Align them first, or pass `values` to go by position."
         )
-    return operand[(..., order, *[slice(None)] * (-1 - axis))]
+    return without_empty_chunks(operand)[(..., order, *[slice(None)] * (-1 - axis))]

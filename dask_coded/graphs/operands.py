@@ -138,7 +138,7 @@ def chunks_of(operand: Operand) -> tuple[Chunks, ...]:
 
 
 def without_empty(chunks: Chunks) -> Chunks:
-    """Empty chunks upset broadcasting and `reshape`."""
+    """Empty chunks upset broadcasting, `reshape` and `take`."""
     return tuple(size for size in chunks if size != 0) or (0,)
 
 
@@ -164,6 +164,12 @@ def in_chunks(operand: Operand, chunks: Sequence[Chunks]) -> da.Array:
         if own is not new and own != new
     }
     return rechunked(operand, changed) if changed else operand
+
+
+def without_empty_chunks(operand: Operand) -> Operand:
+    if not isinstance(operand, da.Array):
+        return operand
+    return in_chunks(operand, [*map(without_empty, operand.chunks)])
 
 
 def in_requested_chunks(array: da.Array, chunks: Any) -> da.Array:

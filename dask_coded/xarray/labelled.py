@@ -157,7 +157,7 @@ def _labels_of(operand: Any) -> xr.DataArray:
 
 def _checked(array: xr.DataArray, product: np.dtype) -> xr.DataArray:
     """Before xarray aligns, fills or sums its chunks."""
-    data = lazy.checked(door.as_operand(array), product)
+    data = operands.without_empty_chunks(lazy.checked(door.as_operand(array), product))
     return array if array.chunks is None else array.copy(deep=False, data=data)
 
 

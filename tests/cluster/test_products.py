@@ -8,6 +8,7 @@ from distributed import wait
 
 import dask_coded as dc
 from tests.support import clusters
+from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
@@ -108,26 +109,39 @@ def test_a_persisted_result_is_computed_again(cluster, fault):
     cluster.assert_clean()
 
 
-def test_shards_of_two_readings_of_a_chunk_are_never_mixed(cluster):
-    def unseeded(_):
-        return np.full((60, 40), np.random.default_rng().random())
+def _other_at_each_reading(log):
+    with log.open("a") as file:
+        file.write(".")
+        return dense(file.tell(), (4, 1))
 
-    a = da.zeros((60, 40), chunks=-1).map_blocks(unseeded, meta=np.empty((0, 0)))
-    watcher = cluster.watch()
 
-    def kill_the_reader(_):
-        tasks = cluster.scheduler.tasks.values()
-        readers = {ws for ts in tasks if "survey" in ts.prefix.name for ws in ts.who_has or ()}
-        for ws in readers | {ts.processing_on for ts in tasks if "multiply" in ts.prefix.name} - {
-            None
-        }:
-            if len(cluster.pids) > 4:
-                cluster.kill(ws.address)
+def test_products_of_two_readings_of_a_chunk_are_never_mixed(tmp_path):
+    """One product is made from the first reading, which is then lost. The other needs a second."""
+    with dask.config.set(PATIENT), clusters.cluster(3) as cluster:
+        client, a, log = cluster.client, dense(0, (6, 4)), tmp_path / "readings"
+        X = dc.encode(a, dc.Code(2, 1, 1, 3)).persist()
+        wait(X)
+        until(lambda: X.health().can_lose == 1)
+        (reader, _), key, watcher = cluster.add_workers(2), ("reading", 0, 0), cluster.watch()
+        loosely = {"workers": [reader], "allow_other_workers": True}
+        reading = client.submit(_other_at_each_reading, log, key=key, **loosely)
+        wait(reading)
+        watcher.strike(cluster.freeze, "coded-multiply", "processing", after=1)
+        result = client.compute(X @ da.Array({key: reading}, "reading", ((4,), (1,)), float))
+        until(lambda: watcher.finished["coded-multiply"] == 1 and watcher.victims)
 
-    watcher.strike(kill_the_reader, "coded-multiply", "memory", after=1)
-    result = dc.coded_matmul(a, np.ones((40, 30)), code=CODE, chunks=-1).compute()
-    assert_close(result, np.full((60, 30), result[0, 0]))
-    assert watcher.decoded_from == {CODE.threshold}
+        def only_the_reader_has_it(s):
+            """Drop other copies, as Dask's memory manager does."""
+            for worker in {ws.address for ws in s.tasks[key].who_has} - {reader}:
+                s.request_remove_replicas(worker, [key], stimulus_id="test")
+            return len(s.tasks[key].who_has) == 1
+
+        until(lambda: cluster.ask(only_the_reader_has_it))
+        for worker in reader, *watcher.victims:
+            cluster.kill(worker)
+            cluster.wait_until_gone(worker)
+        assert_close(result.result(), a @ dense(2, (4, 1)))
+        assert log.read_text() == ".."
 
 
 def test_more_stragglers_than_workers_are_refused(cluster):

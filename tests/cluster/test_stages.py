@@ -1,10 +1,12 @@
 """Each fault at each stage of a job."""
 
+import itertools
 import time
 
 import dask
 import numpy as np
 import pytest
+from distributed import wait
 
 import dask_coded as dc
 from dask_coded.scheduling import queries
@@ -30,7 +32,7 @@ STAGES = {
 
 
 @pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("fault", ["slow", "freeze", "kill"])
+@pytest.mark.parametrize("fault", ["freeze", "kill"])
 def test_a_fault_at_any_stage(fault, stage):
     code, prefix, state = STAGES[stage]
     with clusters.cluster(4) as cluster:
@@ -70,13 +72,28 @@ def test_a_worker_with_heartbeats_is_known_by_its_task_times_and_trusted_again(c
 
 
 def test_a_starved_worker_is_kept_off_the_critical_path(cluster):
-    victim = cluster.workers[0]
+    X = dc.encode(np.ones((48, 4)), stragglers=2, chunks=(6, 4)).persist()
+    wait(X)
+    watcher, journal, scales = cluster.watch(), cluster.plugin.journal, itertools.count(1)
+
+    def workers_of_a_product():
+        cluster.ask(lambda _: watcher.reset())
+        scale = next(scales)
+        assert_close((X @ np.full(4, scale)).compute(), np.full(48, 4.0 * scale))
+        return watcher.multiplied_on
+
+    def workers_while_it_alone_is_suspected():
+        before = cluster.ask(lambda _: list(journal.incidents))
+        standings = {worker: cluster.standing(worker) for worker in cluster.workers}
+        workers = workers_of_a_product()
+        steady = before == cluster.ask(lambda _: list(journal.incidents))
+        alone = standings.pop(victim) == "SLOW" and set(standings.values()) == {"TRUSTED"}
+        return steady and alone and workers
+
+    victim = min(workers_of_a_product())
     cluster.slow(victim)
-    X = dc.encode(np.ones((12, 4)), stragglers=2).persist()
-    until(lambda: (X @ np.ones(4)).compute().all() and cluster.standing(victim) == "SLOW")
-    assert (
-        cluster.client.submit(abs, -1, workers=[victim]).result() == 1
-    )  # its users still reach it
+    assert victim not in until(workers_while_it_alone_is_suspected)
+    assert cluster.client.submit(abs, -1, workers=[victim]).result() == 1  # users still reach it
 
 
 def test_a_thawed_worker_gets_work_again(cluster):

@@ -27,6 +27,13 @@ def test_the_same_labels_in_another_order(kind):
     assert_close(dc.coded_matmul(kind(FRAME), SERIES).compute(), (FRAME @ SERIES).values)
 
 
+def test_empty_chunks_are_reordered_too():
+    a = xr.DataArray(FRAME, dims=("row", "name")).chunk(name=(0, 0, 3, 0))
+    b = xr.DataArray(SERIES, dims="name")
+    for product in dc.coded_matmul(b, a.T), dot(b, a).data:
+        assert_close(product.compute(), (FRAME @ SERIES).values)
+
+
 def test_labels_follow_a_coded_matrix():
     X, r = dc.encode(FRAME.T, CODE).reencode(m=4).persist().repair(), FRAME["x"][::-1]
     assert_close((X.T @ SERIES).compute(), (FRAME @ SERIES).values)

@@ -12,6 +12,7 @@ class Watcher(SchedulerPlugin):
 
     def reset(self):
         self.started = Counter()  # by key
+        self.multiplied_on = set()  # workers
         self.finished = Counter()  # by prefix
         self.decoded_from = set()  # the numbers of products that decodes have been given
         self.victims = []
@@ -28,6 +29,8 @@ class Watcher(SchedulerPlugin):
         ts = self.scheduler.tasks[key]
         if finish == "processing":
             self.started[key] += 1
+            if ts.prefix.name == "coded-multiply":
+                self.multiplied_on.add(ts.processing_on.address)
             if ts.prefix.name == "coded-decode":
                 self.decoded_from.add(len(ts.dependencies))
         elif finish == "memory":

@@ -73,6 +73,8 @@ def _matched(a, b, o):
 def _labelled(a, b):
     """The second has its labels in the opposite order."""
     a, b = _array(a), _array(b)
+    if isinstance(b, da.Array):  # Dask cannot reverse empty chunks
+        b = b.rechunk({0: tuple(filter(None, b.chunks[0]))})
     labels = 10 * np.arange(a.shape[1])
     left = xr.DataArray(a, {"inner": labels}, ("row", "inner"))
     return left, xr.DataArray(b[::-1], {"inner": labels[::-1]}, ("inner", "column"))

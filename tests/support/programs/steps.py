@@ -132,6 +132,9 @@ class Program:
     def _check(self, result, call, a, b, dtype=None):
         error = np.full(result.shape, _error(a, b, result.dtype))
         holes = any(np.isinf(x.numbers).any() for x in (a, b))
+        if holes and any(x.error or isinstance(x.array, dc.CodedArray) for x in (a, b)):
+            # A zero that was decoded is only nearly one, which shows beside an infinity.
+            result = np.where(np.isinf(result), np.nan, result)
         limits = {"tol": 1, "scale": error, "loose_infinities": holes}
         assert_product(result, a.numbers, b.numbers, dtype=dtype, **limits)
         self.compared[call] += 1
