@@ -102,6 +102,7 @@ def estimators(rng):
 
 
 def record(folder):
+    folder.mkdir()
     rng = np.random.default_rng(0)
     table = rng.integers(1, 1000, (12, len(COLUMNS))).tolist()
     rows = [dict(zip(COLUMNS, row), seconds=rng.uniform(1, 9)) for row in table]
