@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import click
 import dask
 import numpy as np
 import psutil
@@ -144,7 +145,8 @@ def touch_memory() -> None:
     """A virtual machine may hand free pages back to its host, and then takes 30 times as long to
     use them again. A job would otherwise gain from following one that had used much memory.
     """
-    np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().available // 4), np.uint8)
+    if not click.get_current_context().params["toy"]:  # it would be most of a toy run's time
+        np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().available // 4), np.uint8)
 
 
 def _is_busy(dask_worker: Any) -> bool:
