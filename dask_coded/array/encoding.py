@@ -128,7 +128,7 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
     dtype = operands.result_dtype(matrix.dtype, matrix.dtype, dtype)
     if not precision.is_codable(dtype):
         raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")
-    return lazy.checked(matrix, dtype), dtype
+    return lazy.checked(matrix), dtype
 
 
 def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from dask_coded.array import products
-from dask_coded.graphs import door
+from dask_coded.graphs import door, labels
 from dask_coded.graphs.view import View
 from dask_coded.kernels import precision
 
@@ -19,6 +19,20 @@ class Operator(LinearOperator):
     def __init__(self, matrix: View, tol: float | None = None) -> None:
         super().__init__(precision.working(matrix.dtype), matrix.shape)
         self._matrix, self._tol = matrix, tol
+
+    def dot(self, x: Any) -> Any:
+        self._check(x, axes=([1], [0]))
+        return super().dot(x)
+
+    def __rmul__(self, x: Any) -> Any:
+        self._check(x, axes=([0], [-1]))
+        return super().__rmul__(x)
+
+    def _check(self, x: Any, axes: tuple[list[int], list[int]]) -> None:
+        """SciPy's ``@`` unwraps its operand before the door can see it."""
+        if isinstance(x, np.ndarray):
+            door.as_operand(x)
+        labels.warn_if_ignored(labels.of(self._matrix), labels.of(x), axes)
 
     def _matmat(self, block: Any) -> np.ndarray:
         return self._product(self._matrix, door.as_operand(block))

@@ -35,7 +35,7 @@ def for_tensordot(a: Any, b: Any, axes: Any, dtype: Any) -> tuple[Operand, Opera
 def _admitted(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
     a, b = as_operand(a), as_operand(b)
     dtype = operands.result_dtype(a.dtype, b.dtype, dtype)
-    return checked(a, dtype), checked(b, dtype), dtype
+    return checked(a), checked(b), dtype
 
 
 def as_operand(value: Any) -> Operand:
@@ -77,7 +77,7 @@ def _holds_only_numbers(rows: Sequence[Any]) -> bool:
 
 def _stacked(rows: Sequence[Operand]) -> Operand:
     stack = da.stack if any(isinstance(row, da.Array) for row in rows) else np.stack
-    rows = [checked(row, row.dtype) for row in rows]
+    rows = [checked(row) for row in rows]
     try:
         return stack(rows)
     except ValueError as error:

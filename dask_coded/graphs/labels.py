@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import dask
 import numpy as np
 
 from dask_coded.errors import CodedValueError, warn
@@ -17,13 +16,14 @@ from dask_coded.graphs.view import AxisLabels, Labels, View
 
 def of(value: Any) -> Labels:
     pd, xr = sys.modules.get("pandas"), sys.modules.get("xarray")
-    if xr and isinstance(value, xr.DataArray):
+    if xr and isinstance(value, xr.DataArray | xr.Variable):
         named = value.dims != tuple(f"dim_{axis}" for axis in range(value.ndim))
-        return tuple(AxisLabels(d if named else None, value.indexes.get(d)) for d in value.dims)
+        indexes = getattr(value, "indexes", {})
+        return tuple(AxisLabels(dim if named else None, indexes.get(dim)) for dim in value.dims)
     if pd and isinstance(value, pd.DataFrame | pd.Series):
         return tuple(AxisLabels(None, index) for index in value.axes)
-    if pd and dask.is_dask_collection(value) and hasattr(type(value), "select_dtypes"):
-        return AxisLabels(), AxisLabels(None, value.columns)  # the index is lazy
+    if (dd := sys.modules.get("dask.dataframe")) and isinstance(value, dd.DataFrame | dd.Series):
+        return AxisLabels(lazy=True), *(AxisLabels(None, index) for index in value._meta.axes[1:])
     return value._labels if isinstance(value, View) else ()
 
 
@@ -37,6 +37,11 @@ def aligned(a: Operand, b: Operand, of_a: Labels, of_b: Labels) -> tuple[Operand
             warn(
                 f"Dimension {of_a[i].dim!r} is paired with {of_b[j].dim!r}, by position, where "
                 "xarray would go by name. Use `dask_coded.xarray.dot`, or pass each array's `data`."
+            )
+        elif _unverifiable(of_a[i], of_b[j]) or _unverifiable(of_b[j], of_a[i]):
+            warn(
+                "A lazy index cannot be compared with the other operand's labels, so entries are "
+                "paired by position. If their order is the same, pass that operand's `values`."
             )
         elif _differ(of_a[i], of_b[j]):
             if isinstance(b, View):
@@ -70,6 +75,10 @@ def _crossed(of_a: Labels, of_b: Labels, i: int, j: int) -> bool:
     return one in [axis.dim for axis in of_b] or other in [axis.dim for axis in of_a]
 
 
+def _unverifiable(one: AxisLabels, other: AxisLabels) -> bool:
+    return one.lazy and other.entries is not None and not _counts(other.entries)
+
+
 def _differ(one: AxisLabels, other: AxisLabels) -> bool:
     x, y = one.entries, other.entries
     if x is None or y is None or (one.dim != other.dim and None not in (one.dim, other.dim)):
@@ -78,7 +87,7 @@ def _differ(one: AxisLabels, other: AxisLabels) -> bool:
         return False
     # pandas counts from zero where it is given no labels.
     counted = any(map(_counts, (x, y)))
-    return not counted or bool(x.isin(y).all() and y.isin(x).all())
+    return not counted or set(x) == set(y)
 
 
 def _counts(index: Any) -> bool:
@@ -86,6 +95,7 @@ def _counts(index: Any) -> bool:
 
 
 def _reordered(operand: Operand, axis: int, own: Any, wanted: Any) -> Operand:
+    own, wanted = own.to_flat_index(), wanted.to_flat_index()
     order = own.get_indexer(wanted) if own.is_unique and wanted.is_unique else np.array([-1])
     if order.min() < 0 or isinstance(operand, View):
         raise CodedValueError(

@@ -24,14 +24,14 @@ class _Checked(da.Array):
     check: functools.partial[Any]
 
 
-def checked(operand: Any, product: np.dtype) -> Any:
+def checked(operand: Any) -> Any:
     """Check each lazy chunk before Dask can join it to others, which would hide what it is."""
     if not isinstance(operand, da.Array) or isinstance(operand, _Checked):
         return operand
     source = operand.copy()  # `a[0] = 1` changes a dask array in place
-    check = functools.partial(chunks.admit, declared=source.dtype, product=product)
+    check = functools.partial(chunks.admit, declared=source.dtype)
     # Dask fuses this with the source's tasks, which should keep their name on the dashboard.
-    name = f"{key_split(source.name)}-checked-{tokenize(identity_of(source), product)}"
+    name = f"{key_split(source.name)}-checked-{tokenize(identity_of(source))}"
     axes, shapes = tuple(range(source.ndim)), ArrayChunkShapeDep(source.chunks)
     counts = {source.name: source.numblocks}
     layer = blockwise(check, name, axes, source.name, axes, shapes, axes, numblocks=counts)

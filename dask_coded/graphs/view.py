@@ -18,6 +18,7 @@ from dask_coded.planning.sizes import Chunks
 class AxisLabels(NamedTuple):
     dim: Hashable | None = None  # xarray's name for the axis
     entries: Any = None  # a pandas Index
+    lazy: bool = False  # there is an index, and only computing would show it
 
 
 Labels = tuple[AxisLabels, ...]  # of each axis; empty if the array has none

@@ -57,7 +57,7 @@ def _dropped(value: Any) -> CodedTypeError:
     )
 
 
-def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype, product: np.dtype) -> Any:
+def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype) -> Any:
     """A lazy chunk, if it is what its array declares, or can be taken for that with no loss."""
     chunk = as_array(chunk)
     fitting = (n == m or math.isnan(n) for n, m in zip(shape, chunk.shape))
@@ -68,14 +68,22 @@ def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype, product: np
         )
     if chunk.dtype == declared:
         return chunk
-    if _fits(chunk.tocsr().data if is_sparse(chunk) else chunk, declared):
+    values = chunk.tocsr().data if is_sparse(chunk) else chunk
+    if _only_rounds(values, declared):  # Dask's own functions make such chunks
+        return chunk.astype(np.promote_types(chunk.dtype, declared), copy=False)
+    if _fits(values, declared):
         return chunk.astype(declared)
-    if declared.kind in "fc" and np.can_cast(chunk.dtype, product):
-        return chunk
     raise CodedTypeError(
         f"A dask array is declared {declared}, and has a chunk of {chunk.dtype} whose values do "
         "not fit that type. Give the true `dtype` or `meta` where the array is made."
     )
+
+
+@np.errstate(over="ignore")
+def _only_rounds(values: np.ndarray, dtype: np.dtype) -> bool:
+    if dtype.kind not in "fc" or not np.can_cast(values.dtype, dtype, "same_kind"):
+        return False
+    return bool((np.isfinite(values.astype(dtype)) == np.isfinite(values)).all())
 
 
 @np.errstate(all="ignore")

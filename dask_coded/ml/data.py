@@ -20,8 +20,8 @@ from dask_coded.ml.solvers import Centred
 
 # With no more features than this, a QR tells all that a solver needs to know of how they relate.
 FACTORED_FEATURES = 2048
-# Decoding is taken to be off by at most this many units in the last place.
-_ROUNDINGS = 64
+# An entry is taken to be off by at most this many units in the last place.
+_ROUNDINGS_OF_COPIES, _ROUNDINGS = 4, 64
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ def prepare(X: inputs.Features, weights: np.ndarray, centre: bool, stragglers: i
     if isinstance(X, CodedArray):
         check_protection(X, None, None, stragglers)
         data, drowned = _measured(X._kept(), weights, centre)
-        if drowned.size:
-            warn(
-                f"Features {drowned[:5].tolist()} are constant, or vary so little that the shards' "
-                "rounding hides it. Pass the matrix itself, or standardise it before `encode`."
-            )
-        return data
-    coded = encode(X, stragglers=stragglers, dtype="float64").persist()
-    data, drowned = _measured(coded, weights, centre)
-    if drowned.size:  # copies mix nothing
-        copies = Code(1, 1, 1, 1 + coded.stragglers)
-        coded = encode(X, copies, stragglers=coded.stragglers, dtype="float64").persist()
-        data, _ = _measured(coded, weights, centre)
+    else:
+        coded = encode(X, stragglers=stragglers, dtype="float64").persist()
+        data, drowned = _measured(coded, weights, centre)
+        if drowned.size:  # copies mix nothing
+            copies = Code(1, 1, 1, 1 + coded.stragglers)
+            coded = encode(X, copies, stragglers=coded.stragglers, dtype="float64").persist()
+            data, drowned = _measured(coded, weights, centre)
+    if drowned.size:
+        warn(
+            f"Features {drowned[:5].tolist()} are constant, or vary so little that rounding hides "
+            "it. Drop them, or standardise the matrix before it is encoded or fitted."
+        )
     return data
 
 
@@ -59,12 +59,18 @@ def _measured(X: CodedArray, weights: np.ndarray, centre: bool) -> tuple[Data, n
     found = moments.of(X.decode(), weights, centred.mean, factor=factored).compute()
     if not np.isfinite(found.energy):
         raise CodedValueError("X has entries so large that their squares overflow. Scale it down.")
+    if centre:  # the first mean has the rounding of a long sum, which this pass has measured
+        centred.mean = centred.mean + found.sums / weights.sum()
+        found = found.centred(weights.sum())
     norms = np.sqrt(found.squares)
     sizes = np.hypot(norms, centred.mean * np.sqrt(weights.sum()))
+    least = _ROUNDINGS_OF_COPIES * np.finfo(float).eps * sizes
     blur = _ROUNDINGS * np.finfo(held).eps * np.maximum(sizes, _mixed_in(X, found, weights))
-    unavoidable = _ROUNDINGS * np.finfo(float).eps * sizes
-    drowned = np.flatnonzero((blur > 100 * unavoidable) & (blur > 1e-3 * norms))
-    scales = Scales(norms, found.factor if factored else None, blur, X.shape[0])
+    blur = least if is_plain(X.code) and held == "float64" else blur
+    swamped = (blur > 1000 * least) & (blur > 1e-3 * norms)
+    faint = (least < norms) & (norms <= np.maximum(blur, 8 * least))
+    drowned = np.flatnonzero(swamped | faint)
+    scales = Scales(norms, found.factor[:, 1:] if factored else None, blur, X.shape[0])
     return Data(X, centred, scales), drowned
 
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dask_coded.array import CodedArray
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError
-from dask_coded.graphs import door, labels, operands
+from dask_coded.graphs import door, labels, lazy, operands
 from dask_coded.graphs.view import AxisLabels
 from dask_coded.kernels.chunks import check_unmasked
 from dask_coded.matmul import coded_matmul
@@ -115,8 +115,8 @@ def weights(sample_weight: Any, samples: int) -> np.ndarray:
 
 
 def _in_memory(values: Any) -> Any:
-    lazy = dask.is_dask_collection(values) and not isinstance(values, CodedArray)
-    return unmasked(values.compute() if lazy else values)
+    computed = dask.is_dask_collection(values) and not isinstance(values, CodedArray)
+    return unmasked(lazy.checked(values).compute() if computed else values)
 
 
 def times(X: Features, block: np.ndarray, stragglers: int | None) -> Any:

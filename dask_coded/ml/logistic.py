@@ -32,8 +32,8 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
     max_iter : int
         An iteration mostly takes two products.
     tol : float
-        Stop when no entry of the mean loss's gradient is larger, in a basis of features that are
-        uncorrelated and have no units.
+        Stop when no entry of the gradient is a larger share of the loss, in a basis of features
+        that have no units.
     stragglers : int, optional
         How many workers may fail, as in `dask_coded.encode`.
 

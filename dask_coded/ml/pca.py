@@ -121,9 +121,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if scales.factor is not None:
             _, values, vectors = linalg.svd(scales.factor, full_matrices=False)
         else:
-            noise = linalg.norm(scales.blur)
             values, vectors = solvers.leading_svd(
-                data.centred, count, width, noise=noise, max_iter=2 + rounds, random=random
+                data.centred, count, width, noise=scales.blur, max_iter=2 + rounds, random=random
             )
         variances, total = values**2 / (samples - 1), np.sum(scales.norms**2) / (samples - 1)
 
@@ -133,8 +132,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.singular_values_ = values[:count].astype(dtype)
         self.explained_variance_ = variances[:count].astype(dtype)
         self.explained_variance_ratio_ = (variances[:count] / (total or 1)).astype(dtype)
-        rest = variances[count:].sum() if len(values) == rank else total - variances.sum()
-        self.noise_variance_ = max(0.0, rest) / max(1, rank - count)
+        rest = np.sum(values[count:] ** 2)
+        if len(values) < rank:  # feature by feature, or a large one's rounding would swamp it
+            left = scales.norms**2 - values**2 @ vectors**2
+            rest = left[left > 1e-12 * scales.norms**2].sum()
+        self.noise_variance_ = rest / (samples - 1) / max(1, rank - count)
         return data.coded
 
     def _project(self, X: inputs.Features) -> Any:

@@ -24,9 +24,8 @@ class Scales:
         Without the factor, only its diagonal. Directions that hold just rounding are left out.
         """
         live, sizes = self.norms > self.blur, np.hypot(self.norms, np.sqrt(penalty))
-        if self.factor is None and self.samples <= len(sizes):
-            # Many solutions fit, and unequal scales lead away from the one of least norm.
-            sizes = np.maximum(sizes, 100 * np.median(sizes))
+        if self.factor is None and live.any() and (self.samples <= len(sizes) or not penalty):
+            sizes = self._levelled(sizes, live, penalty)
         units = live / np.where(live, sizes, 1)
         if self.factor is None or not live.any():
             return sparse.diags_array(units)
@@ -40,3 +39,12 @@ class Scales:
         basis, idle = directions[:, real] / values[real], directions[:, ~real]
         # Of the coefficients that fit equally well, take those of least norm.
         return basis - idle @ np.linalg.lstsq(idle, basis, rcond=1e-8)[0]
+
+    def _levelled(self, sizes: np.ndarray, live: np.ndarray, penalty: float) -> np.ndarray:
+        """Where many solutions fit, unequal scales lead away from the one of least norm.
+
+        So only features that dwarf the rest are scaled, and stay so large that their coefficients
+        cost next to nothing. A penalty leads back by itself, and allows more scaling.
+        """
+        usual = np.sort(sizes[live])[-self.samples :][0]
+        return np.maximum(usual, sizes / (10 if penalty else 1000 * np.sqrt(len(sizes))))

@@ -87,7 +87,7 @@ def ridge(
 def logistic(
     X: Centred, labels: np.ndarray, basis: Any, *, C: float, tol: float, max_iter: int
 ) -> Fit:
-    """L-BFGS on the mean cross-entropy. ``labels`` count from zero; two classes share one row."""
+    """L-BFGS on the log of the mean loss. ``labels`` count from zero; two classes share a row."""
     classes, total = labels.max() + 1, X.weights.sum()
     truth = np.eye(classes)[labels]
     free = slice(int(classes == 2), None)
@@ -104,7 +104,10 @@ def logistic(
         residual = (share * (np.exp(logs) - truth))[:, free]
         slope = basis.T @ (X.rmatmat(residual) + penalty * coef)
         loss = penalty / 2 * np.sum(coef**2) - np.sum(share * truth * logs)
-        return loss, np.vstack([slope, residual.sum(axis=0) * X.centre]).ravel()
+        gradient = np.vstack([slope, residual.sum(axis=0) * X.centre]).ravel()
+        # Where classes nearly separate, the loss and its gradient are tiny far from the optimum.
+        loss += max(tol, 1e-12)
+        return np.log(loss), gradient / loss
 
     # The gradient decides when to stop. A small step in the loss does so only at rounding level.
     limits = {"maxiter": max_iter, "gtol": tol, "ftol": 1e-14, "maxls": 50}
@@ -129,26 +132,24 @@ def leading_svd(
     count: int,
     width: int,
     *,
-    noise: float,
+    noise: np.ndarray,
     max_iter: int,
     random: np.random.RandomState,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ``count`` largest singular values, and their right vectors as rows.
 
     A block Krylov method that follows ``width`` directions, until the residuals are small beside
-    the values, or no larger than the ``noise`` of a product.
+    the values, or in no feature larger than that one's ``noise``.
     """
-    basis, image = np.zeros((X.shape[1], 0)), np.zeros((X.shape[0], 0))
-    residuals = random.normal(size=(X.shape[1], width))
+    basis, residuals = np.zeros((X.shape[1], 0)), random.normal(size=(X.shape[1], width))
     for _ in range(max_iter):
-        known = basis.shape[1]
-        fresh = linalg.qr(np.hstack([basis, residuals]), mode="economic")[0][:, known:]
-        basis, image = np.hstack([basis, fresh]), np.hstack([image, X.matmat(fresh)])
-        left, values, right = linalg.svd(image, full_matrices=False)
-        kept = slice(_REMEMBERED * width)
-        basis, image = basis @ right[kept].T, left[:, kept] * values[kept]
+        basis = linalg.qr(np.hstack([basis, residuals]), mode="economic")[0]
+        # All of it anew: what was kept from earlier steps would carry a large feature's rounding.
+        left, values, right = linalg.svd(X.matmat(basis), full_matrices=False)
+        basis = basis @ right[: _REMEMBERED * width].T
         residuals = X.rmatmat(left[:, :width]) - basis[:, :width] * values[:width]
-        settled = linalg.norm(residuals[:, :count], axis=0) <= _SVD_TOL * values[:count] + noise
+        excess = np.maximum(0, np.abs(residuals[:, :count]) - noise[:, None])
+        settled = linalg.norm(excess, axis=0) <= _SVD_TOL * values[:count]
         if settled.all() or basis.shape[1] == X.shape[1]:
             break
     else:

@@ -70,7 +70,7 @@ class CodedDataArray:
 
 def encoded(array: xr.DataArray, dim: Any, skipna: bool, **options: Any) -> CodedDataArray:
     columns = dimensions.named(dim, array.dims)
-    array = _checked(array, operands.result_dtype(array.dtype, array.dtype, options.get("dtype")))
+    array = _checked(array)
     rows = without(array.dims, columns)
     matrix = encode(grouped(_filled(array) if skipna else array, rows, columns), **options)
     known = skipna or array.dtype.kind in "biu"
@@ -131,16 +131,14 @@ def dot(
     if isinstance(a, CodedDataArray) and isinstance(b, CodedDataArray):
         warn("Only one operand's shards can serve a product, so the second is decoded for it.")
         b = b.decode()
-    left, right = (x if isinstance(x, xr.DataArray) else x.matrix for x in (a, b))
-    dtype = operands.result_dtype(left.dtype, right.dtype, options.get("dtype"))
-    a, b = (_checked(x, dtype) if isinstance(x, xr.DataArray) else x for x in (a, b))
+    a, b = (_checked(x) if isinstance(x, xr.DataArray) else x for x in (a, b))
     a, b = (_filled(x) if skipna and isinstance(x, xr.DataArray) else x for x in (a, b))
     if isinstance(a, CodedDataArray):
         data, order = _by_shards(a, b, options)
     elif isinstance(b, CodedDataArray):
         data, order = _by_shards(b, a, options)
     else:
-        data, order = _afresh(a, b, summed, dtype, options)
+        data, order = _afresh(a, b, summed, options)
     return _in_chunks(labelled(data, order, labels), chunks)
 
 
@@ -155,9 +153,9 @@ def _labels_of(operand: Any) -> xr.DataArray:
     return operand
 
 
-def _checked(array: xr.DataArray, product: np.dtype) -> xr.DataArray:
+def _checked(array: xr.DataArray) -> xr.DataArray:
     """Before xarray aligns, fills or sums its chunks."""
-    data = operands.without_empty_chunks(lazy.checked(door.as_operand(array), product))
+    data = operands.without_empty_chunks(lazy.checked(door.as_operand(array)))
     return array if array.chunks is None else array.copy(deep=False, data=data)
 
 
@@ -202,10 +200,11 @@ def _by_shards(coded: CodedDataArray, other: Any, options: dict[str, Any]) -> tu
 
 
 def _afresh(
-    a: xr.DataArray, b: xr.DataArray, summed: Dims, dtype: np.dtype, options: dict[str, Any]
+    a: xr.DataArray, b: xr.DataArray, summed: Dims, options: dict[str, Any]
 ) -> tuple[Any, Dims]:
     a, b = xr.align(a, b, join="inner", copy=False)
     # What only one operand sums is summed first, in the type in which einsum would.
+    dtype = operands.result_dtype(a.dtype, b.dtype, options.get("dtype"))
     a, b = (
         x.sum(alone, skipna=False, dtype=dtype) if (alone := without(summed, y.dims)) else x
         for x, y in ((a, b), (b, a))

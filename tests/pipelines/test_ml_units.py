@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import dask_coded as dc
 from dask_coded.ml import PCA, LogisticRegression, Ridge, data
+from tests.support.losses import relative_error
 from tests.support.matrices import dense
 
 pytestmark = pytest.mark.filterwarnings(
@@ -17,6 +18,12 @@ pytestmark = pytest.mark.filterwarnings(
 SMALL = dense(1, (2000, 5))
 SECONDS = 1.7e9 + np.random.default_rng(2).uniform(0, 3e7, 2000)
 Y = SMALL @ [1, -2, 3, -4, 5] + (SECONDS - 1.7e9) / 1e7
+SCALES = {
+    "none": np.ones(300),
+    "a few large": np.r_[np.full(5, 1000), np.ones(295)],
+    "most zero": np.r_[np.geomspace(0.3, 3, 100), np.zeros(200)],
+    "six decades": np.geomspace(1e-3, 1e3, 300),
+}
 close = np.testing.assert_allclose
 
 
@@ -74,6 +81,34 @@ def test_ridge_with_more_features_than_samples():
     close(Ridge(stragglers=2).fit(x, y).coef_, linear_model.Ridge().fit(x, y).coef_, atol=1e-6)
 
 
+def few_samples(change):
+    x = dense(1, (40, 300))
+    y = x[:, :5] @ np.arange(1.0, 6)
+    return x * SCALES[change], y
+
+
+@pytest.mark.parametrize("change", SCALES)
+def test_of_the_many_exact_fits_ridge_takes_the_least(change):
+    x, y = few_samples(change)
+    least = np.linalg.lstsq(x - x.mean(axis=0), y - y.mean(), rcond=1e-12)[0]
+    assert relative_error(Ridge(0, stragglers=1).fit(x, y).coef_, least) < 1e-4
+
+
+@pytest.mark.parametrize("change", ["none", "a few large"])
+def test_logistic_regression_on_classes_that_separate(change):
+    x, y = few_samples(change)
+    theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x, y > 0)
+    assert relative_error(LogisticRegression(max_iter=500).fit(x, y > 0).coef_, theirs.coef_) < 1e-2
+
+
+def test_a_feature_that_varies_in_its_last_digits():
+    steps = np.arange(2000) % 4
+    model = Ridge(stragglers=2)
+    close(model.fit(lazy(1e14 + steps, SMALL), 3 * steps).coef_[0], 3, rtol=2e-2)
+    with pytest.warns(dc.CodedWarning, match=r"Features \[0\].*rounding"):
+        model.fit(lazy(1e15 + steps, SMALL), 3 * steps)
+
+
 def test_features_that_given_shards_have_drowned_are_named():
     X = dc.encode(lazy(SMALL, SECONDS * 1e9), dc.Code(1, 1, 2, 4))
     with pytest.warns(dc.CodedWarning, match=r"Features \[.*standardise"):
@@ -106,8 +141,11 @@ def test_pca_of_a_flat_spectrum():
     close(own.noise_variance_, theirs.noise_variance_)
 
 
-def test_pca_with_a_feature_in_unix_seconds():
-    x = np.column_stack([SMALL * [5, 4, 3, 2, 1], SECONDS])
-    own, theirs = PCA(3, stragglers=2).fit(lazy(x)), decomposition.PCA(3, svd_solver="full").fit(x)
-    close(own.components_, theirs.components_, atol=1e-5)
-    close(own.explained_variance_, theirs.explained_variance_, rtol=1e-5)
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_pca_with_a_feature_in_unix_time(unit):
+    x = np.column_stack([SECONDS * unit, SMALL * [5, 4, 3, 2, 1], dense(3, (2000, 80))])
+    own = PCA(3, random_state=0, stragglers=2).fit(lazy(x))
+    theirs = decomposition.PCA(3, svd_solver="full").fit(x)
+    close(own.components_, theirs.components_, atol=1e-3)
+    close(own.explained_variance_, theirs.explained_variance_, rtol=1e-4)
+    close(own.noise_variance_, theirs.noise_variance_, rtol=1e-4)

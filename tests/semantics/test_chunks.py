@@ -67,7 +67,13 @@ def test_the_error_reaches_the_client_and_leaves_nothing(cluster):
 @every_way
 @pytest.mark.parametrize(
     ("values", "dtype"),
-    [(ONES * 300, "int8"), (-ONES, "uint8"), (ONES * 2, "bool"), (ONES * 1j, "float64")],
+    [
+        (ONES * 300, "int8"),
+        (-ONES, "uint8"),
+        (ONES * 2, "bool"),
+        (ONES * 1j, "float64"),
+        (ONES * 1e300, "float32"),
+    ],
 )
 def test_values_that_the_declared_type_would_change_are_refused(code, values, dtype):
     with pytest.raises(TypeError, match=f"declared {dtype}.*{values.dtype}"):
@@ -83,6 +89,22 @@ def test_chunks_of_another_type_pass_where_nothing_is_lost(code, values, dtype):
     expected = values.astype(np.promote_types(dtype, "int64")) if dtype == "int64" else values
     lazy = declared(values, dtype)
     assert_product(dc.coded_matmul(lazy, ONES, code=code).compute(), expected, ONES)
+
+
+@every_way
+def test_doubles_that_are_declared_single_keep_their_digits(code):
+    values, w = np.array([[0, 0], [1e8 + 1, 1e8]]), np.array([1.0, -1.0])
+    lazy = da.from_array(values, (1, 2)).map_blocks(np.copy, meta=np.empty((0, 0), "float32"))
+    for product in dc.coded_matmul(lazy, w, code=code, chunks=-1), dc.encode(lazy, code) @ w:
+        np.testing.assert_allclose(product.compute(), [0, 1], atol=1e-6)
+    single = dc.coded_matmul(lazy, np.ones(2, "float32"), code=code).compute()
+    assert_product(single, values.astype("float32"), np.ones(2, "float32"))
+
+
+def test_lazy_targets_are_checked_too():
+    y = da.concatenate([declared(np.zeros(2, int), float), da.full(2, 0.5)])
+    predicted = Ridge(0).fit(np.eye(4), y).predict(np.eye(4))
+    np.testing.assert_allclose(predicted, [0, 0, 0.5, 0.5], atol=1e-9)
 
 
 def test_a_sparse_chunk_that_is_declared_dense():

@@ -63,8 +63,32 @@ def test_functions_that_go_by_position_say_so():
         assert_close(product.compute(), np.dot(FRAME, SERIES))
 
 
-def test_dimensions_that_xarray_would_pair_otherwise():
-    a = xr.DataArray(dense(1, (3, 3)), dims=("time", "cell"))
+@kinds
+def test_a_lazy_index_cannot_be_compared(kind):
+    lazy = dd.from_pandas(SERIES, npartitions=1)
+    with pytest.warns(dc.CodedWarning, match="lazy index"):
+        dc.coded_matmul(kind(FRAME), lazy)
+
+
+def test_an_operator_goes_by_position_and_says_so():
+    operator = dc.encode(FRAME, CODE).as_operator()
+    with pytest.warns(dc.CodedWarning, match="labels differ"):
+        assert_close(operator @ SERIES, np.dot(FRAME, SERIES))
+
+
+def test_labels_of_several_levels():
+    frame = FRAME.set_axis(pd.MultiIndex.from_product([["a"], list("xyz")]), axis=1)
+    series = SERIES.set_axis(frame.columns[::-1])
+    assert_close(dc.coded_matmul(frame, series).compute(), (FRAME @ SERIES).values)
+    by_position = dc.coded_matmul(frame, SERIES.reset_index(drop=True))
+    assert_close(by_position.compute(), np.dot(FRAME, SERIES))
+    with pytest.raises(dc.CodedError, match="not aligned"):
+        dc.coded_matmul(frame, SERIES)
+
+
+@pytest.mark.parametrize("kind", [xr.DataArray, xr.Variable])
+def test_dimensions_that_xarray_would_pair_otherwise(kind):
+    a = kind(data=dense(1, (3, 3)), dims=("time", "cell"))
     with pytest.warns(dc.CodedWarning, match="'cell' is paired with 'time'"):
         dc.coded_matmul(a, a)
 

@@ -55,6 +55,8 @@ CALLS = {
     "np.dot": lambda x: np.dot(dc.encode(A, CODE), x),
     "np.einsum": lambda x: np.einsum("ij,jk", dc.encode(A, CODE), x),
     "operator": lambda x: dc.encode(A, CODE).as_operator().matmat(x),
+    "operator @ x": lambda x: dc.encode(A, CODE).as_operator() @ x,
+    "x @ operator": lambda x: dc.encode(A, CODE).as_operator().__rmatmul__(x),
     "adjoint": lambda x: dc.encode(A, CODE).as_operator().rmatmat(x),
     "in a list": lambda x: dc.coded_matmul([[x]], A),
 }
