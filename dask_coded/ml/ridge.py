@@ -73,7 +73,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         weights = inputs.weights(sample_weight, len(y))
 
         data = prepare(X, weights, centre, self.stragglers)
-        if data.scales.factor is None:  # features that are nearly alike show only in the square
+        if not data.scales.decorrelates:  # features that are nearly alike show only in the square
             settings["tol"] **= 2
         fit = solvers.ridge(data.centred, y, data.scales.basis(settings["alpha"]), **settings)
         coef, intercept = (x.astype(inputs.float_type(X)) for x in (fit.coef, fit.intercept))

@@ -18,16 +18,22 @@ class Scales:
     blur: np.ndarray  # the norm of the rounding in each
     samples: int
 
+    @property
+    def decorrelates(self) -> bool:
+        """Few samples leave most directions to the penalty, and there the factor does not help."""
+        return self.factor is not None and 2 * self.samples > len(self.norms)
+
     def basis(self, penalty: float) -> Any:
         """A matrix P that brings ``P.T @ (X.T @ X + penalty * I) @ P`` close to the identity.
 
-        Without the factor, only its diagonal. Directions that hold just rounding are left out.
+        Unless it `decorrelates`, only the diagonal. Directions of mere rounding are left out.
         """
         live, sizes = self.norms > self.blur, np.hypot(self.norms, np.sqrt(penalty))
-        if self.factor is None and live.any() and (self.samples <= len(sizes) or not penalty):
+        many_fit = self.samples <= len(sizes) or not penalty
+        if many_fit and live.any() and not self.decorrelates:
             sizes = self._levelled(sizes, live, penalty)
         units = live / np.where(live, sizes, 1)
-        if self.factor is None or not live.any():
+        if self.factor is None or not (self.decorrelates and live.any()):
             return sparse.diags_array(units)
         stacked = np.vstack([self.factor, np.sqrt(penalty) * np.eye(len(units))])
         _, values, vectors = linalg.svd((stacked * units)[:, live], full_matrices=False)

@@ -98,7 +98,7 @@ def test_of_the_many_exact_fits_ridge_takes_the_least(change):
 def test_logistic_regression_on_classes_that_separate(change):
     x, y = few_samples(change)
     theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x, y > 0)
-    assert relative_error(LogisticRegression(max_iter=500).fit(x, y > 0).coef_, theirs.coef_) < 1e-2
+    assert relative_error(LogisticRegression(max_iter=300).fit(x, y > 0).coef_, theirs.coef_) < 1e-2
 
 
 def test_a_feature_that_varies_in_its_last_digits():
