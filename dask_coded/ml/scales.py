@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+_FEW_FEATURES = 64
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -20,8 +22,11 @@ class Scales:
 
     @property
     def decorrelates(self) -> bool:
-        """Few samples leave most directions to the penalty, and there the factor does not help."""
-        return self.factor is not None and 2 * self.samples > len(self.norms)
+        """Few samples leave most directions to the penalty, and there the factor does not help.
+
+        Few features always use it, so that a weight and a repeated sample give one result.
+        """
+        return self.factor is not None and len(self.norms) < max(_FEW_FEATURES, 2 * self.samples)
 
     def basis(self, penalty: float) -> Any:
         """A matrix P that brings ``P.T @ (X.T @ X + penalty * I) @ P`` close to the identity.

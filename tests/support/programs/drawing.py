@@ -96,5 +96,7 @@ def run(count, *, on_cluster, start=0, calls=tuple(CALLS)):
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dc.CodedWarning)  # none excuses a wrong result
+        # It is the scheduler's thread that does.
+        warnings.filterwarnings("ignore", "Do not use the `random` module inside strategies")
         check()
     return tally
