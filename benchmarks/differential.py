@@ -1,5 +1,6 @@
 """Random programs, each result compared with NumPy's: ``python -m benchmarks.differential``."""
 
+import faulthandler
 from collections import Counter
 from contextlib import nullcontext
 
@@ -10,6 +11,7 @@ from tests.support.programs.drawing import run
 
 # Hypothesis varies what it has drawn before, so many short runs differ more than one long run.
 _BATCH = 100
+_HANG_SECONDS = 900  # for a batch, and the shortening of a program that fails
 
 
 @click.command()
@@ -21,8 +23,9 @@ def differential(programs: int, seed: int) -> None:
     while tally["programs"] < programs:
         count, on_cluster = min(_BATCH, programs - tally["programs"]), seed % 10 == 9
         click.echo(f"seed {seed}", err=True)
-        with clusters.cluster(4) if on_cluster else nullcontext():
-            tally += run(count, on_cluster=on_cluster, start=seed)
+        with clusters.cluster(4) if on_cluster else nullcontext() as cluster:
+            faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+            tally += run(count, cluster=cluster, start=seed)
         seed += 1
     passed = tally.pop("programs")
     click.echo(", ".join(f"{count} × {call}" for call, count in tally.most_common()))

@@ -9,12 +9,12 @@ from tests.support.programs.drawing import run
 
 @pytest.mark.parametrize("call", CALLS)
 def test_without_a_cluster(call):
-    tally = run(8, on_cluster=False, start=list(CALLS).index(call), calls=[call])
+    tally = run(8, start=list(CALLS).index(call), calls=[call])
     assert tally[call] >= 2 * tally["programs"] == 16
 
 
 @pytest.mark.oldest
 def test_on_a_cluster():
     with clusters.cluster(4) as cluster:
-        assert run(15, on_cluster=True)["programs"] == 15
+        assert run(15, cluster=cluster)["programs"] == 15
         cluster.assert_clean()

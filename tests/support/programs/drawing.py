@@ -1,14 +1,19 @@
 """Hypothesis draws the programs, and shortens one that fails."""
 
+import gc
 import warnings
 from collections import Counter
+from contextlib import contextmanager, suppress
+from unittest import mock
 
 import dask
+from distributed import Future
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import dask_coded as dc
 from tests.support import strategies as gen
+from tests.support.clusters import until
 from tests.support.losses import hasty
 from tests.support.programs.calls import CALLS, LAZY, READS, Options
 from tests.support.programs.fits import FITS
@@ -78,7 +83,39 @@ def programs(calls):
     return st.tuples(*parts).map(lambda parts: [each for part in parts for each in part])
 
 
-def run(count, *, on_cluster, start=0, calls=tuple(CALLS)):
+def play(seed, size, steps):
+    program = Program(seed, size)
+    for method, arguments in steps:
+        getattr(program, method)(**arguments)
+    program.compute()
+    return program.compared
+
+
+@contextmanager
+def keeping_results(cluster):
+    """Until the program ends, so that a name that comes again finds the earlier result.
+
+    It also keeps out a race that can hang the plugin: keys that come again as they are dropped.
+    """
+    kept = []
+    try:
+        with mock.patch.object(Future, "release", lambda future: kept.append(future)):
+            yield
+    finally:
+        while kept:
+            with suppress(RuntimeError):  # the scheduler unpickles some, which no client owns
+                kept.pop().release()
+
+    def is_empty():
+        if cluster.ask(lambda scheduler: not scheduler.tasks):
+            return True
+        gc.collect()  # an exception's traceback can hold futures, in a cycle
+        return False
+
+    until(is_empty)
+
+
+def run(count, *, cluster=None, start=0, calls=tuple(CALLS)):
     """The same programs for the same ``start``. Count them, and the results of each kind."""
     tally = Counter()
 
@@ -86,13 +123,9 @@ def run(count, *, on_cluster, start=0, calls=tuple(CALLS)):
     @settings(gen.examples(count), report_multiple_bugs=False)
     @given(gen.seeds, among(2, 3, 4), programs(among(*calls)))
     def check(seed, size, steps):
-        program = Program(seed, size)
         # Without a cluster, each decode gets as few products as will do, and any of them.
-        with dask.config.set({} if on_cluster else {"scheduler": hasty(seed)}):
-            for method, arguments in steps:
-                getattr(program, method)(**arguments)
-            program.compute()
-        tally.update(program.compared, programs=1)
+        with keeping_results(cluster) if cluster else dask.config.set(scheduler=hasty(seed)):
+            tally.update(play(seed, size, steps), programs=1)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dc.CodedWarning)  # none excuses a wrong result

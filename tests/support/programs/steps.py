@@ -21,7 +21,6 @@ class Program:
         self.matrices = []  # NumPy's; many are views of one another
         self.held = []  # lazy and coded arrays, with their numbers as they were then
         self.pending = []  # lazy results, and what to check them by
-        self.kept = []  # so that a cluster still has them when a later name is the same
         self.compared = Counter()
 
     def make(self, dtype, shape, holes):
@@ -80,7 +79,6 @@ class Program:
         """All that is pending, in one graph."""
         pending, self.pending = self.pending, []
         arrays = dask.persist(*(array for array, _ in pending))
-        self.kept.append(arrays)
         for array, result, (_, details) in zip(arrays, dask.compute(*arrays), pending):
             assert (array.shape, array.dtype) == (result.shape, result.dtype)
             self._check(result, *details)
