@@ -17,5 +17,6 @@ storage     persisted shards: seal, heal and move them
 watchdog    find slow and frozen workers, and take work off them
 plugin      Dask's hooks
 adapter     every edit of the scheduler's state
+leftovers   on a worker: forget what a key read the last time
 journal, queries                what happened, and how a client asks
 """

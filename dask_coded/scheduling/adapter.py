@@ -1,4 +1,4 @@
-"""Everything that leans on distributed's internals, and the check that they are as expected.
+"""Everything that leans on the scheduler's internals, and the check that they are as expected.
 
 Other modules only read the documented attributes of `TaskState` and `WorkerState`.
 """

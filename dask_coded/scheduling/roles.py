@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from dask.task_spec import Task
 
 from dask_coded.scheduling import adapter
+from dask_coded.scheduling.leftovers import clear_leftovers_here
 
 
 class Quorum(Protocol):
@@ -51,11 +52,12 @@ class Role:
         return result
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A scheduler that receives a role installs the plugin, so users register nothing."""
+        """A scheduler or worker that receives a role prepares itself: users register nothing."""
         vars(self).update(state)
         from dask_coded.scheduling.plugin import install
 
         install()
+        clear_leftovers_here()
 
 
 class Step(Role):

@@ -185,6 +185,9 @@ class Tiles:
             self._rest(tile)
             return
         job = self._activate(tile, now)
+        for shard in () if tile.heals else tile.stored:
+            if shard.state == "released":  # dropped before its siblings, and submitted again
+                self._edits.send_to(shard, "waiting")
         if tile.used and decode.state == "waiting":  # it lost an input, or its worker
             self._unbind(tile)
         elif tile.admitted and not tile.used:

@@ -1,0 +1,45 @@
+"""Keys that come again while the cluster still remembers part of their last job."""
+
+import pytest
+from distributed import futures_of, wait
+
+import dask_coded as dc
+from tests.support import clusters
+from tests.support.clusters import until
+from tests.support.matrices import assert_close, dense, lazy
+
+pytestmark = pytest.mark.oldest
+
+MATRIX, W = dense(1, (12, 6)), dense(2, 6)
+CODE = dc.Code(2, 1, 1, 4)
+
+
+def test_a_tile_is_decoded_again_from_other_products():
+    """A worker remembers what a task read, for as long as it holds a result made from it."""
+    with clusters.cluster(1) as cluster:
+        X = dc.encode(lazy(1, (12, 6), 12), CODE).persist()
+        watcher, kept = cluster.watch(), []
+        for shift in range(1, 5):
+            kept.append(cluster.client.compute(X @ W + shift))
+            assert_close(kept[-1].result(timeout=60), MATRIX @ W + shift)
+            until(lambda: cluster.ask(lambda _: not cluster.plugin.tiles.active))
+        products = [key for key in watcher.started if key[0].startswith("coded-multiply")]
+        assert len(products) > CODE.threshold
+        del X, kept
+        cluster.assert_clean()
+        (worker,) = cluster.workers
+        until(
+            lambda: not cluster.client.run(lambda dask_worker: len(dask_worker.state.tasks))[worker]
+        )
+
+
+def test_a_lazy_array_serves_while_one_of_its_persisted_shards_is_left():
+    with clusters.cluster(4) as cluster:
+        X = dc.encode(lazy(1, (12, 6), 12), CODE)
+        shards = futures_of(X.persist())
+        wait(shards)
+        del shards[1:]
+        until(lambda: cluster.ask(lambda s: len(s.tasks) == 1))
+        assert_close(cluster.client.compute(X @ W).result(timeout=60), MATRIX @ W)
+        del shards
+        cluster.assert_clean()
