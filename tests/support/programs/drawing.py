@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from unittest import mock
 
 import dask
@@ -92,14 +92,12 @@ def play(seed, size, steps):
 
 
 @contextmanager
-def keeping_results(cluster):
-    """Until the program ends, so that a name that comes again finds the earlier result.
-
-    It also keeps out a race that can hang the plugin: keys that come again as they are dropped.
-    """
+def on_cluster(cluster, keep):
+    """A name that comes again finds its earlier result if that is kept, or races its drop."""
     kept = []
+    keeping = mock.patch.object(Future, "release", lambda future: kept.append(future))
     try:
-        with mock.patch.object(Future, "release", lambda future: kept.append(future)):
+        with keeping if keep else nullcontext():
             yield
     finally:
         while kept:
@@ -124,7 +122,7 @@ def run(count, *, cluster=None, start=0, calls=tuple(CALLS)):
     @given(gen.seeds, among(2, 3, 4), programs(among(*calls)))
     def check(seed, size, steps):
         # Without a cluster, each decode gets as few products as will do, and any of them.
-        with keeping_results(cluster) if cluster else dask.config.set(scheduler=hasty(seed)):
+        with on_cluster(cluster, seed % 2) if cluster else dask.config.set(scheduler=hasty(seed)):
             tally.update(play(seed, size, steps), programs=1)
 
     with warnings.catch_warnings():
