@@ -4,6 +4,7 @@ import pytest
 from distributed import futures_of, wait
 
 import dask_coded as dc
+from dask_coded.scheduling import policy
 from tests.support import clusters
 from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy
@@ -14,17 +15,18 @@ MATRIX, W = dense(1, (12, 6)), dense(2, 6)
 CODE = dc.Code(2, 1, 1, 4)
 
 
-def test_a_tile_is_decoded_again_from_other_products():
+def test_a_tile_is_decoded_again_from_other_products(monkeypatch):
     """A worker remembers what a task read, for as long as it holds a result made from it."""
     with clusters.cluster(1) as cluster:
         X = dc.encode(lazy(1, (12, 6), 12), CODE).persist()
+        wait(X)
         watcher, kept = cluster.watch(), []
-        for shift in range(1, 5):
+        for shift, slots in [(1, [0, 1]), (2, [2, 3])]:
+            monkeypatch.setattr(policy, "ranked", lambda *_, slots=slots: slots)
             kept.append(cluster.client.compute(X @ W + shift))
             assert_close(kept[-1].result(timeout=60), MATRIX @ W + shift)
             until(lambda: cluster.ask(lambda _: not cluster.plugin.tiles.active))
-        products = [key for key in watcher.started if key[0].startswith("coded-multiply")]
-        assert len(products) > CODE.threshold
+        assert watcher.finished["coded-multiply"] == 4
         del X, kept
         cluster.assert_clean()
         (worker,) = cluster.workers
