@@ -141,8 +141,15 @@ def test_pca_of_a_flat_spectrum():
     close(own.noise_variance_, theirs.noise_variance_)
 
 
+def test_pca_with_a_feature_in_unix_seconds():
+    x = np.column_stack([SMALL * [5, 4, 3, 2, 1], SECONDS])
+    own, theirs = PCA(3, stragglers=2).fit(lazy(x)), decomposition.PCA(3, svd_solver="full").fit(x)
+    close(own.components_, theirs.components_, atol=1e-5)
+    close(own.explained_variance_, theirs.explained_variance_, rtol=1e-5)
+
+
 @pytest.mark.parametrize("unit", [1, 1e6])
-def test_pca_with_a_feature_in_unix_time(unit):
+def test_pca_with_unix_time_among_many_features(unit):
     x = np.column_stack([SECONDS * unit, SMALL * [5, 4, 3, 2, 1], dense(3, (2000, 80))])
     own = PCA(3, random_state=0, stragglers=2).fit(lazy(x))
     theirs = decomposition.PCA(3, svd_solver="full").fit(x)
