@@ -88,14 +88,18 @@ class Cluster(Faults):
     def wait_until_gone(self, *workers):
         until(lambda: not self.ask(lambda s: s.workers.keys() & set(workers)))
 
-    def assert_clean(self):
-        """No task is left, the plugin remembers none, and the scheduler's state is valid."""
-
+    def wait_until_empty(self):
         def empty():
+            if self.ask(lambda s: not s.tasks and "dask-coded" not in s.clients):
+                return True
             gc.collect()  # an exception's traceback can hold futures, in a cycle
-            return self.ask(lambda s: not s.tasks and "dask-coded" not in s.clients)
+            return False
 
         until(empty)
+
+    def assert_clean(self):
+        """No task is left, the plugin remembers none, and the scheduler's state is valid."""
+        self.wait_until_empty()
         self.ask(lambda s: s.validate_state())
         assert not self.ask(lambda _: _remembered(self.plugin))
 

@@ -1,6 +1,5 @@
 """Hypothesis draws the programs, and shortens one that fails."""
 
-import gc
 import warnings
 from collections import Counter
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 
 import dask_coded as dc
 from tests.support import strategies as gen
-from tests.support.clusters import until
 from tests.support.losses import hasty
 from tests.support.programs.calls import CALLS, LAZY, READS, Options
 from tests.support.programs.fits import FITS
@@ -103,14 +101,7 @@ def on_cluster(cluster, keep):
         while kept:
             with suppress(RuntimeError):  # the scheduler unpickles some, which no client owns
                 kept.pop().release()
-
-    def is_empty():
-        if cluster.ask(lambda scheduler: not scheduler.tasks):
-            return True
-        gc.collect()  # an exception's traceback can hold futures, in a cycle
-        return False
-
-    until(is_empty)
+    cluster.wait_until_empty()
 
 
 def run(count, *, cluster=None, start=0, calls=tuple(CALLS)):
