@@ -83,6 +83,8 @@ def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype) -> Any:
 def _only_rounds(values: np.ndarray, dtype: np.dtype) -> bool:
     if dtype.kind not in "fc" or not np.can_cast(values.dtype, dtype, "same_kind"):
         return False
+    if np.can_cast(values.dtype, dtype):
+        return True
     return bool((np.isfinite(values.astype(dtype)) == np.isfinite(values)).all())
 
 

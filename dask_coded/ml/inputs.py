@@ -115,8 +115,8 @@ def weights(sample_weight: Any, samples: int) -> np.ndarray:
 
 
 def _in_memory(values: Any) -> Any:
-    computed = dask.is_dask_collection(values) and not isinstance(values, CodedArray)
-    return unmasked(lazy.checked(values).compute() if computed else values)
+    is_lazy = dask.is_dask_collection(values) and not isinstance(values, CodedArray)
+    return unmasked(lazy.checked(values).compute() if is_lazy else values)
 
 
 def times(X: Features, block: np.ndarray, stragglers: int | None) -> Any:

@@ -53,6 +53,11 @@ class Tile:
     weight: float = 0
     restarts: int = 0
 
+    @property
+    def held(self) -> Collection[TaskState]:
+        """The shards that must stay while the decode is wanted. Healing keeps none alive."""
+        return () if self.heals else self.stored
+
 
 class Tiles:
     def __init__(
@@ -185,7 +190,7 @@ class Tiles:
             self._rest(tile)
             return
         job = self._activate(tile, now)
-        for shard in () if tile.heals else tile.stored:
+        for shard in tile.held:
             if shard.state == "released":  # dropped before its siblings, and submitted again
                 self._edits.send_to(shard, "waiting")
         if tile.used and decode.state == "waiting":  # it lost an input, or its worker
@@ -202,7 +207,7 @@ class Tiles:
             tile.job.predicted_seconds = tile.role.predicted_seconds
             tile.job.stored = min((ts.key[0] for ts in tile.stored), default=None)
             self.active.add(tile)
-            for shard in () if tile.heals else tile.stored:
+            for shard in tile.held:
                 self._edits.hold(shard)
         return tile.job
 
@@ -210,7 +215,7 @@ class Tiles:
         if tile.job:
             self._stop(tile, list(tile.started))
             self._weigh(tile, 0)
-            for shard in () if tile.heals else tile.stored:
+            for shard in tile.held:
                 self._edits.unhold(shard)
             tile.job, tile.admitted, tile.launches, tile.restarts = None, False, 0, 0
             self.active.discard(tile)
