@@ -1,7 +1,20 @@
 import dask
 import pytest
 
-from tests.support import clusters
+from tests.support import clusters, deployed
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--deployed",
+        action="store_true",
+        help="Start clusters with the `dask scheduler` and `dask worker` commands.",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--deployed"):
+        clusters.start = deployed.start
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import dask_coded as dc
 from benchmarks.rig import Rig, rig, spread
 from dask_coded.cli.clusters import finished
 from dask_coded.planning.text import amount, duration
-from dask_coded.scheduling.adapter import NAME
+from dask_coded.scheduling.adapter.internals import NAME
 from estimators.tables import print_table
 
 _BATCHES = 20

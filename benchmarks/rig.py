@@ -19,7 +19,7 @@ import dask_coded as dc
 from dask_coded.cli import clusters
 from dask_coded.cli.experiments import warm_up
 from dask_coded.cli.faults import Faults
-from dask_coded.scheduling.adapter import NAME
+from dask_coded.scheduling.adapter.internals import NAME
 
 Fault = Callable[[Faults, str], None]
 
@@ -157,7 +157,6 @@ def forgive(dask_scheduler: Any) -> bool:
     """Say whether a worker's heartbeats still show the last fault."""
     if plugin := dask_scheduler.plugins.get(NAME):
         plugin.watchdog.stand_down(time.time())
-        plugin.watchdog._probations.clear()
         plugin._last_busy = 0
     turns = [ws.metrics["event_loop_interval"] for ws in dask_scheduler.workers.values()]
     return max(turns) > 2 * statistics.median(turns)

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from dask_coded.matmul import coded_matmul, coded_tensordot, plan
     from dask_coded.planning.plan import Plan
     from dask_coded.reporting import Report, WorkerReport, report
+    from dask_coded.scheduling.queries import uninstall
+
+__version__ = "0.2.0"
 
 __all__ = [
     "AccuracyError",
@@ -32,6 +35,7 @@ __all__ = [
     "encode",
     "plan",
     "report",
+    "uninstall",
 ]
 
 dask.config.update_defaults(copy.deepcopy(settings.DEFAULTS))
@@ -49,6 +53,7 @@ _HOMES = {
     "encode": "array",
     "plan": "matmul",
     "report": "reporting",
+    "uninstall": "scheduling.queries",
 }
 
 

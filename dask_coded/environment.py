@@ -31,33 +31,46 @@ class Environment:
     cluster: Cluster
     stragglers: int
     exists: bool  # whether the workers are real
-    awake: int  # how many of them are not frozen
+    by_host: tuple[int, ...]  # how many can be counted on, on each host
+    losses: int = 0  # of shards that could not be rebuilt
+
+    @property
+    def awake(self) -> int:
+        return sum(self.by_host)
 
     @classmethod
     def find(
-        cls, stragglers: int | None = None, code: Code | None = None, workers: int | None = None
+        cls,
+        stragglers: int | None = None,
+        code: Code | None = None,
+        workers: int | None = None,
+        hosts: int = 0,
     ) -> Environment:
         if code is not None and not isinstance(code, Code):
             raise CodedTypeError(f"`code` must be a Code, such as Code(2, 1, 1, 4), not {code!r}.")
         if stragglers is not None:
             whole_number("stragglers", stragglers, least=0)
         client = queries.current_client()
-        census = queries.census(client) if client else None
-        found = _measured(census) if census and census["workers"] else None
+        census = queries.census(client) if client else {}
+        found = _measured(census) if census.get("workers") else None
+        spared = max(stragglers or 0, hosts)
+        will_grow = found and census["adapts"] and found.workers <= spared
         if workers is not None:
             cluster = _imagined(whole_number("workers", workers, least=1), found)
-        elif found:
+        elif found and not will_grow:
             cluster = found
-        elif client or stragglers or code:
-            expected = code.shards if code else EXPECTED_WORKERS
-            cluster = _imagined(max(expected, 2 * (stragglers or 0)), None)
+        elif client or spared or code:
+            cluster = _imagined(max(code.shards if code else EXPECTED_WORKERS, 2 * spared), found)
         else:
             threads = dask.config.get("num_workers", None) or CPU_COUNT
             cluster = Cluster(1, threads, CPU_COUNT, MEMORY_LIMIT)
         cluster = replace(cluster, bandwidth=settings.bandwidth() or cluster.bandwidth)
-        exists = found is not None and workers is None
-        awake = census["responsive"] if census and exists else cluster.workers
-        return cls(cluster, resolve_stragglers(stragglers, cluster.workers), exists, awake)
+        exists = found is not None and workers is None and not will_grow
+        stragglers = resolve_stragglers(stragglers, cluster.workers)
+        # A cluster that has yet to start may never have more workers than it must.
+        certain = max(stragglers, hosts) + 1 if client and workers is None else cluster.workers
+        by_host = tuple(census["by_host"]) if exists else (1,) * certain
+        return cls(cluster, stragglers, exists, by_host, census.get("losses", 0))
 
 
 def cost_model() -> LatencyModel:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dask_coded.array.coded_array import CodedArray, check_is_coded
 from dask_coded.array.recoding import check_partner
-from dask_coded.codes.code import Code, Side
+from dask_coded.codes.code import Code, Side, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.environment import Environment
@@ -21,6 +21,7 @@ from dask_coded.kernels import precision
 from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.planning import storage, tolerance
 from dask_coded.planning.sizes import Axis
+from dask_coded.planning.text import counted
 
 
 def encode(
@@ -29,6 +30,7 @@ def encode(
     *,
     side: Side = "left",
     stragglers: int | None = None,
+    hosts: int | None = None,
     chunks: Any = "auto",
     dtype: DTypeLike | None = None,
     like: CodedArray | None = None,
@@ -46,6 +48,8 @@ def encode(
     stragglers : int, optional
         How many workers may fail. The default is what ``code`` tolerates, or else as in
         `coded_matmul`.
+    hosts : int, optional
+        How many whole machines may fail instead, with all their workers. The default is none.
     chunks : int, tuple or "auto"
         Each chunk is coded on its own. By default they are as large as memory allows.
     dtype : data-type, optional
@@ -76,7 +80,10 @@ def encode(
         code, side = like.code, "right" if like.side == "left" else "left"
         if like._transposed:
             raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
-    environment = Environment.find(stragglers, code)
+    if hosts is None:
+        hosts = 0 if like is None else like._shards.hosts
+    hosts = whole_number("hosts", hosts, least=0)
+    environment = Environment.find(stragglers, code, hosts=hosts)
     cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
 
     if operands.is_auto(chunks):
@@ -96,13 +103,19 @@ def encode(
     headroom = precision.headroom(coded_as, Axis(inner).largest)
     if code is None:
         stragglers, length = environment.stragglers, Axis(outer).largest
-        holders = max(environment.awake, stragglers + 1)
-        code = tolerance.storage_code(side, length, holders, stragglers, headroom)
+        holders, by_host = max(environment.awake, stragglers + 1), environment.by_host
+        if hosts:
+            code = tolerance.host_storage_code(side, length, by_host, stragglers, hosts, headroom)
+        else:
+            code = tolerance.storage_code(side, length, holders, stragglers, headroom)
     elif like is not None and stragglers is None:
         stragglers = like.stragglers
     else:
         stragglers = _tolerance_of(Quorum(Goal(code), headroom), cluster.workers, stragglers)
-    coded = shards.encoded(matrix, code, side, dtype, coded_as, stragglers, cluster.workers)
+        hosts = hosts and _hosts_of(Quorum(Goal(code), headroom), environment, hosts)
+    coded = shards.encoded(
+        matrix, code, side, dtype, coded_as, stragglers, cluster.workers, hosts, environment.losses
+    )
     return CodedArray(coded, labels=labels.of(a), source=matrix)
 
 
@@ -142,3 +155,14 @@ def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:
             "spare. Give it more shards, or pass `stragglers=0` to accept that."
         )
     return kept if asked is None else min(asked, kept)
+
+
+def _hosts_of(quorum: Quorum, environment: Environment, asked: int) -> int:
+    by_host = environment.by_host if environment.exists else (1,) * environment.cluster.workers
+    kept = max(0, tolerance.can_lose_hosts(quorum, by_host))
+    if kept < asked:
+        warn(
+            f"{quorum.goal.code} on {counted(len(by_host), 'host')} tolerates the loss of {kept}, "
+            f"not of the {asked} that `hosts` asks for. Give it more shards, or leave `code` out."
+        )
+    return min(kept, asked)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from distributed import Future
 
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.environment import Environment
 from dask_coded.graphs.shards import Position, Shards
+from dask_coded.planning.tolerance import host_ring
 from dask_coded.scheduling import queries
 
 
@@ -25,25 +26,28 @@ class Health:
         How many of the code's shards can be read now, and how many cannot.
     workers : int
         How many workers hold those that can.
+    can_lose_hosts : int
+        How many whole machines may go instead, with all their workers.
 
     Examples
     --------
     >>> import dask_coded as dc
     >>> dc.encode([[1.0, 2.0], [3.0, 4.0]], dc.Code(2, 1, 1, shards=4)).health()
-    Health(can_lose=2, shards=4, missing=0, workers=4)
+    Health(can_lose=2, shards=4, missing=0, workers=4, can_lose_hosts=2)
     """
 
     can_lose: int
     shards: int
     missing: int
     workers: int
+    can_lose_hosts: int = field(default=0, compare=False)  # a Health of four fields stays equal
 
 
 @dataclass(frozen=True)
 class Whereabouts:
-    """The worker of each readable shard of a chunk, and the most that repairs have added."""
+    """The worker and host of each readable shard of a chunk, and the drift from repairs."""
 
-    homes: tuple[tuple[int, Hashable], ...]
+    homes: tuple[tuple[int, tuple[Hashable, Hashable]], ...]
     drift: float = 0.0
 
 
@@ -56,23 +60,35 @@ def future_of(shards: Shards) -> Future | None:
 def locate(shards: Shards) -> dict[Position, Whereabouts]:
     """Ask the scheduler. Shards that are not persisted are taken to be where they would go."""
     if not (future := future_of(shards)):
-        homes = usual_homes(shards.code, Environment.find(code=shards.code).cluster.workers)
-        return dict.fromkeys(shards.positions, Whereabouts(tuple(homes.items())))
+        found = Environment.find(code=shards.code)
+        workers = found.cluster.workers
+        ring = host_ring(found.by_host if found.exists else (1,) * workers)
+        homes = usual_homes(shards.code, workers).items()
+        places = tuple((slot, (worker, ring[worker % len(ring)])) for slot, worker in homes)
+        return dict.fromkeys(shards.positions, Whereabouts(places))
     positions = list(shards.positions)
-    found = queries.locate(future.client, [shards.keys(position) for position in positions])
+    located = queries.locate(future.client, [shards.keys(position) for position in positions])
     return {
         position: Whereabouts(tuple(homes.items()), drift)
-        for position, (homes, drift) in zip(positions, found)
+        for position, (homes, drift) in zip(positions, located)
     }
 
 
 def health(shards: Shards) -> Health:
+    def can_lose(homes: dict[int, Hashable], drift: float) -> int:
+        readable = shards.quorum.can_lose(homes, drift)
+        return min(readable, max(0, shards.product_quorum.can_lose(homes, drift)))
+
     def of(chunk: Whereabouts) -> Health:
-        homes = dict(chunk.homes)
-        readable = shards.quorum.can_lose(homes, chunk.drift)
-        can_lose = min(readable, max(0, shards.product_quorum.can_lose(homes, chunk.drift)))
+        workers, hosts = ({slot: place[axis] for slot, place in chunk.homes} for axis in (0, 1))
         return Health(
-            can_lose, len(homes), shards.code.shards - len(homes), len(set(homes.values()))
+            can_lose=can_lose(workers, chunk.drift),
+            shards=len(workers),
+            missing=shards.code.shards - len(workers),
+            workers=len(set(workers.values())),
+            can_lose_hosts=can_lose(hosts, chunk.drift),
         )
 
-    return min(map(of, set(locate(shards).values())), key=lambda each: (each.can_lose, each.shards))
+    chunks = list(map(of, set(locate(shards).values())))
+    weakest = min(chunks, key=lambda each: (each.can_lose, each.shards))
+    return replace(weakest, can_lose_hosts=min(each.can_lose_hosts for each in chunks))

@@ -51,7 +51,9 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
     wanted = shards.stragglers if stragglers is None else stragglers
     if wanted >= workers:
         warn(f"{workers} workers cannot spare {wanted}. Add workers to restore the tolerance.")
-    return Guarantee(workers, min(wanted, workers - 1), shards.headroom)
+    by_host = environment.by_host if environment.exists else (1,) * workers
+    hosts = min(shards.hosts, len(by_host) - 1)
+    return Guarantee(workers, min(wanted, workers - 1), shards.headroom, hosts, by_host)
 
 
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
@@ -80,10 +82,11 @@ def recoded(
         )
         source = stored.decoded(shards)
     chunks = (shards.outer, inner)[:: 1 if shards.side == "left" else -1]
-    workers = Environment.find(code=code).cluster.workers
+    found = Environment.find(code=code)
     source = operands.in_chunks(source, chunks)
     types = shards.dtype, shards.coded_as
-    return graphs.encoded(source, code, shards.side, *types, stragglers, workers)
+    cluster = found.cluster.workers, shards.hosts, found.losses
+    return graphs.encoded(source, code, shards.side, *types, stragglers, *cluster)
 
 
 def advanced(shards: Shards, code: Code) -> Shards:
@@ -98,7 +101,7 @@ def advanced(shards: Shards, code: Code) -> Shards:
 def tolerated(shards: Shards, code: Code, stragglers: int | None) -> int:
     """The tolerance to keep after a change to ``code``. Warn if that is less than was asked."""
     guarantee = _guarantee(shards, Environment.find(stragglers, shards.code), stragglers)
-    if guarantee.holds(code):
+    if replace(guarantee, hosts=0).holds(code):  # the scheduler tells of hosts
         return guarantee.stragglers
     quorum = replace(shards, code=code).product_quorum
     kept = max(0, min(guarantee.stragglers - 1, tolerance.can_lose(quorum, guarantee.workers)))

@@ -46,6 +46,8 @@ def _outline(matrix: View) -> str:
 def _facts(matrix: View, lazy: bool) -> dict[str, str]:
     code, spared = matrix.code, matrix.stragglers
     tolerance = f"{spared} worker{'s' * (spared > 1)} may fail" if spared else "no worker may fail"
+    if hosts := matrix._shards.hosts:
+        tolerance += f", or {hosts} whole host{'s' * (hosts > 1)}"
     return {
         "code": f"{code}, {matrix.side} side{', transposed' * matrix._transposed}",
         "shards": f"{code.shards} of each chunk; the threshold is {code.threshold}",

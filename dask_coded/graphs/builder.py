@@ -21,6 +21,7 @@ from dask_coded.graphs.lazy import identity_of, source_of
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import multiply, precision
 from dask_coded.planning.sizes import Chunks
+from dask_coded.scheduling.installation import Installer
 from dask_coded.scheduling.roles import Decode, Role, RoleTask
 
 Index = tuple[int, ...]
@@ -87,7 +88,11 @@ class Builder:
         if drop:
             decode = functools.partial(_squeezed, decode, drop)
         role = Decode(
-            decode, quorum=quorum, spares=self._spares, predicted_seconds=predicted_seconds
+            decode,
+            installer=Installer(),
+            quorum=quorum,
+            spares=self._spares,
+            predicted_seconds=predicted_seconds,
         )
         for tile in itertools.product(*(range(len(sizes)) for sizes in chunks)):
             index = without(tile, drop)

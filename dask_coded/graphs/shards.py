@@ -23,7 +23,9 @@ from dask_coded.graphs.lazy import read
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import decode, encode, precision
 from dask_coded.planning.sizes import Axis, Chunks
-from dask_coded.scheduling.roles import LEND, Decode, Keep, Step, Storage, lend
+from dask_coded.scheduling.installation import Installer
+from dask_coded.scheduling.policy.quorum import Tolerance
+from dask_coded.scheduling.roles import ALIAS, Decode, Shard, Step, Storage, alias
 
 Position = tuple[int, int]  # of a chunk, along the outer and the inner axis
 
@@ -46,6 +48,7 @@ class Shards:
     coded_as: np.dtype  # the type that entries were given before they were mixed
     stragglers: int
     bands: int
+    hosts: int = 0  # how many whole machines may go
 
     def __dask_graph__(self) -> HighLevelGraph:
         return self.graph
@@ -109,18 +112,18 @@ class _Keeper:
                 band=band,
                 shards=target.code.shards,
                 quorum=target.product_quorum,
-                stragglers=target.stragglers,
+                tolerance=Tolerance(target.stragglers, target.hosts),
                 rebuilder=functools.partial(_rebuilder, target.quorum),
             )
             for band in range(target.bands)
         ]
-        self._roles: dict[tuple[Any, ...], Keep] = {}
+        self._roles: dict[tuple[Any, ...], Shard] = {}
 
     def keep(
         self, position: Position, slot: int, function: Any, source: TaskRef, *, follows: bool
     ) -> None:
         band = (position[0] * len(self._target.inner) + position[1]) % len(self._storages)
-        role = Keep(function, follows, storage=self._storages[band])
+        role = Shard(function, follows, Installer(), storage=self._storages[band])
         role = self._roles.setdefault((function, follows, band), role)
         self._builder.add("shard", (*position, slot), role, source)
 
@@ -142,13 +145,20 @@ def encoded(
     coded_as: np.dtype,
     stragglers: int,
     workers: int,
+    hosts: int = 0,
+    losses: int = 0,
 ) -> Shards:
-    """Each chunk is encoded where it lies, and each worker is sent only its shard."""
+    """Each chunk is encoded where it lies, and each worker is sent only its shard.
+
+    The cluster's count of ``losses`` keeps a new array from getting the keys of a dead one.
+    """
     outer, inner = matrix.chunks if side == "left" else matrix.chunks[::-1]
     bands = max(1, workers // code.shards)
     meta = operands.empty_like(matrix, 2, dtype)
-    target = Shards(matrix.dask, "", code, side, outer, inner, meta, coded_as, stragglers, bands)
-    builder = Builder(matrix, code, side, dtype, coded_as, stragglers, bands)
+    target = Shards(
+        matrix.dask, "", code, side, outer, inner, meta, coded_as, stragglers, bands, hosts
+    )
+    builder = Builder(matrix, code, side, dtype, coded_as, stragglers, bands, hosts, losses)
     keeper = _Keeper(builder, target)
     prepare = Step(kernel(encode.prepare, code=code, side=side, dtype=coded_as))
     combine = [
@@ -159,7 +169,7 @@ def encoded(
         stack = builder.add("cut", position, prepare, chunk)
         for slot, role in enumerate(combine):
             shard = builder.add("encode", (*position, slot), role, stack)
-            keeper.keep(position, slot, lend, shard, follows=False)
+            keeper.keep(position, slot, alias, shard, follows=False)
     return keeper.finish(matrix)
 
 
@@ -188,16 +198,16 @@ def rebuilt(shards: Shards, code: Code, missing: Mapping[Position, Collection[in
     rebuilder = functools.cache(functools.partial(_rebuilder, target.quorum))
     for position, slot in itertools.product(shards.positions, range(code.shards)):
         if slot < shards.code.shards and slot not in missing.get(position, ()):
-            keeper.keep(position, slot, lend, shards.ref(position, slot), follows=True)
+            keeper.keep(position, slot, alias, shards.ref(position, slot), follows=True)
         else:
-            lent = lend_all(builder, shards, position, slot)
-            shard = builder.add("rebuild", (*position, slot), rebuilder(slot), *lent)
-            keeper.keep(position, slot, lend, shard, follows=False)
+            every = aliases(builder, shards, position, slot)
+            shard = builder.add("rebuild", (*position, slot), rebuilder(slot), *every)
+            keeper.keep(position, slot, alias, shard, follows=False)
     return keeper.finish(shards)
 
 
-def lend_all(builder: Builder, shards: Shards, position: Position, *to: int) -> list[TaskRef]:
+def aliases(builder: Builder, shards: Shards, position: Position, *to: int) -> list[TaskRef]:
     return [
-        builder.add("lend", (*position, *to, slot), LEND, shards.ref(position, slot))
+        builder.add("alias", (*position, *to, slot), ALIAS, shards.ref(position, slot))
         for slot in range(shards.code.shards)
     ]

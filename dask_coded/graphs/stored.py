@@ -18,11 +18,11 @@ from dask_coded.graphs import operands
 from dask_coded.graphs.builder import Builder, Index, check_size, without
 from dask_coded.graphs.lazy import read
 from dask_coded.graphs.operands import Operand
-from dask_coded.graphs.shards import Shards, lend_all
+from dask_coded.graphs.shards import Shards, aliases
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import bundles, decode, multiply, precision
 from dask_coded.planning.sizes import NARROW, Axis, Chunks
-from dask_coded.scheduling.roles import Product, Step, lend
+from dask_coded.scheduling.roles import Product, Step, alias
 
 # A smaller NumPy operand travels inside the tasks. That saves a hop, and a worker to depend on.
 _INLINE_BYTES = 2**20
@@ -122,12 +122,12 @@ def paired(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> d
     check_size(left.count * len(right.outer) + right.count)
     builder = Builder(left.name, right.name, dtype, tol)
     quorum = Quorum(Goal(code), min(product_headroom(one, dtype, tol) for one in (left, right)))
-    pair, borrow = Product(kernel(multiply.pair, dtype=dtype)), Step(lend)
+    pair, borrow = Product(kernel(multiply.pair, dtype=dtype)), Step(alias)
 
     def products(tile: Index, part: int) -> list[TaskRef]:
         def product(slot: int) -> TaskRef:
             position = tile[1], part
-            partner = builder.add("lend", (*position, slot), borrow, right.ref(position, slot))
+            partner = builder.add("alias", (*position, slot), borrow, right.ref(position, slot))
             own = left.ref((tile[0], part), slot)
             return builder.add("multiply", (*tile, part, slot), pair, own, partner)
 
@@ -149,12 +149,12 @@ def decoded(shards: Shards) -> da.Array:
     chunks = (shards.outer, shards.inner)[order]
     builder = Builder(shards.name, "decoded")
 
-    def lent(tile: Index, part: int) -> list[TaskRef]:
+    def every(tile: Index, part: int) -> list[TaskRef]:
         outer, inner = tile[order]
-        return lend_all(builder, shards, (outer, inner))
+        return aliases(builder, shards, (outer, inner))
 
     return builder.tiled(
-        lent,
+        every,
         decode=functools.partial(decode.chunk, quorum=shards.quorum),
         quorum=shards.quorum,
         parts=1,

@@ -17,7 +17,7 @@ from dask_coded.kernels import integers, precision
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
-from dask_coded.planning.tolerance import GROUP, tolerates
+from dask_coded.planning.tolerance import GROUP, can_lose_hosts, tolerates
 
 # Inner chunks depend on nothing but the inner length, so that matrices encoded apart match.
 _WIDEST = 2**15
@@ -60,11 +60,16 @@ class Guarantee:
     workers: int
     stragglers: int
     headroom: float
+    hosts: int = 0
+    by_host: tuple[int, ...] = ()
 
     def holds(self, code: Code) -> bool:
         sides: tuple[Side | None, ...] = None, "left", "right"
-        quorums = (Quorum(Goal(code, side), self.headroom) for side in sides)
-        return all(tolerates(quorum, self.workers, self.stragglers) for quorum in quorums)
+        return all(
+            tolerates(quorum, self.workers, self.stragglers)
+            and (not self.hosts or can_lose_hosts(quorum, self.by_host) >= self.hosts)
+            for quorum in (Quorum(Goal(code, side), self.headroom) for side in sides)
+        )
 
     def local_route(self, code: Code, m: int, n: int, p: int) -> Code | None:
         """The code with these numbers, and the fewest shards, that local steps reach."""
@@ -81,7 +86,7 @@ class Guarantee:
         """A short one that holds; if none does, one that would with exact arithmetic."""
 
         def candidates() -> Iterator[Code]:
-            most = min(MAX_SHARDS, 2 * (self.stragglers + 1) * code.threshold)
+            most = min(MAX_SHARDS, 2 * (max(self.stragglers, self.hosts) + 1) * code.threshold)
             count = max(code.shards + 1, code.threshold + self.stragglers)
             yield code
             while count <= most:

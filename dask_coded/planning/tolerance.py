@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from dask_coded.codes.code import MAX_SHARDS, Code, Side, whole_number
@@ -10,6 +11,7 @@ from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.errors import CodedValueError
+from dask_coded.planning.text import counted
 
 # Longer codes amplify rounding too much, so a larger cluster gives each tile a group this large.
 GROUP = 32
@@ -61,6 +63,39 @@ def storage_code(side: Side, outer: int, workers: int, stragglers: int, headroom
         if tolerates(Quorum(Goal(code, side), headroom), workers, stragglers):
             return code
     return Code(1, 1, 1, 1 + stragglers)
+
+
+def host_storage_code(
+    side: Side, outer: int, by_host: Sequence[int], stragglers: int, hosts: int, headroom: float
+) -> Code:
+    """The same, if ``hosts`` whole machines may go too. ``by_host`` has the workers of each."""
+    if hosts >= len(by_host):
+        raise CodedValueError(
+            f"The workers are on {counted(len(by_host), 'host')}, which cannot spare {hosts}. "
+            f"Use `hosts` <= {len(by_host) - 1}, or add workers on other machines."
+        )
+    ring, codes = host_ring(by_host), []
+    for count in range(2, min(len(ring), max(GROUP, 2 * stragglers), MAX_SHARDS) + 1):
+        lost = sum(held for _, held in Counter(ring[:count]).most_common(hosts))
+        for blocks in range(2, min(count - max(lost, stragglers), outer, GROUP) + 1):
+            codes.append(Code(*((blocks, 1) if side == "left" else (1, blocks)), 1, count))
+    for code in sorted(codes, key=lambda each: (each.shards / each.threshold, each.shards)):
+        quorum = Quorum(Goal(code, side), headroom)
+        if tolerates(quorum, len(ring), stragglers) and can_lose_hosts(quorum, by_host) >= hosts:
+            return code
+    return Code(1, 1, 1, 1 + max(stragglers, hosts))
+
+
+def host_ring(by_host: Sequence[int]) -> list[int]:
+    """The host of each worker, in the order in which they are given shards."""
+    ranks = range(max(by_host, default=0))
+    return [host for rank in ranks for host, workers in enumerate(by_host) if rank < workers]
+
+
+def can_lose_hosts(quorum: Quorum, by_host: Sequence[int]) -> int:
+    ring = host_ring(by_host)
+    homes = usual_homes(quorum.goal.code, len(ring))
+    return quorum.can_lose({slot: ring[worker] for slot, worker in homes.items()})
 
 
 def shortfall(quorum: Quorum, workers: int, stragglers: int | None) -> str | None:

@@ -4,108 +4,89 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import dask
 from dask.typing import Key
+from dask.utils import parse_timedelta
 from distributed import Scheduler, SchedulerPlugin
 from distributed.metrics import time
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.errors import CodedError
-from dask_coded.scheduling import adapter
-from dask_coded.scheduling.adapter import ACTIVE, NAME, Adapter
-from dask_coded.scheduling.evacuation import Evacuation
+from dask_coded.scheduling.adapter import displays
+from dask_coded.scheduling.adapter.edits import ACTIVE, Edits
+from dask_coded.scheduling.adapter.patches import patch_scheduler
+from dask_coded.scheduling.control.backups import Backups
+from dask_coded.scheduling.control.gathers import Gathers
+from dask_coded.scheduling.control.greetings import Greetings
+from dask_coded.scheduling.control.homes import Housing
+from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.moves import Moves
+from dask_coded.scheduling.control.placement import Placement
+from dask_coded.scheduling.control.shards import Shards
+from dask_coded.scheduling.control.tiles import Tile, Tiles
+from dask_coded.scheduling.control.watchdog import FROZEN, Watchdog
 from dask_coded.scheduling.journal import Journal, Run
-from dask_coded.scheduling.lineage import Lineage, role_of
-from dask_coded.scheduling.placement import Placement
-from dask_coded.scheduling.roles import Decode, Keep
-from dask_coded.scheduling.storage import Store
-from dask_coded.scheduling.suspicion import Standing
-from dask_coded.scheduling.tiles import Tile, Tiles
-from dask_coded.scheduling.watchdog import Watchdog
+from dask_coded.scheduling.roles import Decode, Shard
 
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.025
-# The watch goes on for this long after a job, while its result is being gathered.
+# The watch goes on for this long after a job, so that the next one knows whom to avoid.
 _LINGER_SECONDS = 10.0
-
-
-def install() -> None:
-    """Add the plugin to the scheduler that is running this code, if one is."""
-    for scheduler in adapter.schedulers_here():
-        if NAME in scheduler.plugins:
-            continue
-        if not dask.config.get("coded.plugin"):
-            plugin = Unprotected("the setting `coded.plugin` is false")
-        elif missing := adapter.missing_internals(scheduler):
-            plugin = Unprotected(f"this release of distributed lacks {', '.join(missing)}")
-        else:
-            plugin = CodedPlugin(scheduler)
-        scheduler.add_plugin(plugin, name=NAME)
-
-
-class Unprotected(SchedulerPlugin):
-    """Stands in for the plugin, and says so once to each client that submits a product."""
-
-    def __init__(self, reason: str) -> None:
-        self._reason, self._warned = reason, set[str]()
-
-    def update_graph(
-        self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any
-    ) -> None:
-        if client not in self._warned and any(role_of(scheduler.tasks[key]) for key in tasks):
-            self._warned.add(client)
-            message = (
-                "Coded products on this scheduler wait for all their shards, because "
-                f"{self._reason}. Results are right, but a slow or frozen worker delays them."
-            )
-            scheduler.log_event("warn", adapter.warning(message))
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """A graph that is submitted again differs from the one that we have edited, and rightly."""
-    return not str(record.msg).startswith("Detected different `run_spec` for key ('coded-")
 
 
 class CodedPlugin(SchedulerPlugin):
     def __init__(self, scheduler: Scheduler) -> None:
-        logging.getLogger("distributed.scheduler").addFilter(_is_news)
-        self._loop = asyncio.get_running_loop()
+        self._scheduler, self._loop = scheduler, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._flush_is_due = False
-        self._begin(scheduler)
+        self._flush_is_due = self._is_tick = self._is_closed = False
+        self.faults = 0  # of its own
+        self.greetings = Greetings(scheduler, then=self._workers_changed)
+        self._begin()
+        self.patches = patch_scheduler(
+            scheduler,
+            workers_for=self._workers_for,
+            is_placed=lambda ts: self.placement.is_placed(ts),
+            droppable=self._droppable,
+            gather=self._gather,
+            retire=self._retire,
+            target=self._target,
+            before_restart=self._flush,
+        )
 
-    def _begin(self, scheduler: Scheduler) -> None:
-        self.edits = edits = Adapter(scheduler, keeps=lambda key: key in self.tiles.by_product)
-        edits.intercept_status_changes(then=self._workers_changed)
-        edits.intercept_restart(first=self._flush)
-        edits.intercept_scaling(backlog=lambda: self.tiles.backlog())
-        self.journal, self.lineage = Journal(), Lineage()
-        self.watchdog = watchdog = Watchdog(edits, self.journal)
-        self.store = store = Store(edits, watchdog)
-        self.placement = Placement(edits, watchdog, store)
-        self.tiles = Tiles(edits, watchdog, store, self.placement, self.journal)
-        self.evacuation = Evacuation(edits, watchdog, self.lineage, store, self.tiles)
-        self._live: set[Key] = set()  # related tasks that are under way
+    def _begin(self) -> None:
+        scheduler, greetings = self._scheduler, self.greetings
+        self.edits = edits = Edits(scheduler, keeps=lambda key: key in self.tiles.by_product)
+        self.journal, self.lineage = journal, lineage = Journal(), Lineage()
+        self.watchdog = watchdog = Watchdog(scheduler, lineage, journal)
+        self.shards = shards = Shards(scheduler, edits, watchdog)
+        self.housing = Housing(scheduler, edits, watchdog, greetings, shards)
+        self.moves = Moves(scheduler, watchdog, shards, self.housing)
+        self.placement = Placement(scheduler, edits, lineage, watchdog, greetings, shards)
+        parts = scheduler, edits, lineage, watchdog, shards, self.placement
+        self.tiles: Tiles = Tiles(*parts, journal)
+        self.gathers = Gathers(scheduler, watchdog)
+        self.backups = Backups(*parts, self.tiles, self.gathers)
+        self.live: set[Key] = set()  # related tasks that are under way
         self._last_busy = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
 
-    def update_graph(
-        self, scheduler: Scheduler, *, tasks: list[Key], keys: Collection[Key], **_: Any
-    ) -> None:
+    # Dask's hooks
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
         submitted = [scheduler.tasks[key] for key in tasks]
         if not self.lineage.extend(submitted):
             return
         with self._contained():
-            if self._timer is None:  # so that no task is sent to a worker that is frozen already
-                self.watchdog.apply(self.watchdog.judge(time()), time())
             self._wake()
-            self.evacuation.requested.update(key for key in keys if key in self.lineage.related)
-            self.store.add(ts for ts in submitted if isinstance(role_of(ts), Keep))
+            self.shards.add(ts for ts in submitted if isinstance(role_of(ts), Shard))
+            self.moves.review(time())  # shards that have their inputs are about to be placed
             decodes = [ts for ts in submitted if self._is_new_decode(ts)]
             if not any(ts.key in self.tiles.by_decode for ts in submitted):
                 for ts in decodes:
@@ -117,53 +98,49 @@ class CodedPlugin(SchedulerPlugin):
                     self.edits.let_go(ts)
 
     def _is_new_decode(self, ts: TaskState) -> bool:
-        known = ts.key in self.tiles.by_decode or self.store.group_of(ts)
-        return isinstance(role_of(ts), Decode) and ts.state == "released" and not known
+        known = ts.key in self.tiles.by_decode or self.shards.phase(ts)
+        return isinstance(role_of(ts), Decode) and ts.state != "processing" and not known
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
         ts = self.lineage.related.get(key)
         if ts is None and self._timer and start == "processing" and finish == "memory":
             self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
+        if finish == "forgotten" and self.edits.is_committing:
+            displays.leave_out(self._scheduler, key)
         if ts is None or start == finish:
             return
         with self._contained():
             now = time()
-            self._time(ts, start, finish, details, now)
-            if finish == "waiting" and not ts.waiting_on:
-                self.placement.place(ts)
-            elif finish == "memory":
-                for waiter in ts.waiters or ():
-                    if waiter.state == "waiting" and not waiter.waiting_on:
-                        self.placement.place(waiter)
+            self._time(ts, finish, details, now)
             self.tiles.transition(ts, finish, now)
-            if self.store.group_of(ts):
-                self.store.transition(ts, start, finish)
+            if self.shards.phase(ts):
+                self.shards.transition(ts, start, finish)
             if finish in ACTIVE:
-                self._live.add(key)
+                self.live.add(key)
                 self._wake()
             else:
-                self._live.discard(key)
+                self.live.discard(key)
             if finish == "forgotten":
-                self.lineage.forget(key)
-                self.watchdog.task_forgotten(key)
-                self.evacuation.requested.discard(key)
+                self.lineage.forget(ts)
+                self.backups.forget(ts)
+                if role_of(ts):
+                    displays.forget_group(self._scheduler, ts)
             self._flush_soon()
 
-    def _time(self, ts: TaskState, start: str, finish: str, details: Any, now: float) -> None:
+    def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:
+        timing = self.watchdog.timings.pop(ts, None)
         if finish == "processing":
-            self.watchdog.task_started(ts, now)
-        if start != "processing" or not (began := self.watchdog.task_stopped(ts)):
+            self.watchdog.task_sent(ts, now)
+        if timing is None:
             return
-        run = Run(
-            ts.key, began[0].address, began[1], now, "abandoned", ts.key in self.tiles.by_product
-        )
+        is_product = ts.key in self.tiles.by_product
+        run = Run(ts.key, timing.worker.address, timing.sent, now, "abandoned", is_product)
         if finish == "memory":
-            (ws,) = ts.who_has
             spans = [span for span in details["startstops"] if span["action"] == "compute"]
-            begin, end = (spans[0]["start"], spans[0]["stop"]) if spans else (now, now)
-            self.watchdog.task_finished(ts, ws, end - begin, now)
-            run = run._replace(worker=ws.address, start=begin, stop=end, outcome="done")
-        if role_of(ts):
+            begin, end = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
+            self.watchdog.task_finished(ts, timing, end - begin, now)
+            run = run._replace(worker=details["worker"], start=begin, stop=end, outcome="done")
+        if role_of(ts) and ts not in self.lineage.originals:
             self.journal.job(ts.key, run.start).record(run)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -171,48 +148,139 @@ class CodedPlugin(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         self.watchdog.worker_left(worker, time())
+        self.greetings.worker_left(worker)
         self._workers_changed()
 
+    def log_event(self, topic: str, msg: Any) -> None:
+        if isinstance(msg, dict) and msg.get("action") == "worker-status-change":
+            self._workers_changed()
+
     def restart(self, scheduler: Scheduler) -> None:
-        self.watchdog.stand_down(time())
-        scheduler.clients.pop(NAME, None)
-        self._begin(scheduler)
+        self.edits.holds.clear()
+        self.edits.leave()
+        self._begin()
 
     async def close(self) -> None:
+        self.stop()
+        self.greetings.close()
+
+    def withdraw(self) -> None:
+        """Leave the scheduler and its workers as they would be without us. Nothing may be live."""
+        self._flush()
+        self.tiles.restore()
+        for chunk in self.shards.chunks.values():
+            for ts in chunk.shards.values():
+                self.edits.strand(ts)
+        self._flush()
+        self.stop()
+        self.greetings.part()
+
+    def stop(self) -> None:
+        self._is_closed = True
+        self.patches.undo()
         if self._timer:
             self._timer.cancel()
 
+    # The scheduler's methods that we wrap
+
+    def _workers_for(self, original: Callable[..., Any], ts: TaskState) -> set[WorkerState] | None:
+        permitted = original(ts)
+        if ts in self.lineage:
+            with self._contained():
+                return self.placement.workers_for(ts, permitted)
+        return permitted
+
+    def _droppable(self, address: str, keys: Collection[Key]) -> list[Key]:
+        """All but the copies that tolerance rests on, or that alone can be reached."""
+        ws, phase = self._scheduler.workers.get(address), self.watchdog.phase
+
+        def must_stay(ts: TaskState) -> bool:
+            others = (ts.who_has or set()) - {ws}
+            if others and phase(ws) < FROZEN and all(phase(each) is FROZEN for each in others):
+                return True
+            return self.moves.defends(ts, ws)
+
+        related = self.lineage.related
+        kept = {key for key in keys if key in related and must_stay(related[key])}
+        if kept:
+            self._wake()
+        return [key for key in keys if key not in kept]
+
+    async def _gather(
+        self, original: Callable[..., Any], keys: Collection[Key], serializers: Any = None
+    ) -> Any:
+        tasks, gather = set(map(self._scheduler.tasks.get, keys)), original(keys, serializers)
+        if None in tasks or not any(ts in self.lineage for ts in tasks):
+            return await gather
+        self._wake()
+        return await self.gathers.race(gather, tasks, serializers)
+
+    async def _retire(
+        self, original: Callable[..., Any], workers: Any = None, **options: Any
+    ) -> Any:
+        """`cluster.scale` gives names for addresses. Dask ignores those, and they close anyway."""
+        names = {str(name) for name in workers or options.get("names") or ()}
+        named = [
+            ws
+            for ws in self._scheduler.workers.values()
+            # The workers of a group are named by a suffix.
+            if names & {ws.address, str(ws.name), str(ws.name).rpartition("-")[0]}
+        ]
+        await self.moves.vacate(named, self._wake)
+        return await original(workers, **options)
+
+    def _target(self, original: Callable[..., int], target_duration: Any = None) -> int:
+        """Count the tiles behind the gate, and the workers that persisted arrays need."""
+        if target_duration is not None:  # an `Adaptive` is asking, and no mere monitor
+            self.housing.adaptive_until = time() + self.watchdog.limits.grace
+        tasks, seconds = self.tiles.backlog()
+        setting = target_duration or dask.config.get("distributed.adaptive.target-duration")
+        threads = max((ws.nthreads for ws in self._scheduler.workers.values()), default=1)
+        more = math.floor(min(tasks, seconds / parse_timedelta(setting)) / threads)
+        return max(original(target_duration) + more, self.housing.workers_needed())
+
+    # Acting
+
     def _workers_changed(self) -> None:
         self.tiles.workers_changed()
-        self.store.workers_changed()
-        if self._live or self.store.unsettled:
+        self.shards.workers_changed()
+        if self.live or self.shards.layouts:
             self._wake()
 
     def _wake(self) -> None:
+        if self._is_closed:
+            return
         self._last_busy = time()
         self._flush_soon()
         if self._timer is None:
             self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+            self._watch()  # so that no task is sent to a worker that is frozen already
+
+    def _watch(self) -> None:
+        watchdog = self.watchdog
+        if watchdog.judge(time()):
+            self._workers_changed()
+        self.greetings.greet()
+        self.greetings.tell(watchdog.avoided())
 
     def _tick(self) -> None:
-        now, edits = time(), self.edits
-        if self._live or self.store.unsettled:
+        now, is_urgent = time(), bool(self.live or self.gathers.wanted)
+        may_thaw = self.shards.layouts and FROZEN in self.watchdog.suspects.values()
+        if is_urgent or self.moves.is_busy or may_thaw:
             self._last_busy = now
         elif now > self._last_busy + _LINGER_SECONDS:
             self._timer = None
-            self.evacuation.requested.clear()
-            self.watchdog.stand_down(time())
+            self.watchdog.stand_down(now)
+            self.greetings.tell(set())
             return
-        pause = _TICK_SECONDS * max(1 if self._live else 4, len(edits.workers) / 100)
+        pause = _TICK_SECONDS * max(1 if is_urgent else 4, len(self._scheduler.workers) / 100)
         self._timer = self._loop.call_later(pause, self._tick)
         with self._contained():
-            edits.keep_gate_alive()
-            if self.watchdog.apply(self.watchdog.judge(now), now):
-                self._workers_changed()
-            for ws, standing in self.watchdog.suspects.items():
-                if standing >= Standing.SLOW and edits.running:
-                    self.evacuation.clear_out(ws, now)
-            self.store.move(now)
+            self.edits.keep_gate_alive()
+            self._watch()
+            if self.watchdog.suspects:  # a thread may have come free for a spare
+                self.tiles.dirty.update(self.tiles.window.weights)
+        self._is_tick = True
         self._flush()
 
     def _flush_soon(self) -> None:
@@ -221,26 +289,54 @@ class CodedPlugin(SchedulerPlugin):
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
-        edits, tiles = self.edits, self.tiles
-        with self._contained():
-            while self._doomed:
-                tile, error = self._doomed.pop()
-                if tile.decode.state in ACTIVE:
-                    edits.fail(tile.decode, error)
-            edits.commit()
-            self.store.seal()
-            edits.commit()
-            while self.store.lost:
-                self.lineage.adopt(tiles.heal(self.store.lost.pop()))
-            while due := tiles.dirty.pop() if tiles.dirty else tiles.admit():
-                with self._contained([due]):
-                    tiles.reconcile(due, time())
-                    edits.commit()
-            self.placement.free_the_stuck()
-            edits.fill_free_threads()
-        self._flush_is_due = False
-        if self._doomed or tiles.dirty or self.store.has_news:
+        """The one place where edits are committed."""
+        if self._is_closed:
+            return
+        self._flush_is_due = True
+        for step, victims in self._steps(time()):
+            with self._contained(victims):
+                step()
+                self.edits.commit()
+        self.edits.leave()
+        self._flush_is_due = self._is_tick = False
+        shards = self.shards
+        news = shards.changed_chunks or shards.changed_layouts or shards.lost or self.tiles.dirty
+        if news or self._doomed or self.edits.is_pending:
             self._flush_soon()
+        elif self._scheduler.validate:
+            with self._contained():
+                self.validate()
+
+    def _steps(self, now: float) -> Iterator[tuple[Callable[[], Any], list[Tile] | None]]:
+        """Each with the tiles that a fault in it would fail; None is for all."""
+        tiles, shards = self.tiles, self.shards
+        yield self._fail_the_doomed, []
+        if self._is_tick or shards.changed_layouts:
+            yield functools.partial(self.moves.review, now), None
+        if shards.changed_chunks:
+            yield shards.store, None
+        while shards.lost:
+            yield functools.partial(tiles.heal, shards.lost.pop()), None
+        if self.backups.of or self.backups.losers:
+            yield functools.partial(self.backups.settle, now), None
+        while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit(now):
+            yield functools.partial(tiles.reconcile, tile, now), [tile]
+        if self._is_tick and (self.watchdog.suspects or self.backups.of):
+            yield functools.partial(self.backups.start, now), None
+        if self._is_tick:
+            yield self.placement.retry, None
+
+    def _fail_the_doomed(self) -> None:
+        while self._doomed:
+            tile, error = self._doomed.pop()
+            self.edits.fail(tile.decode, error)
+
+    def validate(self) -> None:
+        """Runs after every event when the scheduler validates its own state."""
+        for part in (self.tiles, self.shards, self.backups):
+            part.validate()
+        assert all(self._scheduler.tasks[key].state in ACTIVE for key in self.live)
+        assert all(ts.processing_on for ts in self.watchdog.timings)
 
     @contextlib.contextmanager
     def _contained(self, victims: Collection[Tile] | None = None) -> Iterator[None]:
@@ -249,10 +345,12 @@ class CodedPlugin(SchedulerPlugin):
             yield
         except Exception as cause:
             logger.exception("The dask-coded plugin failed")
+            self.faults += 1
             error = CodedError(
                 f"The scheduler plugin of dask-coded failed with {cause!r}. Please report it, with "
                 "the scheduler's log. Setting `coded.plugin` to false runs products without it."
             )
             victims = self.tiles.active if victims is None else victims
-            self._doomed += [(tile, error) for tile in victims if tile.decode.state in ACTIVE]
-            self._flush_soon()
+            if doomed := [(tile, error) for tile in victims if tile.decode.state in ACTIVE]:
+                self._doomed += doomed
+                self._flush_soon()

@@ -2,34 +2,49 @@
 
 from __future__ import annotations
 
+import inspect
 import pickle
 import statistics
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from dask.base import get_scheduler
 from dask.typing import Key
 from distributed import Client, Scheduler
+from distributed.metrics import time
+from distributed.scheduler import TaskState, WorkerState
 
-from dask_coded.errors import CodedValueError
-from dask_coded.scheduling import adapter
+import dask_coded
+from dask_coded.errors import CodedError, CodedTypeError, warn
+from dask_coded.scheduling import installation
+from dask_coded.scheduling.adapter import cluster, internals
+from dask_coded.scheduling.adapter.client import current_client, run_on_scheduler
+from dask_coded.scheduling.adapter.edits import sent_with
+from dask_coded.scheduling.control.greetings import refusal
+from dask_coded.scheduling.control.watchdog import limits, silences
+from dask_coded.scheduling.installation import plugin_of
 from dask_coded.scheduling.journal import Incident, Job, Journal
-from dask_coded.scheduling.watchdog import lags
+
+__all__ = ["census", "current_client", "history", "locate", "product_seconds", "uninstall"]
 
 
-def current_client() -> Client | None:
-    """The client that would compute an array now."""
-    client = getattr(get_scheduler(), "__self__", None)
-    return client if isinstance(client, Client) else None
+class Place(NamedTuple):
+    worker: str
+    host: str
 
 
-def census(client: Client) -> dict[str, Any] | None:
-    """The numbers of workers, threads, cores and hosts, memory and bandwidth, if it can wait."""
-    return None if client.asynchronous else _ask(client, _census)
+def census(client: Client) -> dict[str, Any]:
+    """The numbers of workers, threads, cores and hosts, memory, bandwidth and more."""
+    found = _ask(client, _census)
+    if found["refused"] and not found["workers"]:
+        raise CodedError(refusal(found["refused"]))
+    if found["refused"]:
+        warn(f"{refusal(found['refused'])} Until then, coded jobs use the other workers.")
+    return {**found, "adapts": found["adapts"] or internals.is_adaptive(client.cluster)}
 
 
-def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, str], float]]:
-    """For each group of shards, the worker of each that can be read now, and the largest drift."""
+def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, Place], float]]:
+    """For each group of shards, the place of each that can be read now, and the largest drift."""
     return _ask(client, _locate, groups)
 
 
@@ -45,44 +60,123 @@ def history(
     return _ask(client, _history, tokens, last)
 
 
-def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
-    if client.asynchronous:
-        raise CodedValueError(
-            "This has to ask the scheduler, and an asynchronous client cannot wait for the answer. "
-            "Call it from a thread, as in `await asyncio.to_thread(X.health)`."
+def uninstall(client: Client) -> None:
+    """Leave a scheduler and its workers as they were before their first coded job.
+
+    Every patch, handler and log filter goes. Results that are in memory stay. The next coded call
+    on that cluster installs the plugin again.
+
+    Parameters
+    ----------
+    client : distributed.Client
+
+    Raises
+    ------
+    CodedError
+        If a coded job is under way.
+
+    Warns
+    -----
+    CodedWarning
+        If a `CodedArray` is persisted there: until its next product, no lost shard is rebuilt.
+
+    Examples
+    --------
+    >>> import dask_coded as dc
+    >>> local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(n_workers=2, processes=False, **local) as client:
+    ...     _ = dc.coded_matmul([[1.0]], [[2.0]]).compute()
+    ...     dc.uninstall(client)
+    ...     "dask-coded" in client.cluster.scheduler.plugins
+    False
+    """
+    if not isinstance(client, Client):
+        raise CodedTypeError(f"`client` must be a distributed Client, not {type(client).__name__}.")
+    if shards := _ask(client, _uninstall):
+        warn(
+            f"{shards} shards of persisted CodedArrays stay on this cluster. Until their next "
+            "product, none that is lost will be rebuilt."
         )
-    return pickle.loads(client.run_on_scheduler(_answer, question, *arguments))
 
 
-def _answer(question: Callable[..., Any], *arguments: Any, dask_scheduler: Scheduler) -> bytes:
+def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
+    request = pickle.dumps((question, arguments))
+    try:
+        answer = run_on_scheduler(client, _answer, dask_coded.__version__, request)
+    except (ImportError, AttributeError) as error:
+        raise CodedError(
+            f"The scheduler lacks dask-coded, or has another version ({error}). Install "
+            f"dask-coded {dask_coded.__version__} there, and on every worker."
+        ) from error
+    answer = pickle.loads(answer)
+    if isinstance(answer, CodedError):
+        raise answer
+    return answer
+
+
+async def _answer(
+    version: str, request: bytes, dask_scheduler: Scheduler, may_wait: bool = True
+) -> bytes:
     """As one pickle, because Dask's own encoding turns named tuples into plain ones."""
-    return pickle.dumps(question(*arguments, dask_scheduler))
+    try:
+        installation.check_version(version)
+        question, arguments = pickle.loads(request)
+        if inspect.iscoroutinefunction(question):
+            return pickle.dumps(await question(dask_scheduler, may_wait))
+        return pickle.dumps(question(*arguments, dask_scheduler))
+    except CodedError as error:
+        return pickle.dumps(error)
 
 
-def _responsive(scheduler: Scheduler) -> set[Any]:
-    lag, allowed = lags(scheduler)
-    return {ws for ws in lag if lag[ws] <= allowed}
+async def _uninstall(scheduler: Scheduler, may_wait: bool) -> int:
+    plugin = installation.uninstall(scheduler)
+    if plugin and may_wait:
+        await plugin.greetings.answers()
+    return len(plugin.shards.chunks) if plugin else 0
 
 
-def _census(scheduler: Scheduler) -> dict[str, Any]:
-    return {**adapter.census(scheduler), "responsive": len(_responsive(scheduler))}
+def _responsive(scheduler: Scheduler) -> set[WorkerState]:
+    silence = limits().silence
+    return {ws for ws, overdue in silences(scheduler).items() if overdue <= silence}
+
+
+async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
+    installation.install(scheduler)
+    if plugin := plugin_of(scheduler):
+        plugin.greetings.greet()
+        if may_wait:
+            await plugin.greetings.answers()
+    refused = plugin.greetings.refused if plugin else {}
+    workers = [ws for ws in scheduler.workers.values() if ws not in refused]
+    responsive = _responsive(scheduler).intersection(workers)
+    return {
+        **cluster.census(scheduler, workers),
+        "responsive": len(responsive),
+        "by_host": sorted(Counter(ws.host for ws in responsive).values(), reverse=True),
+        "refused": {ws.address: error for ws, error in refused.items()},
+        "adapts": bool(plugin and time() < plugin.housing.adaptive_until),
+        "losses": plugin.shards.beyond_repair if plugin else 0,
+    }
 
 
 def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:
-    responsive, found = _responsive(scheduler), []
+    plugin, responsive, found = plugin_of(scheduler), _responsive(scheduler), []
+
+    def place(ts: TaskState) -> Place:
+        keeper = plugin.shards.keeper(ts) if plugin and plugin.shards.phase(ts) else None
+        ws = min(ts.who_has & responsive, key=lambda each: (each is not keeper, each.address))
+        return Place(ws.address, ws.host)
+
     for keys in groups:
         shards = enumerate(map(scheduler.tasks.get, keys))
         readable = {slot: ts for slot, ts in shards if ts and responsive & (ts.who_has or set())}
-        homes = {
-            slot: min(ws.address for ws in ts.who_has & responsive) for slot, ts in readable.items()
-        }
-        drift = max((adapter.sent_with(ts)[1] for ts in readable.values()), default=0.0)
-        found.append((homes, drift))
+        drift = max((sent_with(ts)[1] for ts in readable.values()), default=0.0)
+        found.append(({slot: place(ts) for slot, ts in readable.items()}, drift))
     return found
 
 
 def _journal(scheduler: Scheduler) -> Journal:
-    return getattr(scheduler.plugins.get(adapter.NAME), "journal", None) or Journal()
+    return plugin.journal if (plugin := plugin_of(scheduler)) else Journal()
 
 
 def _product_seconds(name: str, scheduler: Scheduler) -> float | None:

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from dask.task_spec import Task
 
-from dask_coded.scheduling import adapter
-from dask_coded.scheduling.leftovers import clear_leftovers_here
-
-
-class Quorum(Protocol):
-    """What a code tells the scheduler about its slots."""
-
-    @property
-    def fewest(self) -> int: ...
-    @property
-    def order(self) -> tuple[int, ...]: ...
-    def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool: ...
-    def refusal(self, slots: Collection[int]) -> Exception: ...
-    def can_lose(self, homes: Mapping[int, Hashable], drift: float = 0.0) -> int: ...
+from dask_coded.scheduling.adapter.worker import send_with_result
+from dask_coded.scheduling.policy.quorum import Quorum, Tolerance
 
 
 class RoleTask(Task):
@@ -44,20 +32,13 @@ class Role:
 
     function: Callable[..., Any]
     follows: bool = True
+    installer: object = None  # unpickling it prepares the scheduler
 
     def __call__(self, *arguments: Any) -> Any:
         result = self.function(*arguments)
         if hasattr(result, "drift"):
-            adapter.send_with_result(result.stamp, result.drift)
+            send_with_result(result.stamp, result.drift)
         return result
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A scheduler or worker that receives a role prepares itself: users register nothing."""
-        vars(self).update(state)
-        from dask_coded.scheduling.plugin import install
-
-        install()
-        clear_leftovers_here()
 
 
 class Step(Role):
@@ -86,20 +67,20 @@ class Storage(NamedTuple):
     band: int  # on a large cluster, each has its own workers
     shards: int
     quorum: Quorum  # of the products that the shards are kept for
-    stragglers: int
+    tolerance: Tolerance
     rebuilder: Callable[[int], Decode]  # makes a slot from all the others
 
 
 @dataclass(eq=False, kw_only=True)
-class Keep(Role):
-    """A shard, which is data once a client holds it. Its key ends with its slot."""
+class Shard(Role):
+    """A task that is data once a client holds it. Its key ends with its slot."""
 
     storage: Storage
 
 
-def lend(shard: Any) -> Any:
-    """A second name for a shard. Dask may drop any copy of what it sends, the original too."""
+def alias(shard: Any) -> Any:
+    """A second name for a shard, so that sending it leaves no second copy under the first."""
     return shard
 
 
-LEND = Product(lend)
+ALIAS = Product(alias)

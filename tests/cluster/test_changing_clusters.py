@@ -1,6 +1,5 @@
 """Workers that join, retire, pause and restart, with several threads, and on several hosts."""
 
-import logging
 from collections import Counter
 
 import dask
@@ -8,18 +7,16 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, Event, LocalCluster, futures_of, wait
-from distributed.core import Status
 
 import dask_coded as dc
 from tests.support import clusters
-from tests.support.clusters import until
+from tests.support.clusters import LOCAL, pause, resume, until
 from tests.support.matrices import assert_close, dense, lazy
 
 pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
 MATRIX, W = dense(1, (120, 90)), dense(2, (90, 100))
-LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
 
 
 def encoded(**options):
@@ -49,15 +46,10 @@ def test_shards_spread_again_after_workers_retire(cluster):
     cluster.assert_clean()
 
 
-def _pause(dask_worker):
-    dask_worker.memory_manager.memory_pause_fraction = False
-    dask_worker.status = Status.paused
-
-
 @pytest.mark.oldest
 def test_workers_that_pause_for_memory_hold_nothing_up(cluster):
     X = encoded(stragglers=1)
-    cluster.client.run(_pause, workers=cluster.workers[:3])
+    cluster.client.run(pause, workers=cluster.workers[:3])
     assert_close((X @ W).compute(), MATRIX @ W)
     assert_close(dc.coded_matmul(A, B, code=dc.Code(3, 2, 1, 8)).compute(), MATRIX @ W)
     del X
@@ -128,11 +120,11 @@ def test_a_tile_that_is_ready_while_no_worker_runs():
         with pytest.warns(dc.CodedWarning, match="uncoded"):
             future = cluster.client.compute(dc.coded_matmul(factor, np.array([[3]], dtype=object)))
         until(lambda: Event("multiplying").is_set())
-        cluster.client.run(_pause)
+        cluster.client.run(pause)
         until(lambda: not cluster.ask(lambda s: s.running))
         Event("go").set()
         until(lambda: cluster.ask(lambda s: "coded-decode" in str([*s.unrunnable])))
-        cluster.client.run(lambda dask_worker: setattr(dask_worker, "status", Status.running))
+        cluster.client.run(resume)
         assert future.result() == [[3]]
 
 

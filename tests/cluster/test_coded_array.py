@@ -8,7 +8,7 @@ from distributed import Event, futures_of, wait
 
 import dask_coded as dc
 from dask_coded.scheduling import queries
-from tests.support.clusters import until
+from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
 # The scheduler warns the client whenever lost workers have lowered an array's tolerance.
@@ -121,7 +121,7 @@ def test_reencoding_moves_nothing_and_frees_the_old_shards(cluster, change):
     X = persisted(X.reencode(**change))
     until(
         lambda: cluster.ask(
-            lambda s: len(s.tasks) == 2 * X.code.shards and not cluster.plugin.store.unsettled
+            lambda s: len(s.tasks) == 2 * X.code.shards and not cluster.plugin.moves.unsettled
         )
     )
     assert bytes_received(cluster) == before
@@ -189,7 +189,7 @@ def test_a_source_that_changes_while_it_is_encoded_gives_one_matrix(cluster):
         cluster.freeze(next(worker for worker in cluster.workers if worker != reader))
 
     watcher.strike(hold_one_shard_back, "coded-cut", "memory")
-    with dask.config.set({"coded.patience": "60s", "coded.silence": "60s"}):
+    with cluster.settings(PATIENT):
         X = dc.encode(source, stragglers=2, chunks=-1).persist()
         until(lambda: watcher.finished["coded-shard"] == 7)
         cluster.kill(*watcher.victims)
@@ -266,7 +266,7 @@ def test_a_job_waits_when_too_many_workers_are_only_frozen(cluster):
     for victim in victims:
         cluster.freeze(victim)
     future = cluster.client.compute(X @ W)
-    until(lambda: {cluster.standing(victim) for victim in victims} == {"SILENT"})
+    until(lambda: {cluster.phase(victim) for victim in victims} == {"FROZEN"})
     assert future.status == "pending"
     cluster.wake(victims[0])
     assert_close(future.result(), MATRIX @ W)

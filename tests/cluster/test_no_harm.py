@@ -1,14 +1,14 @@
 """The plugin shares a scheduler with other people's work."""
 
-import dask
 import numpy as np
 import pytest
 from distributed import Client, Event, wait
 
 import dask_coded as dc
-from dask_coded.scheduling import adapter, policy
+from dask_coded.scheduling.adapter import internals
+from dask_coded.scheduling.policy import tile
 from tests.support import clusters
-from tests.support.clusters import until
+from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
@@ -28,7 +28,7 @@ def test_unrelated_work_on_a_frozen_worker_is_left_alone(cluster):
     cluster.freeze(victim)
 
     assert_close(dc.coded_matmul(A, B, code=CODE).compute(), EXPECTED)
-    until(lambda: cluster.standing(victim) == "SILENT" or not dc.coded_matmul(A, B).compute().size)
+    until(lambda: cluster.phase(victim) == "FROZEN" or not dc.coded_matmul(A, B).compute().size)
     cluster.wake(victim)
     go.set()
     wait(running)
@@ -88,7 +88,7 @@ def test_an_exception_in_every_product_arrives_as_itself(cluster):
 def test_cancelling_leaves_nothing_behind(cluster, stage):
     watcher = cluster.watch()
     watcher.strike(cluster.freeze, stage, "processing")
-    with dask.config.set({"coded.silence": "60s", "coded.patience": "60s"}):
+    with cluster.settings(PATIENT):
         future = cluster.client.compute(dc.coded_matmul(A, B, code=CODE, chunks=30))
         until(lambda: watcher.victims)
         future.cancel()
@@ -137,16 +137,17 @@ def test_a_users_restrictions_are_kept(cluster):
 
 def test_a_fault_in_the_plugin_fails_only_the_coded_job(cluster, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(policy, "enough", lambda *_: 1 / 0)
+        patch.setattr(tile, "enough", lambda *_: 1 / 0)
         with pytest.raises(dc.CodedError, match=r"plugin.*ZeroDivisionError"):
             dc.coded_matmul(A, B, code=CODE).compute()
         assert_close((A @ B).compute(), EXPECTED)
+    cluster.plugin.faults = 0
     cluster.assert_clean()
     assert_close(dc.coded_matmul(A, B, code=CODE).compute(), EXPECTED)
 
 
 def test_unknown_internals_give_right_products_and_one_warning(monkeypatch):
-    monkeypatch.setitem(adapter._NEEDS, "TaskState", "renamed_in_this_release")
+    monkeypatch.setitem(internals.PRIVATE_NAMES, "TaskState", "renamed_in_this_release")
     with clusters.cluster(4) as cluster, pytest.warns(dc.CodedWarning) as heard:  # noqa: PT031
         watcher = cluster.watch()
         assert_close(dc.coded_matmul(A, B, code=CODE).compute(), EXPECTED)

@@ -7,7 +7,7 @@ from distributed import wait
 
 import dask_coded as dc
 from tests.support import clusters
-from tests.support.clusters import until
+from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
@@ -19,8 +19,6 @@ PROTECTIONS = [
     {"code": dc.Code(2, 1, 2, 8)},
 ]
 CODE = dc.Code(3, 2, 1, 8)
-# So long that no hiccup of a busy test machine starts a backup.
-PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
 
 
 def product(**options):
@@ -46,7 +44,7 @@ def test_two_workers_may_fail(cluster, options, fault):
 
 @pytest.mark.oldest
 def test_a_healthy_cluster_runs_only_the_threshold(cluster):
-    with dask.config.set(PATIENT):
+    with cluster.settings(PATIENT):
         for code in (dc.Code(1, 1, 1, 3), CODE, dc.Code.matdot(3, 8)):
             watcher = cluster.watch()
             assert_close(product(code=code).compute(), EXPECTED)
@@ -57,7 +55,7 @@ def test_a_healthy_cluster_runs_only_the_threshold(cluster):
 
 def test_spares_start_at_once_when_asked_for(cluster):
     watcher = cluster.watch()
-    with dask.config.set({**PATIENT, "coded.spares": 1}):
+    with cluster.settings({**PATIENT, "coded.spares": 1}):
         assert_close(product(code=dc.Code(1, 1, 1, 3)).compute(), EXPECTED)
     assert watcher.starts("coded-multiply") == 2 * watcher.finished["coded-decode"]
 

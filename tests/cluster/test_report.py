@@ -8,19 +8,18 @@ import numpy as np
 import pytest
 
 import dask_coded as dc
-from tests.support.clusters import until
+from tests.support.clusters import PATIENT, until
 from tests.support.matrices import lazy
 
 pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
 
 A, B = lazy(1, (120, 90), -1), lazy(2, (90, 100), -1)
 CODE = dc.Code(3, 2, 1, 8)
-PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
 
 
 def test_a_healthy_job_has_no_backups(cluster):
     c = dc.coded_matmul(A, B, code=CODE, chunks=60)
-    with dask.config.set(PATIENT):
+    with cluster.settings(PATIENT):
         (c + 1).sum().compute()
     report = dc.report(c + 1)
     assert (report.started, report.used, report.backups) == (24, 24, 0)

@@ -4,7 +4,7 @@ import pytest
 from distributed import futures_of, wait
 
 import dask_coded as dc
-from dask_coded.scheduling import policy
+from dask_coded.scheduling.policy import tile
 from tests.support import clusters
 from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy
@@ -22,7 +22,7 @@ def test_a_tile_is_decoded_again_from_other_products(monkeypatch):
         wait(X)
         watcher, kept = cluster.watch(), []
         for shift, slots in [(1, [0, 1]), (2, [2, 3])]:
-            monkeypatch.setattr(policy, "ranked", lambda *_, slots=slots: slots)
+            monkeypatch.setattr(tile, "ranked", lambda *_, slots=slots: slots)
             kept.append(cluster.client.compute(X @ W + shift))
             assert_close(kept[-1].result(timeout=60), MATRIX @ W + shift)
             until(lambda: cluster.ask(lambda _: not cluster.plugin.tiles.active))

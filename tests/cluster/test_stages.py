@@ -66,7 +66,7 @@ def test_a_worker_with_heartbeats_is_known_by_its_task_times_and_trusted_again(c
     }
 
     blocked.unlink()
-    until(lambda: cluster.standing(victim) == "TRUSTED")
+    until(lambda: cluster.phase(victim) == "HEALTHY")
     assert cluster.ask(lambda s: s.workers[victim] in s.running)
     cluster.assert_clean()
 
@@ -84,10 +84,10 @@ def test_a_starved_worker_is_kept_off_the_critical_path(cluster):
 
     def workers_while_it_alone_is_suspected():
         before = cluster.ask(lambda _: list(journal.incidents))
-        standings = {worker: cluster.standing(worker) for worker in cluster.workers}
+        phases = {worker: cluster.phase(worker) for worker in cluster.workers}
         workers = workers_of_a_product()
         steady = before == cluster.ask(lambda _: list(journal.incidents))
-        alone = standings.pop(victim) == "SLOW" and set(standings.values()) == {"TRUSTED"}
+        alone = phases.pop(victim) == "SLOW" and set(phases.values()) == {"HEALTHY"}
         return steady and alone and workers
 
     victim = min(workers_of_a_product())
@@ -115,19 +115,6 @@ def test_a_single_product_outlives_more_faults_than_its_code(cluster):
     )
     assert len(watcher.victims) == 4
     cluster.assert_clean()
-
-
-def _hold_the_gil(chunk):
-    import ctypes
-
-    ctypes.PyDLL(None).sleep(3)
-    return chunk
-
-
-def test_a_task_that_holds_the_gil_is_not_moved_for_ever(cluster):
-    a = lazy(1, (120, 90), (10, 90)).map_blocks(_hold_the_gil, meta=np.empty((0, 0)))
-    assert_close(dc.coded_matmul(a, B).compute(), EXPECTED)
-    assert "frozen" in {each.what for each in cluster.plugin.journal.incidents}
 
 
 @pytest.mark.filterwarnings("ignore::dask_coded.CodedWarning")

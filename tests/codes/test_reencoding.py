@@ -182,7 +182,7 @@ def test_partners_follow_each_other():
         (Y.T @ finer.T).T,
     ):
         assert_product(product.compute(scheduler=hasty()), a, b)
-    assert kinds(finer @ Y) == {"shard", "lend", "multiply", "decode"}
+    assert kinds(finer @ Y) == {"shard", "alias", "multiply", "decode"}
 
 
 def test_operands_encoded_apart_match():

@@ -49,7 +49,7 @@ def test_products_stay_coded(X, ran, product):
     assert not ran
     np.testing.assert_allclose(result.compute(), np.asarray(product(A)), atol=1e-12)
     assert ran["coded-multiply"]
-    assert not ran["coded-lend"], "the matrix was decoded"
+    assert not ran["coded-alias"], "the matrix was decoded"
 
 
 def test_two_coded_operands(X):
@@ -132,7 +132,7 @@ def test_bad_arguments(X, call, error, words):
 def test_what_dask_wraps_unasked_is_refused_when_computed(X, ran):
     with pytest.raises(dc.CodedError, match=r"decode\(\)"):
         da.dot(X, da.ones(4)).compute()
-    assert not ran["coded-lend"]
+    assert not ran["coded-alias"]
 
 
 def test_rows_are_picked_lazily(X, ran):

@@ -98,7 +98,7 @@ def test_a_matrix_is_encoded_once_and_serves_both_ways(read_once, ran):
     for other in map(array, ["lon member lat mode", "lat lon", "mode time"]):
         assert_same(W @ other, xr.dot(plain, other))
         assert_same(other.coded.dot(W), xr.dot(other, plain))
-    assert not ran["coded-encode"] + ran["coded-lend"]
+    assert not ran["coded-encode"] + ran["coded-alias"]
     assert_same(W.decode(), plain)
     assert "(time: 5) × (lat: 3, lon: 4)" in repr(W)
 

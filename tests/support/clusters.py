@@ -1,7 +1,12 @@
-"""Clusters of real worker processes that start in a second, and that no nanny restarts."""
+"""Clusters of real worker processes that no nanny restarts.
+
+By default the scheduler runs in this process, and workers are forked within a second. With
+``pytest --deployed`` both come from the `dask scheduler` and `dask worker` commands.
+"""
 
 import asyncio
 import gc
+import itertools
 import logging
 import multiprocessing
 import time
@@ -17,6 +22,10 @@ from tests.support.watcher import Watcher
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["dask_coded.matmul", "tests.support.clusters"])
+
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+# So long that no hiccup of a busy test machine starts a backup.
+PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
 
 
 def _serve(scheduler, options):
@@ -40,42 +49,65 @@ def until(condition, seconds=60):
     return value
 
 
-def _remembered(plugin):
-    tiles, store = plugin.tiles, plugin.store
-    tables = [plugin.lineage.related, plugin._live, plugin.edits._holds, plugin.placement._loads]
-    tables += [tiles.by_decode, tiles.by_product, tiles._by_input, tiles.active, tiles._weight]
-    tables += [store._groups, store._layouts, plugin.watchdog._started, plugin.watchdog._reruns]
-    return [table for table in tables if table]
+def pause(dask_worker):
+    """As when its memory is full."""
+    dask_worker.memory_manager.memory_pause_fraction = False
+    dask_worker.status = Status.paused
+
+
+def resume(dask_worker):
+    if dask_worker.status == Status.paused:
+        dask_worker.status = Status.running
+
+
+def _remembered(scheduler):
+    plugin = scheduler.plugins["dask-coded"]
+    tiles, shards, placement = plugin.tiles, plugin.shards, plugin.placement
+    tables = [plugin.lineage.related, plugin.lineage.originals, plugin.live, plugin.edits.holds]
+    tables += [tiles.by_decode, tiles.by_product, tiles.by_input, tiles.active]
+    tables += [tiles.window.ready, tiles.window.weights, placement.pins, placement.assigned]
+    tables += [shards.chunks, shards.layouts, shards.keepers, plugin.watchdog.timings]
+    tables += [plugin.backups.of, plugin.backups.failures, plugin.backups.losers, plugin.faults]
+    return [repr(table) for table in tables if table]
 
 
 class Cluster(Faults):
-    """A client, its workers and their faults. The scheduler runs in this process."""
+    """A client, its workers and their faults."""
 
     def __init__(self, client):
         super().__init__(client)
         self.client = client
-        self.scheduler = client.cluster.scheduler
-        self._processes = []
+        self._processes, self._numbers = [], itertools.count()
+
+    @property
+    def scheduler(self):
+        return self.client.cluster.scheduler
+
+    @property
+    def plugin(self):
+        return self.scheduler.plugins["dask-coded"]
 
     def add_workers(self, count, **options):
         options = {"nthreads": 1, "memory_limit": "3GB", "host": "127.0.0.1", **options}
         names = {}
         for _ in range(count):
-            name = f"worker-{len(self._processes)}"
-            arguments = self.scheduler.address, {**options, "name": name}
-            self._processes.append(_PROCESSES.Process(target=_serve, args=arguments, daemon=True))
-            self._processes[-1].start()
-            names[name] = self._processes[-1].pid
-        until(
-            lambda: self.ask(
-                lambda s: (
-                    names.keys() <= {w.name for w in s.workers.values() if w.status != Status.init}
-                )
-            )
-        )
-        added = {self.scheduler.aliases[name]: pid for name, pid in names.items()}
-        self.pids.update(added)
-        return list(added)
+            name = f"worker{next(self._numbers)}"
+            self._processes.append(process := self._start_worker({**options, "name": name}))
+            names[name] = process.pid
+
+        def addresses(s):
+            running = {w.name: w.address for w in s.workers.values() if w.status != Status.init}
+            return [running] if names.keys() <= running.keys() else None
+
+        (running,) = until(lambda: self.ask(addresses))
+        self.pids.update({running[name]: pid for name, pid in names.items()})
+        return [running[name] for name in names]
+
+    def _start_worker(self, options):
+        arguments = self.client.scheduler.address, options
+        process = _PROCESSES.Process(target=_serve, args=arguments, daemon=True)
+        process.start()
+        return process
 
     def ask(self, question):
         """``question(scheduler)``, on the scheduler's own thread."""
@@ -84,6 +116,10 @@ class Cluster(Faults):
             return question(self.scheduler)
 
         return self.client.sync(ask)
+
+    def settings(self, settings):
+        """For the scheduler too, until the block ends."""
+        return dask.config.set(settings)
 
     def wait_until_gone(self, *workers):
         until(lambda: not self.ask(lambda s: s.workers.keys() & set(workers)))
@@ -98,22 +134,21 @@ class Cluster(Faults):
         until(empty)
 
     def assert_clean(self):
-        """No task is left, the plugin remembers none, and the scheduler's state is valid."""
+        """No task is left, the plugin remembers none and had no fault, and all state is valid."""
         self.wait_until_empty()
         self.ask(lambda s: s.validate_state())
-        assert not self.ask(lambda _: _remembered(self.plugin))
+        assert not self.ask(_remembered)
 
-    @property
-    def plugin(self):
-        return self.scheduler.plugins["dask-coded"]
-
-    def standing(self, worker):
-        return self.ask(lambda s: self.plugin.watchdog.standing(s.workers[worker]).name)
+    def phase(self, worker):
+        return self.ask(lambda s: s.plugins["dask-coded"].watchdog.phase(s.workers[worker]).name)
 
     def watch(self):
         watcher = Watcher(self.scheduler)
         self.ask(lambda s: s.add_plugin(watcher, name=f"watcher-{id(watcher)}"))
         return watcher
+
+    def unwatch(self, watcher):
+        self.ask(lambda s: s.remove_plugin(f"watcher-{id(watcher)}"))
 
     def close(self):
         for process in self._processes:
@@ -122,22 +157,22 @@ class Cluster(Faults):
 
 
 @contextmanager
-def cluster(workers=8, *, validate=True, **options):
+def _in_this_process():
+    options = {**LOCAL, "silence_logs": logging.ERROR}
+    with LocalCluster(n_workers=0, **options) as local, Client(local) as client:
+        yield Cluster(client)
+
+
+start = _in_this_process  # `pytest --deployed` replaces it
+
+
+@contextmanager
+def cluster(workers=8, *, validate=True, how=None, **options):
     settings = {
         "distributed.scheduler.validate": validate,
         "distributed.worker.profile.enabled": False,
     }
-    with (
-        dask.config.set(settings),
-        LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            silence_logs=logging.ERROR,
-        ) as local,
-        Client(local) as client,
-        Cluster(client) as running,
-    ):
+    with dask.config.set(settings), (how or start)() as running, running:
         try:
             running.add_workers(workers, **options)
             yield running

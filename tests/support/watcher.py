@@ -4,6 +4,8 @@ from collections import Counter
 
 from distributed import SchedulerPlugin
 
+from dask_coded.scheduling.roles import Decode
+
 
 class Watcher(SchedulerPlugin):
     def __init__(self, scheduler):
@@ -15,7 +17,11 @@ class Watcher(SchedulerPlugin):
         self.multiplied_on = set()  # workers
         self.finished = Counter()  # by prefix
         self.decoded_from = set()  # the numbers of products that decodes have been given
+        self.transitions = 0  # to "processing" or "memory"
         self.victims = []
+        self.disarm()
+
+    def disarm(self):
         self._strikes = []
 
     def strike(self, fault, prefix, state, after=0):
@@ -31,12 +37,14 @@ class Watcher(SchedulerPlugin):
             self.started[key] += 1
             if ts.prefix.name == "coded-multiply":
                 self.multiplied_on.add(ts.processing_on.address)
-            if ts.prefix.name == "coded-decode":
+            is_decode = isinstance(getattr(ts.run_spec, "func", None), Decode)
+            if is_decode and ts.prefix.name in ("coded-decode", "coded-backup"):
                 self.decoded_from.add(len(ts.dependencies))
         elif finish == "memory":
             self.finished[ts.prefix.name] += 1
         else:
             return
+        self.transitions += 1
         worker = (ts.processing_on or next(iter(ts.who_has))).address
         for strike in self._strikes:
             fault, prefix, state, _ = strike

@@ -1,0 +1,50 @@
+"""Run a function on the scheduler and wait for its answer, whatever the kind of client."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from dask.base import get_scheduler
+from distributed import Client, get_client, rpc
+from distributed.core import clean_exception
+
+from dask_coded.scheduling.adapter import cluster
+
+
+def current_client() -> Client | None:
+    """The client that would compute an array now."""
+    try:
+        client = getattr(get_scheduler(), "__self__", None)
+    except RuntimeError:  # it is asynchronous
+        return get_client()
+    return client if isinstance(client, Client) else None
+
+
+def run_on_scheduler(
+    client: Client, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any
+) -> Any:
+    """On a scheduler that shares the caller's event loop, ``function`` is told not to wait."""
+    if not client.asynchronous:
+        return client.run_on_scheduler(function, *arguments)
+    for scheduler in cluster.schedulers_here():
+        if scheduler.id == client.scheduler_info().get("id"):
+            try:
+                function(*arguments, dask_scheduler=scheduler, may_wait=False).send(None)
+            except StopIteration as end:
+                return end.value
+    with ThreadPoolExecutor(1) as thread:  # the client's own connections need the caller's loop
+        return thread.submit(asyncio.run, _call(client, function, arguments)).result()
+
+
+async def _call(client: Client, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    async with rpc(client.scheduler.address, connection_args=client.connection_args) as scheduler:
+        reply = await scheduler.run_function(
+            function=pickle.dumps(function), args=pickle.dumps(arguments)
+        )
+    if reply["status"] == "error":
+        raise clean_exception(**reply)[1]
+    return reply["result"]

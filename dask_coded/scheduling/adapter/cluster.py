@@ -1,0 +1,93 @@
+"""What a scheduler knows of its workers, and the messages that it sends to them and to clients."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import distributed
+from dask.system import CPU_COUNT
+from dask.typing import Key
+from distributed import Scheduler, utils_comm
+from distributed import scheduler as scheduler_module
+from distributed.core import Status
+from distributed.metrics import time
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.errors import CodedWarning
+from dask_coded.scheduling.adapter.internals import NAME
+
+
+def schedulers_here() -> list[Scheduler]:
+    """Those that run on the caller's event loop."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return []
+    running = (each for each in list(Scheduler._instances) if each.status == Status.running)
+    return [each for each in running if each.loop.asyncio_loop is loop]
+
+
+def census(scheduler: Scheduler, workers: Collection[WorkerState]) -> dict[str, Any]:
+    threads = Counter[str]()
+    for ws in workers:
+        threads[ws.host] += ws.nthreads
+    # Workers do not say how many cores their host has. This one's can be counted.
+    here = distributed.comm.get_address_host(scheduler.address)
+    return {
+        "workers": len(workers),
+        "threads": min((ws.nthreads for ws in workers), default=1),
+        "cores": sum(min(n, CPU_COUNT) if host == here else n for host, n in threads.items()),
+        "memory": min((ws.memory_limit for ws in workers if ws.memory_limit), default=None),
+        "bandwidth": float(scheduler.bandwidth),
+        "hosts": len(threads),
+    }
+
+
+def heartbeat_interval(scheduler: Scheduler) -> float:
+    return scheduler_module.heartbeat_interval(len(scheduler.workers))
+
+
+def warn(scheduler: Scheduler, client: str, message: str) -> None:
+    warning = {"message": pickle.dumps(message), "category": pickle.dumps(CodedWarning)}
+    scheduler.client_send(client, {"op": "event", "topic": "warn", "event": (time(), warning)})
+
+
+def copy_to(scheduler: Scheduler, ws: WorkerState, tasks: Collection[TaskState]) -> None:
+    scheduler.request_acquire_replicas(ws.address, [ts.key for ts in tasks], stimulus_id=NAME)
+
+
+def drop_copies(scheduler: Scheduler, ts: TaskState, workers: set[WorkerState]) -> bool:
+    """Say whether all are gone. A worker crashes if asked to drop what one of its tasks reads."""
+    readers = {waiter.processing_on for waiter in ts.waiters or ()}
+    for ws in workers - readers:
+        scheduler.request_remove_replicas(ws.address, [ts.key], stimulus_id=NAME)
+    return workers.isdisjoint(readers)
+
+
+async def call(
+    scheduler: Scheduler, ws: WorkerState, function: Callable[..., None], *arguments: Any
+) -> str | None:
+    """Run a function on a worker. Return its error, if any; raise OSError if it is out of reach."""
+    try:
+        reply = await scheduler.rpc(ws.address).run(
+            function=pickle.dumps(function), args=pickle.dumps(arguments)
+        )
+    except OSError:
+        raise
+    except Exception as error:  # it could not even unpickle the function
+        return str(error)
+    return reply.get("exception_text")
+
+
+async def gather_from(
+    scheduler: Scheduler, holders: Mapping[Key, list[str]], serializers: Any
+) -> dict[str, Any] | None:
+    """What the scheduler's own `gather` answers, if these workers give every key."""
+    data, *_ = await utils_comm.gather_from_workers(
+        holders, rpc=scheduler.rpc, serializers=serializers
+    )
+    return {"status": "OK", "data": data} if len(data) == len(holders) else None

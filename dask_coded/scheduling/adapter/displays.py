@@ -1,0 +1,39 @@
+"""Dask's progress bars and dashboard take a graph to be fixed. Tell them what we have changed."""
+
+from __future__ import annotations
+
+from dask.typing import Key
+from distributed import Scheduler
+from distributed.diagnostics.progress import Progress
+from distributed.scheduler import TaskState
+
+
+def leave_out(scheduler: Scheduler, key: Key) -> None:
+    """Of every bar. It would wait for this task, or take its end for a cancellation."""
+    for bar in _bars(scheduler):
+        for keys in (*_parts(bar.keys), *_parts(bar.all_keys)):
+            keys.discard(key)
+        if not any(_parts(bar.keys)):
+            bar.stop()
+
+
+def show_failure(scheduler: Scheduler, key: Key) -> None:
+    """A bar hears only of failures that come from a worker."""
+    for bar in _bars(scheduler):
+        if any(key in keys for keys in _parts(bar.all_keys)):
+            bar.stop(exception=True, key=key)
+
+
+def forget_group(scheduler: Scheduler, ts: TaskState) -> None:
+    """With its last task. The Groups page fails on an edge to a group that has gone."""
+    if not any(count for state, count in ts.group.states.items() if state != "forgotten"):
+        for group in scheduler.task_groups.values():
+            group.dependencies.discard(ts.group)
+
+
+def _bars(scheduler: Scheduler) -> list[Progress]:
+    return [each for each in scheduler.plugins.values() if isinstance(each, Progress)]
+
+
+def _parts(keys: set[Key] | dict[str, set[Key]]) -> list[set[Key]]:
+    return list(keys.values()) if isinstance(keys, dict) else [keys]

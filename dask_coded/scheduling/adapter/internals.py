@@ -1,0 +1,53 @@
+"""What we use of distributed beyond reading its documented attributes."""
+
+from __future__ import annotations
+
+from distributed import Scheduler, Worker, utils_comm, worker_state_machine
+from distributed import scheduler as scheduler_module
+from distributed.deploy import Cluster
+
+NAME = "dask-coded"
+
+PRIVATE_NAMES = {
+    "scheduler": "_clear_task_state adaptive_target client_send delete_worker_data gather handlers "
+    "is_rootish new_task request_acquire_replicas request_remove_replicas retire_workers rpc "
+    "send_task_to_worker stimulus_queue_slots_maybe_opened transition transitions unrunnable "
+    "valid_workers",
+    "TaskState": "dependencies dependents exception_blame has_lost_dependencies metadata run_spec "
+    "waiters waiting_on who_wants",
+    "WorkerState": "_dec_needs_replica",
+    "scheduler module": "ClientState heartbeat_interval",
+    "Scheduler": "_instances",
+    "Worker": "batched_send gather_dep update_data",
+    "worker's state": "_transitions",
+    "worker's task": "previous startstops",
+    "worker's module": "GatherDepBusyEvent",
+    "utils_comm": "gather_from_workers",
+    "Cluster": "_adaptive",
+}
+
+
+def missing(scheduler: Scheduler) -> list[str]:
+    owners = {
+        "scheduler": scheduler,
+        "TaskState": scheduler_module.TaskState,
+        "WorkerState": scheduler_module.WorkerState,
+        "scheduler module": scheduler_module,
+        "Scheduler": Scheduler,
+        "Worker": Worker,
+        "worker's state": worker_state_machine.WorkerState,
+        "worker's task": worker_state_machine.TaskState("key"),
+        "worker's module": worker_state_machine,
+        "utils_comm": utils_comm,
+    }
+    return [
+        f"{owner}.{name}"
+        for owner, holder in owners.items()
+        for name in PRIVATE_NAMES[owner].split()
+        if not hasattr(holder, name)
+    ]
+
+
+def is_adaptive(cluster: Cluster | None) -> bool:
+    adaptive = getattr(cluster, "_adaptive", None)
+    return bool(adaptive and adaptive.periodic_callback)

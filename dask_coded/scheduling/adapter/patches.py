@@ -1,0 +1,89 @@
+"""Wrap the methods of one scheduler or worker, in a way that can be undone."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+from distributed import Scheduler
+
+Wrapper = Callable[..., Any]  # takes what it wraps as its first argument
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undoing = contextlib.ExitStack()
+
+    def wrap_entry(self, table: MutableMapping[str, Any], name: str, wrapper: Wrapper) -> None:
+        self._undoing.callback(table.__setitem__, name, table[name])
+        table[name] = functools.partial(wrapper, table[name])
+        table[name].__name__ = name  # a server logs it
+
+    def wrap_method(self, server: Any, name: str, wrapper: Wrapper) -> None:
+        """For callers in its process, and for those over the network."""
+        method = getattr(server, name)
+        for op in [op for op, handler in server.handlers.items() if handler == method]:
+            self.wrap_entry(server.handlers, op, wrapper)
+        if name not in vars(server):
+            vars(server)[name] = method
+            self._undoing.callback(vars(server).pop, name)
+        self.wrap_entry(vars(server), name, wrapper)
+
+    def filter_log(self, name: str, keeps: Callable[[logging.LogRecord], bool]) -> None:
+        own = functools.partial(keeps)  # several schedulers may share a process
+        logging.getLogger(name).addFilter(own)
+        self._undoing.callback(logging.getLogger(name).removeFilter, own)
+
+    def undo(self) -> None:
+        self._undoing.close()
+
+
+def patch_scheduler(
+    scheduler: Scheduler,
+    *,
+    workers_for: Wrapper,
+    is_placed: Callable[[Any], bool],
+    droppable: Callable[[str, list[Any]], list[Any]],
+    gather: Wrapper,
+    retire: Wrapper,
+    target: Wrapper,
+    before_restart: Callable[[], None],
+) -> Patches:
+    """Each wrapper leaves the calls that concern no coded job as they are."""
+
+    def is_rootish(original: Wrapper, ts: Any) -> bool:  # Dask would place it without asking
+        return not is_placed(ts) and original(ts)
+
+    def remove_replicas(original: Wrapper, addr: str, keys: list[Any], **options: Any) -> None:
+        original(addr, droppable(addr, keys), **options)
+
+    async def delete(original: Wrapper, worker_address: str, keys: Any, stimulus_id: str) -> None:
+        await original(worker_address, droppable(worker_address, keys), stimulus_id)
+
+    def clear(original: Wrapper) -> None:  # a restart asserts that no task is left
+        before_restart()
+        original()
+
+    wrappers: dict[str, Wrapper] = {
+        "valid_workers": workers_for,
+        "is_rootish": is_rootish,
+        "request_remove_replicas": remove_replicas,
+        "delete_worker_data": delete,
+        "gather": gather,
+        "retire_workers": retire,
+        "adaptive_target": target,
+        "_clear_task_state": clear,
+    }
+    patches = Patches()
+    for name, wrapper in wrappers.items():
+        patches.wrap_method(scheduler, name, wrapper)
+    patches.filter_log("distributed.scheduler", _is_news)
+    return patches
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A graph that is submitted again differs from the one that we have edited, and rightly."""
+    return not str(record.msg).startswith("Detected different `run_spec` for key ('coded-")

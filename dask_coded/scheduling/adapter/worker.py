@@ -1,0 +1,119 @@
+"""What runs on a worker. The scheduler calls `attach`, `avoid` and `detach`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+from dask.task_spec import Task
+from dask.typing import Key
+from distributed import Worker, get_worker, worker_state_machine
+
+import dask_coded
+from dask_coded.scheduling.adapter.internals import NAME
+from dask_coded.scheduling.adapter.patches import Patches
+
+_LOOK_SECONDS = 0.05
+# In other states, the worker goes on with a task as it was first given.
+_STARTS_AFRESH = frozenset({"released", "error", "fetch", "missing", "flight"})
+_AT_REST = frozenset({"released", "fetch", "missing"})
+
+
+def attach(version: str, owner: str, dask_worker: Worker) -> None:
+    if version != dask_coded.__version__:
+        raise ImportError(f"it has dask-coded {dask_coded.__version__}")
+    if NAME not in dask_worker.extensions:
+        dask_worker.extensions[NAME] = _Extension(dask_worker)
+    dask_worker.extensions[NAME].owner = owner
+
+
+def avoid(addresses: Collection[str], dask_worker: Worker) -> None:
+    """Fetch from these workers only what no other has."""
+    if extension := dask_worker.extensions.get(NAME):
+        extension.avoided = set(addresses)
+
+
+def detach(owner: str, dask_worker: Worker) -> None:
+    """A worker that thaws may hear this after it has heard from a later plugin."""
+    if (extension := dask_worker.extensions.get(NAME)) and extension.owner == owner:
+        dask_worker.extensions.pop(NAME).patches.undo()
+
+
+def send_with_result(stamp: tuple[int, ...], drift: float) -> None:
+    """From inside a task: let the scheduler read these in its metadata."""
+    with contextlib.suppress(ValueError, KeyError, AttributeError):  # there may be no worker
+        worker = get_worker()
+        worker.state.tasks[worker.get_current_task()].metadata[NAME] = stamp, drift
+
+
+class _Extension:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self.owner, self.avoided = worker, "", set[str]()
+        self.patches = Patches()
+        self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
+        self.patches.wrap_method(worker, "gather_dep", self._fetch)
+
+    def _compute(self, original: Callable[..., None], **message: Any) -> None:
+        backup = (message["annotations"] or {}).get(NAME)
+        if backup is not None and backup in self._worker.data:
+            message |= self._take_result(message["key"], backup)
+        self._forget_old_inputs(message)
+        original(**message)
+
+    def _take_result(self, key: Key, backup: Key) -> dict[str, Any]:
+        """Give a task the result of its backup: at once if its state allows, or else in turn."""
+        worker, tasks = self._worker, self._worker.state.tasks
+        value = worker.data[backup]
+        if key not in tasks or tasks[key].state in _AT_REST:
+            worker.update_data({key: value})
+            tasks[key].startstops = list(tasks[backup].startstops)
+            worker.threads[key] = worker.threads.get(backup, 0)
+        # The worker keeps a task's callable, which must not keep the value from being spilled.
+        return {"run_spec": Task(key, [value].pop), "who_has": {}, "nbytes": {}}
+
+    def _forget_old_inputs(self, message: dict[str, Any]) -> None:
+        """A worker remembers a released task's inputs while it holds a result made from the task.
+
+        If the task comes again it waits for those too, for ever if nobody makes them. A decode does
+        come again with other inputs: whichever products arrive first.
+        """
+        state = self._worker.state
+        ts = state.tasks.get(message["key"])
+        if ts and (ts.previous or ts.state) in _STARTS_AFRESH:
+            for old in [each for each in ts.dependencies if each.key not in message["who_has"]]:
+                ts.dependencies.remove(old)
+                old.dependents.remove(ts)
+                if old.state == "released" and not old.dependents:
+                    state._transitions({old: "forgotten"}, stimulus_id=message["stimulus_id"])
+
+    async def _fetch(
+        self, original: Callable[..., Any], source: str, keys: Collection[Key], **details: Any
+    ) -> Any:
+        """A fetch from a frozen worker blocks every other way to its keys, and never ends.
+
+        Once there is another way, this one fetch ends as if its source had said that it is busy.
+        """
+        fetch = asyncio.ensure_future(original(source, keys, **details))
+        try:
+            while not (await asyncio.wait([fetch], timeout=_LOOK_SECONDS))[0]:
+                if source in self.avoided and self._has_another_way(source, keys):
+                    return worker_state_machine.GatherDepBusyEvent(worker=source, **details)
+            return fetch.result()
+        finally:
+            fetch.cancel()
+
+    def _has_another_way(self, source: str, keys: Collection[Key]) -> bool:
+        state = self._worker.state
+        if sought := [key for key in state.has_what[source] if self._is_sought(key)]:
+            request = {"op": "request-refresh-who-has", "keys": sought, "stimulus_id": NAME}
+            self._worker.batched_send(request)
+        return any(
+            ts.state == "resumed" or (ts.state == "flight" and ts.who_has - self.avoided)
+            for ts in map(state.tasks.__getitem__, keys)
+        )
+
+    def _is_sought(self, key: Key) -> bool:
+        ts = self._worker.state.tasks[key]
+        return ts.state in ("fetch", "flight") and ts.who_has <= self.avoided

@@ -1,0 +1,14 @@
+"""Read the scheduler's state, ask the policy, and order edits. Each file imports those above it.
+
+lineage     which tasks have to do with a coded product
+watchdog    the phase of each worker, and whether a task on it needs a backup
+greetings   which workers can run our tasks
+shards      cut persisted shards off from their source, and notice their loss
+homes       the worker that each shard belongs on
+moves       bring shards home, and keep them there
+placement   which worker runs a task
+prospects   how promising each product is
+tiles       start products, and bind a decode to those that arrive
+gathers     fetch a result by another way than a frozen worker
+backups     second attempts at late tasks, and at results that are out of reach
+"""

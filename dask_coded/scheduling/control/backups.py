@@ -1,0 +1,293 @@
+"""Second attempts: at late tasks, and at results that only a slow or frozen worker has.
+
+Dask keeps one worker for a key, so a backup is a task of its own, with the same callable and
+inputs. If the original finishes first, the backup is dropped. If the backup does, its worker
+reports the result as the original's.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dask.base import tokenize
+from distributed import Scheduler
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.scheduling.adapter import cluster
+from dask_coded.scheduling.adapter.edits import ACTIVE, GATE, Edits, clients_of
+from dask_coded.scheduling.control.gathers import Gathers
+from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.placement import Placement, bytes_at_hand
+from dask_coded.scheduling.control.shards import Shards
+from dask_coded.scheduling.control.tiles import Tiles
+from dask_coded.scheduling.control.watchdog import FROZEN, LATE, PAUSED, SLOW, Watchdog
+from dask_coded.scheduling.journal import kind_of, token_of
+from dask_coded.scheduling.policy.backup import MOST_BACKUPS, Urgency
+from dask_coded.scheduling.policy.phases import WorkerPhase
+
+# What is made in less time is made again sooner than a slow worker would send it.
+_CHEAP_SECONDS, _SLOW_BANDWIDTH = 1.0, 3e7
+_SECONDS_BETWEEN_HAND_OVERS = 0.5
+
+
+@dataclass(eq=False)
+class Backup:
+    task: TaskState
+    original: TaskState
+    reach: WorkerPhase  # it is needed until the original's result is on a better worker than this
+    born: float
+    head_start: float  # that the original had
+    handed_over: float | None = None
+
+
+class Backups:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        edits: Edits,
+        lineage: Lineage,
+        watchdog: Watchdog,
+        shards: Shards,
+        placement: Placement,
+        tiles: Tiles,
+        gathers: Gathers,
+    ) -> None:
+        self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
+        self._watchdog, self._shards, self._placement = watchdog, shards, placement
+        self._tiles, self._gathers = tiles, gathers
+        self.of: dict[TaskState, list[Backup]] = {}  # by the original
+        self.failures = Counter[TaskState]()
+        self.losers: dict[TaskState, float] = {}  # that still run, and when each should end
+        self._numbers = itertools.count()
+
+    def start(self, now: float) -> None:
+        needs = sorted(self._needs(now), key=lambda need: need[0].priority or ())
+        if not needs:
+            return
+        sound = [ws for ws in self._scheduler.running if self._watchdog.phase(ws) <= LATE]
+        busy = {ws: self._watchdog.busy_tasks(ws) for ws in sound}
+        for backup in itertools.chain(*self.of.values()):  # some wait for inputs to be made again
+            ws, is_new = self._placement.pins.get(backup.task), now < backup.born + _CHEAP_SECONDS
+            if ws in busy and is_new and backup.task.state == "waiting":
+                busy[ws].add(backup.task)
+        under_way = {ws: len(busy[ws] & self._lineage.originals.keys()) for ws in sound}
+        free = {ws: ws.nthreads - len(busy[ws]) for ws in sound if under_way[ws] < ws.nthreads}
+        for need, urgency in needs:
+            if urgency is Urgency.IF_IDLE and max(free.values(), default=0) <= 0:
+                continue
+            for ts in self._first_steps(need) if free else ():
+                if self._may_add(ts, now) and (ws := self._worker_for(ts, free, urgency)):
+                    self._add(ts, ws, now)
+                    under_way[ws], free[ws] = under_way[ws] + 1, free[ws] - 1
+                    if under_way[ws] == ws.nthreads:
+                        del free[ws]
+
+    def _needs(self, now: float) -> Iterator[tuple[TaskState, Urgency]]:
+        watchdog, tiles = self._watchdog, self._tiles
+        for ws, phase in watchdog.suspects.items():
+            if phase is LATE:  # enough only for a spare product
+                continue
+            for ts in filter(self._is_awaited, ws.processing - ws.long_running):
+                anchor = self._shards.anchor(ts)
+                if phase is SLOW and anchor and ws in (anchor.who_has or ()):
+                    continue  # sending the shard would take longer than using it
+                if not self._shards.is_persisted(ts) and (urgency := watchdog.urgency(ts, ws, now)):
+                    yield ts, urgency
+            for ts in filter(self._lineage.__contains__, ws.has_what if phase != PAUSED else ()):
+                if watchdog.reach(ts) is not phase or ts in self._lineage.originals:
+                    continue
+                readers = [
+                    each
+                    for each in ts.waiters or ()
+                    if each in self._lineage and each.processing_on not in ts.who_has
+                ]
+                if phase is SLOW:
+                    if readers and ts.key not in tiles.by_product and self._is_cheap(ts, ws):
+                        yield ts, Urgency.IF_IDLE
+                elif ts.key in tiles.by_product and not tiles.awaits(ts):
+                    yield from ((self._original(each), Urgency.NOW) for each in readers)
+                elif readers or ts in self._gathers.wanted or tiles.awaits(ts):
+                    yield ts, watchdog.urgency(ts, ws, now)
+        for original, group in self.of.items():  # the first backup may be in trouble too
+            ws = _worker_of(group[-1].task)
+            if ws and (urgency := watchdog.urgency(group[-1].task, ws, now, len(group))):
+                yield original, urgency
+
+    def _original(self, ts: TaskState) -> TaskState:
+        return self._lineage.originals.get(ts, ts)
+
+    def _is_awaited(self, ts: TaskState) -> bool:
+        if ts not in self._lineage or ts in self._lineage.originals:
+            return False
+        return ts.key not in self._tiles.by_product or self._tiles.awaits(ts)
+
+    def _may_add(self, ts: TaskState, now: float) -> bool:
+        group = self.of.get(ts, [])
+        if len(group) + self.failures[ts] >= MOST_BACKUPS or not _is_ready_or_done(ts):
+            return False
+        return all(self._is_in_trouble(each, now, rank) for rank, each in enumerate(group, 1))
+
+    def _is_in_trouble(self, backup: Backup, now: float, rank: int) -> bool:
+        ts, watchdog = backup.task, self._watchdog
+        if ts.key in self._tiles.by_decode and ts.processing_on:
+            lacking = (each for each in ts.dependencies if ts.processing_on not in each.who_has)
+            if any(watchdog.reach(each) is FROZEN for each in lacking):
+                return True
+        ws = _worker_of(ts)
+        if ws is None or watchdog.phase(ws) < (PAUSED if ts.who_has else SLOW):
+            return False
+        return bool(watchdog.urgency(ts, ws, now, rank))
+
+    def _inputs(self, ts: TaskState) -> set[TaskState]:
+        """Of a backup. That of a decode finds its own way to enough products."""
+        tile = self._tiles.by_decode.get(ts.key)
+        return tile.inputs if tile else {each for each in ts.dependencies if each.key != GATE}
+
+    def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]] | None:
+        """What a backup would compute, and what of frozen workers' it lacks. None if it cannot."""
+        computed, stranded, seen = [ts], set(), {ts}
+        for each in computed:
+            is_data = self._shards.is_persisted(each) and each.key not in self._tiles.by_decode
+            if is_data or each.state == "erred" or not self._lineage.may_run_again(each):
+                return None
+            for needed in self._inputs(each) - seen:
+                seen.add(needed)
+                if needed.state not in ACTIVE and not needed.who_has:
+                    computed.append(needed)
+                elif self._watchdog.reach(needed) is FROZEN:
+                    stranded.add(needed)
+        return computed, stranded
+
+    def _first_steps(self, ts: TaskState) -> list[TaskState]:
+        """The task, or else the results that must be made again before it can be."""
+        pending, seen, steps = [ts], {ts}, []
+        for each in pending:
+            if (ancestry := self._ancestry(each)) is None:
+                return []
+            _, stranded = ancestry
+            steps += [each] * (not stranded)
+            pending += stranded - seen
+            seen |= stranded
+        return steps
+
+    def _is_cheap(self, ts: TaskState, ws: WorkerState) -> bool:
+        if clients_of(ts) or ts in self.of or not (ancestry := self._ancestry(ts)):
+            return False
+        usual = self._watchdog.usual_seconds
+        times = [usual(each, ws) or float("inf") for each in ancestry[0]]
+        return sum(times) < max(_CHEAP_SECONDS, ts.nbytes / _SLOW_BANDWIDTH)
+
+    def _worker_for(
+        self, ts: TaskState, free: dict[WorkerState, int], urgency: Urgency
+    ) -> WorkerState | None:
+        at_hand, pool = bytes_at_hand(ts), self._placement.pool(ts) & free.keys()
+        workers = [ws for ws in pool if urgency is Urgency.NOW or (urgency and free[ws] > 0)]
+        return max(workers, key=lambda ws: (min(free[ws], 1), at_hand[ws], free[ws]), default=None)
+
+    def _add(self, original: TaskState, ws: WorkerState, now: float) -> None:
+        token = token_of(original.key) if kind_of(original.key) else tokenize(original.group.name)
+        key, tile = (
+            (f"coded-backup-{token}", next(self._numbers)),
+            self._tiles.by_decode.get(original.key),
+        )
+        inputs = () if tile else original.dependencies
+        ts = self._edits.new_task(key, original.run_spec, inputs, like=original)
+        self._edits.restrict(ts, like=original)
+        self._lineage.adopt([ts])
+        self._lineage.originals[ts] = original
+        if tile:
+            self._tiles.add_backup(ts, like=tile)
+        else:
+            self._placement.pins[ts] = ws
+        reach = min(FROZEN, self._watchdog.reach(original) or FROZEN)
+        since = timing.sent if (timing := self._watchdog.timings.get(original)) else now
+        self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since))
+        self._edits.hold(ts)
+        self._edits.start(ts)
+
+    def settle(self, now: float) -> None:
+        """Hand over the results of backups that have won, and drop those that are not needed."""
+        for original, group in list(self.of.items()):
+            for backup in list(group):
+                ts = backup.task
+                if ts.state in ("erred", "forgotten") or ts.suspicious:
+                    self.failures[original] += MOST_BACKUPS if ts.state == "erred" else 1
+                    self._drop(backup)
+                elif not self._is_needed(backup):
+                    self._note_loser(backup, now)
+                    self._drop(backup)
+            winners = [each for each in group if self._holder(each)]
+            if winners and not any(self._is_handing_over(each, now) for each in winners):
+                self._hand_over(winners[0], now)
+        for ts, end in list(self.losers.items()):
+            if now > end or not ts.processing_on or ts.suspicious:
+                del self.losers[ts]
+                self._edits.unhold(ts)
+
+    def _note_loser(self, backup: Backup, now: float) -> None:
+        """A thread cannot be stopped. While Dask knows that it is busy, others' tasks avoid it."""
+        ts, ws = backup.task, backup.task.processing_on
+        if ws and ts in ws.executing and self._watchdog.phase(ws) < FROZEN and not role_of(ts):
+            self.losers[ts] = now + backup.head_start
+            self._edits.hold(ts)
+
+    def _is_needed(self, backup: Backup) -> bool:
+        original = backup.original
+        if original.who_has:
+            return self._watchdog.reach(original) >= backup.reach
+        return _is_ready_or_done(original)
+
+    def _holder(self, backup: Backup) -> WorkerState | None:
+        holders = (backup.task.who_has or set()) & self._scheduler.running
+        better = (ws for ws in holders if self._watchdog.phase(ws) < backup.reach)
+        return next(better, None)
+
+    def _is_handing_over(self, backup: Backup, now: float) -> bool:
+        original = backup.original
+        if backup.handed_over is None:
+            return False
+        if original.who_has:
+            return now < backup.handed_over + _SECONDS_BETWEEN_HAND_OVERS
+        return original.processing_on in backup.task.who_has
+
+    def _hand_over(self, backup: Backup, now: float) -> None:
+        backup.handed_over = now
+        if ws := self._holder(backup):
+            self._placement.pins[backup.original] = ws
+            self._edits.hand_over(backup.task, backup.original, ws)
+
+    def _drop(self, backup: Backup) -> None:
+        ts, original = backup.task, backup.original
+        self.of[original].remove(backup)
+        if not self.of[original]:
+            del self.of[original]
+        self._placement.pins.pop(ts, None)
+        self._edits.unhold(ts)
+        self._edits.forgive(ts)
+        if backup.handed_over is not None:
+            self._placement.pins.pop(original, None)
+            self._edits.end_hand_over(original)
+            self._tiles.dirty.update(self._tiles.by_product.get(original.key, ()))
+            if (original.who_has or set()) & (ts.who_has or set()):  # the two might differ
+                cluster.drop_copies(self._scheduler, original, original.who_has - ts.who_has)
+
+    def forget(self, ts: TaskState) -> None:
+        self.failures.pop(ts, None)
+
+    def validate(self) -> None:
+        for original, group in self.of.items():
+            assert 0 < len(group) <= MOST_BACKUPS
+            assert not self._lineage.has_state(original)
+            assert all(each.task in self._edits.holds for each in group)
+            assert not any(each.task.dependents for each in group)
+
+
+def _is_ready_or_done(ts: TaskState) -> bool:
+    return ts.state in ("queued", "no-worker", "processing", "memory")
+
+
+def _worker_of(ts: TaskState) -> WorkerState | None:
+    return ts.processing_on or next(iter(ts.who_has or ()), None)

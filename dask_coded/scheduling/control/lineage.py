@@ -1,0 +1,106 @@
+"""Which tasks have to do with a coded product. No others are ever touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dask.typing import Key
+from distributed.scheduler import TaskState
+
+from dask_coded.scheduling.adapter.edits import GATE
+from dask_coded.scheduling.roles import Decode, Role
+
+
+def role_of(ts: TaskState) -> Any:
+    function = getattr(ts.run_spec, "func", None)
+    return function if isinstance(function, Role) else None
+
+
+def first_input(ts: TaskState) -> TaskState | None:
+    first = ts.run_spec.args[0]  # a key, or a task that checks what a key holds
+    keys = getattr(first, "dependencies", None) or {getattr(first, "key", None)}
+    return next((each for each in ts.dependencies if each.key in keys), None)
+
+
+def is_restricted(ts: TaskState) -> bool:
+    """By the user, and with no leave to use other workers."""
+    restricted = ts.worker_restrictions or ts.host_restrictions or ts.resource_restrictions
+    return bool(restricted) and not ts.loose_restrictions
+
+
+def upstream(
+    tasks: Iterable[TaskState], is_persisted: Callable[[TaskState], bool]
+) -> tuple[list[TaskState], set[TaskState], set[TaskState]]:
+    """The steps that lead to these tasks, and the persisted shards and other inputs they read."""
+    steps, shards, inputs = list(tasks), set(), set()
+    count, seen = len(steps), set(steps)
+    for ts in steps:
+        for dependency in ts.dependencies - seen:
+            seen.add(dependency)
+            role = role_of(dependency)
+            if is_persisted(dependency):
+                shards.add(dependency)
+            elif role and not isinstance(role, Decode):
+                steps.append(dependency)
+            elif dependency.key != GATE:
+                inputs.add(dependency)
+    return steps[count:], shards, inputs
+
+
+class Lineage:
+    """Our tasks, those that consume their results, and all that any of these need."""
+
+    def __init__(self) -> None:
+        self.related: dict[Key, TaskState] = {}
+        self.originals: dict[TaskState, TaskState] = {}  # of each backup
+        self._consumers: set[Key] = set()
+        self._shuffled: set[Key] = set()
+
+    def __contains__(self, ts: TaskState) -> bool:
+        return ts.key in self.related
+
+    def extend(self, submitted: Iterable[TaskState]) -> bool:
+        """Take in a graph, and say whether any of it is related."""
+        found = [ts for ts in submitted if ts.key in self._consumers or role_of(ts)]
+        self._consumers.update(ts.key for ts in found)
+        for ts in found:
+            fresh = [each for each in ts.dependents if each.key not in self._consumers]
+            self._consumers.update(each.key for each in fresh)
+            found += fresh
+        self.adopt(found)
+        for ts in found:
+            fresh = [each for each in ts.dependencies if each not in self and each.key != GATE]
+            self.adopt(fresh)
+            found += fresh
+        for ts in found:
+            if _is_barrier(ts) or any(map(_is_barrier, ts.dependencies)):
+                self._shuffled.add(ts.key)
+                self._shuffled.update(each.key for each in ts.dependencies if _is_barrier(ts))
+        return bool(found)
+
+    def adopt(self, tasks: Iterable[TaskState]) -> None:
+        self.related.update((ts.key, ts) for ts in tasks)
+
+    def forget(self, ts: TaskState) -> None:
+        self.related.pop(ts.key, None)
+        self.originals.pop(ts, None)
+        self._consumers.discard(ts.key)
+        self._shuffled.discard(ts.key)
+
+    def kind_of(self, ts: TaskState) -> str:
+        """Tasks of one kind take about as long."""
+        return self.originals.get(ts, ts).group.name
+
+    def has_state(self, ts: TaskState) -> bool:
+        """Outside the task: it is an actor, or part of a peer-to-peer shuffle."""
+        return ts.actor or ts.key in self._shuffled
+
+    def may_run_again(self, ts: TaskState) -> bool:
+        tied = is_restricted(ts) and not role_of(ts)
+        lost = not ts.run_spec or ts.has_lost_dependencies
+        return not (tied or lost or self.has_state(ts))
+
+
+def _is_barrier(ts: TaskState) -> bool:
+    return isinstance(ts.key, str) and ts.key.startswith("shuffle-barrier-")

@@ -1,0 +1,77 @@
+"""How promising each of a tile's products is, by the scheduler's state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from distributed.scheduler import TaskState
+
+from dask_coded.scheduling.adapter.edits import sent_with
+from dask_coded.scheduling.control.lineage import role_of
+from dask_coded.scheduling.control.placement import Placement
+from dask_coded.scheduling.control.shards import Shards
+from dask_coded.scheduling.control.watchdog import FROZEN, HEALTHY, LATE, SLOW, Watchdog
+from dask_coded.scheduling.policy.backup import Urgency
+from dask_coded.scheduling.policy.phases import WorkerPhase
+from dask_coded.scheduling.policy.tile import Progress, Prospect, TileState
+
+
+class Tile(Protocol):
+    state: TileState
+    products: dict[int, TaskState]
+    reads: dict[int, set[TaskState]]
+    heals: bool
+
+
+@dataclass
+class Prospects:
+    watchdog: Watchdog
+    shards: Shards
+    placement: Placement
+
+    def of(self, tile: Tile, now: float) -> dict[int, Prospect]:
+        found = {slot: self._of_slot(tile, slot, now) for slot in tile.products}
+        return {slot: prospect for slot, prospect in found.items() if prospect}
+
+    def _of_slot(self, tile: Tile, slot: int, now: float) -> Prospect | None:
+        product, reads = tile.products[slot], tile.reads[slot]
+        if product.who_has:
+            reach, (stamp, drift) = self.watchdog.reach(product), sent_with(product)
+            phase = reach if reach in (SLOW, FROZEN) else HEALTHY
+            return Prospect(phase, Progress.DONE, drift=drift, stamp=stamp)
+        if product.state in ("erred", "forgotten") or _has_failed_input(product):
+            return None
+        progress = Progress.STARTED if slot in tile.state.started else Progress.SPARE
+        if any(not shard.who_has for shard in reads):
+            return None if tile.heals else Prospect(FROZEN, progress)
+        ws, anchor = self.placement.worker_of(product), self.shards.anchor(product)
+        phase = self._while_running(product, anchor, now) if product.processing_on else HEALTHY
+        # A partner's shard may lie on another worker, which the product then depends on too.
+        for shard in reads:
+            reach = self.watchdog.reach(shard)
+            if reach is FROZEN or not product.processing_on:
+                phase = max(phase, reach)
+        ws = ws or (anchor and self.shards.place(anchor))
+        drift = max((sent_with(shard)[1] for shard in reads), default=0)
+        return Prospect(phase, progress, self.placement.load(ws) if ws else 0, drift)
+
+    def _while_running(
+        self, product: TaskState, anchor: TaskState | None, now: float
+    ) -> WorkerPhase:
+        """Its worker's phase if a spare may start beside it, and else as if all were well."""
+        ws = product.processing_on
+        phase = self.watchdog.phase(ws)
+        urgency = self.watchdog.urgency(product, ws, now) if phase else Urgency.NONE
+        # No idle worker could steal it from its shard, so it cannot wait for one.
+        is_tied = anchor is not None and phase in (LATE, SLOW)
+        if urgency is Urgency.NOW or (urgency and (is_tied or self.watchdog.is_any_idle())):
+            return phase
+        return HEALTHY
+
+
+def _has_failed_input(ts: TaskState) -> bool:
+    return ts.state == "released" and any(
+        each.state == "erred" or (role_of(each) is not None and _has_failed_input(each))
+        for each in ts.dependencies
+    )

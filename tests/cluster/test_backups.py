@@ -1,0 +1,186 @@
+"""A first attempt runs on until another has finished, and a task's own faults get no backup."""
+
+import os
+import signal
+import time
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Event, KilledWorker, get_worker, wait
+
+import dask_coded as dc
+from tests.support import clusters
+from tests.support.clusters import until
+from tests.support.matrices import assert_close, dense, lazy
+
+A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
+EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
+
+
+def lines(log):
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def note(log, line="ran"):
+    with log.open("a") as file:
+        print(line, file=file)
+
+
+def _attempt(chunk, log, block_id=None):
+    """The attempts at one chunk wait, each for an event of its own."""
+    if block_id == (0, 0):
+        name = f"attempt-{len(lines(log))}"
+        note(log, name)
+        Event(name).wait()
+    return chunk
+
+
+@pytest.mark.parametrize("winner", [0, 1])
+@pytest.mark.parametrize("stage", ["input", "consumer"])
+@pytest.mark.oldest
+def test_either_attempt_may_win(stage, winner, tmp_path):
+    with clusters.cluster(3) as cluster:
+        log, watcher = tmp_path / "log", cluster.watch()
+        a = A.map_blocks(_attempt, log, meta=A._meta) if stage == "input" else A
+        c = dc.coded_matmul(a, B, chunks=(60, 50))
+        c = c.map_blocks(_attempt, log, meta=A._meta) if stage == "consumer" else c
+        future = cluster.client.compute(c)
+        until(lambda: len(lines(log)) == 2)
+        (key,) = (key for key in watcher.started if "attempt" in key[0] and key[1:] == (0, 0))
+        assert watcher.started[key] == 1
+        assert cluster.ask(lambda s: s.tasks[key].state) == "processing"
+
+        Event(f"attempt-{winner}").set()
+        assert_close(future.result(), EXPECTED)
+        del future
+        cluster.assert_clean()
+
+
+def _hold_the_gil(chunk, log):
+    import ctypes
+
+    note(log, "began")
+    ctypes.PyDLL(None).sleep(3)
+    return chunk
+
+
+def test_tasks_that_hold_the_gil_are_never_cancelled(tmp_path):
+    with clusters.cluster(3) as cluster:
+        watcher, log = cluster.watch(), tmp_path / "log"
+        a = lazy(1, (120, 90), (30, 90)).map_blocks(_hold_the_gil, log, meta=A._meta)
+        assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), EXPECTED)
+        assert {count for key, count in watcher.started.items() if "gil" in key[0]} == {1}
+        assert len(lines(log)) <= 8
+
+
+def _fill_memory(chunk, log):
+    note(log)
+    worker = get_worker()
+    share = 0.87 * worker.memory_manager.memory_limit - worker.monitor.get_process_memory()
+    ballast = np.ones(int(share), np.uint8)
+    until(lambda: worker.status.name == "paused")
+    time.sleep(2)
+    return chunk * ballast[0]
+
+
+def test_a_loader_that_pauses_its_worker_runs_once(tmp_path):
+    with clusters.cluster(3, memory_limit="600MB") as cluster:
+        log = tmp_path / "log"
+        a = lazy(1, (120, 90), -1).map_blocks(_fill_memory, log, meta=A._meta)
+        assert_close(dc.coded_matmul(a, B).compute(), EXPECTED)
+        assert lines(log) == ["ran"]
+        cluster.assert_clean()
+
+
+class _Deadly:
+    """Ends its worker as the kernel does when memory runs out, after being late."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def __call__(self, chunk, block_id=None):
+        return self * chunk if block_id == (0, 0) else chunk
+
+    def __mul__(self, other):
+        note(self.log)
+        time.sleep(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("stage", ["input", "product"])
+@pytest.mark.filterwarnings("ignore:.*uncoded:dask_coded.CodedWarning")
+def test_a_deadly_task_kills_no_more_workers_than_in_dask(cluster, stage, tmp_path):
+    deadly = _Deadly(tmp_path / "log")
+    if stage == "input":
+        c = dc.coded_matmul(A.map_blocks(deadly, meta=A._meta), B)
+    else:
+        c = dc.coded_matmul(np.array([[deadly]]), np.array([[1]], dtype=object), stragglers=2)
+    with pytest.raises(KilledWorker):
+        c.compute()
+    assert len(lines(deadly.log)) == 1 + dask.config.get("distributed.scheduler.allowed-failures")
+
+
+def _read(file):
+    return np.load(file)
+
+
+def test_a_result_that_cannot_be_made_again_is_waited_for_and_kept(tmp_path):
+    with clusters.cluster(3) as cluster:
+        file, watcher = tmp_path / "a.npy", cluster.watch()
+        np.save(file, dense(1, (120, 90)))
+        a = (da.from_delayed(dask.delayed(_read)(file), (120, 90), float) + 0).persist(
+            optimize_graph=False
+        )
+        wait(a)
+        file.unlink()
+        ((holder,),) = cluster.client.who_has(a).values()
+        cluster.freeze(holder)
+        future = cluster.client.compute(dc.coded_matmul(a, B))
+
+        def the_backup_has_failed(scheduler):
+            return bool(scheduler.plugins["dask-coded"].backups.failures)
+
+        until(lambda: watcher.started and cluster.ask(the_backup_has_failed))
+        cluster.wake(holder)
+        assert_close(future.result(), EXPECTED)
+        assert_close((a + 1).compute(), dense(1, (120, 90)) + 1)
+
+
+@pytest.mark.parametrize("stage", ["shuffle-barrier", "rechunk-transfer", "rechunk-merge"])
+@pytest.mark.oldest
+def test_a_peer_to_peer_rechunk_is_left_to_dask(stage):
+    with clusters.cluster(4) as cluster:
+        watcher = cluster.watch()
+        watcher.strike(cluster.freeze, stage, "processing")
+        a = lazy(1, (120, 90), (120, 10)).rechunk((20, 90), method="p2p")
+        future = cluster.client.compute(dc.coded_matmul(a, B, chunks=(20, 100)), optimize_graph=False)
+        (victim,) = until(lambda: watcher.victims)
+        until(lambda: cluster.phase(victim) == "FROZEN")
+        cluster.wake(victim)
+        assert_close(future.result(), EXPECTED)
+        assert [n for key, n in watcher.started.items() if "barrier" in key] == [1]
+        assert {n for key, n in watcher.started.items() if "transfer" in key[0]} == {1}
+
+
+def test_a_stuck_job_leaves_room_for_the_next():
+    with clusters.cluster(3) as cluster:
+        victim = cluster.workers[0]
+        (chunk,) = cluster.client.scatter({("b", 0, 0): dense(2, (90, 100))}, workers=[victim]).values()
+        cluster.freeze(victim)
+        b = da.Array({("b", 0, 0): chunk}, "b", ((90,), (100,)), float)
+        stuck = cluster.client.compute(dc.coded_matmul(A, b, chunks=(10, 100)))
+        until(lambda: cluster.ask(lambda s: bool(s.plugins["dask-coded"].tiles.window.weights)))
+        assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
+        cluster.wake(victim)
+        assert_close(stuck.result(), EXPECTED)
+
+
+def test_a_job_on_a_cluster_that_others_keep_busy():
+    """No thread is ever idle, so the frozen worker's tasks must take their turn."""
+    with clusters.cluster(3) as cluster:
+        cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
+        others = cluster.client.map(time.sleep, [0.05] * 5000, pure=False, priority=-10)
+        assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
+        assert any(future.status == "pending" for future in others[100:])

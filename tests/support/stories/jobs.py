@@ -1,0 +1,48 @@
+"""A story's job, for us or for plain Dask."""
+
+import dask_coded as dc
+from tests.support.matrices import dense, lazy
+
+
+class Job:
+    """``steps`` persists what it must, and yields each lazy result with its right value."""
+
+    def __init__(self, story, coded):
+        self.story, self.coded, self.kept = story, coded, []
+        (rows, inner, columns), (down, deep, across) = story.shape, story.chunks
+        seed = 4 * story.seed + 2 * coded  # so that no play finds another's keys
+        self.A, self.B = dense(seed, (rows, inner)), dense(seed + 1, (inner, columns))
+        self.a = lazy(seed, (rows, inner), (down, deep))
+        self.b = lazy(seed + 1, (inner, columns), (deep, across))
+        if story.peer_to_peer:
+            self.a = lazy(seed, (rows, inner), (rows, 16)).rechunk((down, deep), method="p2p")
+        m, n, p = story.numbers
+        self.code = dc.Code(m, n, p, p * m * n + p - 1 + story.stragglers)
+
+    def steps(self, client):
+        a, b, A, B, kind = self.a, self.b, self.A, self.B, self.story.kind
+        if kind in ("single", "chained"):
+            c = self._product(a, b, code=self.code, chunks=self.story.chunks[::2])
+            if kind == "single":
+                yield c + 1, A @ B + 1
+            else:
+                yield self._product(c.T, a, stragglers=self.story.stragglers), (A @ B).T @ A
+            return
+        X = self._keep(client, dc.encode(a, self.code, chunks=a.chunks) if self.coded else a)
+        if kind == "partners":
+            Y = dc.encode(b, like=X, chunks=b.chunks) if self.coded else b
+            yield X @ self._keep(client, Y), A @ B
+            return
+        yield X @ (b if self.story.seed % 2 else B)[:, 0], A @ B[:, 0]
+        if kind == "reencoded" and self.coded:
+            axis = "mnp"[self.story.seed % 3]
+            X = self._keep(client, X.reencode(**{axis: 2 * getattr(self.code, axis)}))
+        yield X.T @ A[:, :3], A.T @ A[:, :3]
+        yield X.decode() if self.coded else X, A
+
+    def _product(self, a, b, **options):
+        return dc.coded_matmul(a, b, **options) if self.coded else a @ b
+
+    def _keep(self, client, array):
+        self.kept.append(client.persist(array))
+        return self.kept[-1]
