@@ -52,6 +52,7 @@ class CodedPlugin(SchedulerPlugin):
         self.patches = patch_scheduler(
             scheduler,
             workers_for=self._workers_for,
+            is_related=lambda ts: ts in self.lineage,
             is_placed=lambda ts: self.placement.is_placed(ts),
             droppable=self._droppable,
             gather=self._gather,
@@ -59,6 +60,7 @@ class CodedPlugin(SchedulerPlugin):
             target=self._target,
             before_restart=self._flush,
         )
+        displays.mend_groups_page(self.patches)
 
     def _begin(self) -> None:
         scheduler, greetings = self._scheduler, self.greetings
@@ -123,8 +125,6 @@ class CodedPlugin(SchedulerPlugin):
             if finish == "forgotten":
                 self.lineage.forget(ts)
                 self.backups.forget(ts)
-                if role_of(ts):
-                    displays.forget_group(self._scheduler, ts)
             self._flush_soon()
 
     def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:

@@ -155,7 +155,9 @@ def test_a_peer_to_peer_rechunk_is_left_to_dask(stage):
         watcher = cluster.watch()
         watcher.strike(cluster.freeze, stage, "processing")
         a = lazy(1, (120, 90), (120, 10)).rechunk((20, 90), method="p2p")
-        future = cluster.client.compute(dc.coded_matmul(a, B, chunks=(20, 100)), optimize_graph=False)
+        future = cluster.client.compute(
+            dc.coded_matmul(a, B, chunks=(20, 100)), optimize_graph=False
+        )
         (victim,) = until(lambda: watcher.victims)
         until(lambda: cluster.phase(victim) == "FROZEN")
         cluster.wake(victim)
@@ -167,7 +169,9 @@ def test_a_peer_to_peer_rechunk_is_left_to_dask(stage):
 def test_a_stuck_job_leaves_room_for_the_next():
     with clusters.cluster(3) as cluster:
         victim = cluster.workers[0]
-        (chunk,) = cluster.client.scatter({("b", 0, 0): dense(2, (90, 100))}, workers=[victim]).values()
+        (chunk,) = cluster.client.scatter(
+            {("b", 0, 0): dense(2, (90, 100))}, workers=[victim]
+        ).values()
         cluster.freeze(victim)
         b = da.Array({("b", 0, 0): chunk}, "b", ((90,), (100,)), float)
         stuck = cluster.client.compute(dc.coded_matmul(A, b, chunks=(10, 100)))

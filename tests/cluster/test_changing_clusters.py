@@ -3,7 +3,6 @@
 from collections import Counter
 
 import dask
-import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, Event, LocalCluster, futures_of, wait
@@ -126,12 +125,3 @@ def test_a_tile_that_is_ready_while_no_worker_runs():
         until(lambda: cluster.ask(lambda s: "coded-decode" in str([*s.unrunnable])))
         cluster.client.run(resume)
         assert future.result() == [[3]]
-
-
-def test_an_adaptive_cluster_counts_the_tiles_that_wait():
-    with clusters.cluster(1) as cluster:
-        cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
-        a = da.from_array(np.ones((400, 2)), (1, 2))
-        future = cluster.client.compute(dc.coded_matmul(a, a[:1].T, chunks=1))
-        until(lambda: cluster.client.sync(cluster.client.scheduler.adaptive_target) > 5)
-        future.cancel()

@@ -1,8 +1,10 @@
 """The plugin shares a scheduler with other people's work."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
-from distributed import Client, Event, wait
+from distributed import Client, Event, futures_of, wait
 
 import dask_coded as dc
 from dask_coded.scheduling.adapter import internals
@@ -33,6 +35,31 @@ def test_unrelated_work_on_a_frozen_worker_is_left_alone(cluster):
     go.set()
     wait(running)
     assert {watcher.started[future.key] for future in (done, *running)} == {1}
+
+
+class _Counter:
+    def next(self):
+        return 1
+
+
+@pytest.mark.deployed
+def test_calls_that_are_not_ours_wait_for_a_frozen_worker():
+    with clusters.cluster(3) as cluster, ThreadPoolExecutor() as threads:
+        client, c = cluster.client, dc.coded_matmul(A, B, chunks=-1).persist()
+        wait(c)
+        ((victim,),) = client.who_has(c).values()
+        actor = client.submit(_Counter, actor=True, workers=[victim]).result()
+        cluster.freeze(victim)
+        calls = [
+            threads.submit(lambda: client.run(abs, -1)[victim]),
+            threads.submit(lambda: actor.next().result()),
+            threads.submit(lambda: client.scatter(1, workers=[victim]).result()),
+        ]
+        assert_close(client.gather(futures_of(c))[0], EXPECTED)
+        assert cluster.ask(lambda s: {ws.status.name for ws in s.workers.values()}) == {"running"}
+        assert not any(call.done() for call in calls)
+        cluster.wake(victim)
+        assert [call.result() for call in calls] == [1, 1, 1]
 
 
 def test_the_plugin_sleeps_when_no_coded_job_runs(cluster, monkeypatch):

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import graphlib
+import sys
+from collections import Counter
+from typing import Any
+
 from dask.typing import Key
 from distributed import Scheduler
 from distributed.diagnostics.progress import Progress
-from distributed.scheduler import TaskState
+
+from dask_coded.scheduling.adapter.patches import Patches
 
 
 def leave_out(scheduler: Scheduler, key: Key) -> None:
@@ -24,11 +30,28 @@ def show_failure(scheduler: Scheduler, key: Key) -> None:
             bar.stop(exception=True, key=key)
 
 
-def forget_group(scheduler: Scheduler, ts: TaskState) -> None:
-    """With its last task. The Groups page fails on an edge to a group that has gone."""
-    if not any(count for state, count in ts.group.states.items() if state != "forgotten"):
-        for group in scheduler.task_groups.values():
-            group.dependencies.discard(ts.group)
+def mend_groups_page(patches: Patches) -> None:
+    """Its own layout fails on an edge to a group that has gone, and on our rechunks of operands."""
+    module = sys.modules.get("distributed.dashboard.components.scheduler")  # only with a dashboard
+    page = getattr(module, "TaskGroupGraph", None)
+    if getattr(page, "update_layout", _lay_out_groups) is not _lay_out_groups:
+        patches.replace(page, "update_layout", _lay_out_groups)
+
+
+def _lay_out_groups(page: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    groups = page.scheduler.task_groups
+    before = {
+        name: {each.name for each in group.dependencies} & groups.keys() - {name}
+        for name, group in groups.items()
+    }
+    places: dict[str, Any] = {}
+    heights = Counter[int]()
+    for name in graphlib.TopologicalSorter(before).static_order():
+        column = max((places[each]["x"] + 1 for each in before[name]), default=0)
+        places[name] = {"x": column, "y": heights[column]}
+        heights[column] += 1
+    arrows = {name: {"nstart": ends, "nend": [name] * len(ends)} for name, ends in before.items()}
+    return places, arrows
 
 
 def _bars(scheduler: Scheduler) -> list[Progress]:

@@ -11,10 +11,10 @@ NAME = "dask-coded"
 PRIVATE_NAMES = {
     "scheduler": "_clear_task_state adaptive_target client_send delete_worker_data gather handlers "
     "is_rootish new_task request_acquire_replicas request_remove_replicas retire_workers rpc "
-    "send_task_to_worker stimulus_queue_slots_maybe_opened transition transitions unrunnable "
+    "send_task_to_worker stimulus_queue_slots_maybe_opened stream_handlers transition transitions unrunnable "
     "valid_workers",
-    "TaskState": "dependencies dependents exception_blame has_lost_dependencies metadata run_spec "
-    "waiters waiting_on who_wants",
+    "TaskState": "dependencies dependents exception_blame has_lost_dependencies metadata run_id "
+    "run_spec waiters waiting_on who_wants",
     "WorkerState": "_dec_needs_replica",
     "scheduler module": "ClientState heartbeat_interval",
     "Scheduler": "_instances",
@@ -24,6 +24,7 @@ PRIVATE_NAMES = {
     "worker's module": "GatherDepBusyEvent",
     "utils_comm": "gather_from_workers",
     "Cluster": "_adaptive",
+    "dashboard": "update_layout",
 }
 
 

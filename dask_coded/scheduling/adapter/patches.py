@@ -32,6 +32,10 @@ class Patches:
             self._undoing.callback(vars(server).pop, name)
         self.wrap_entry(vars(server), name, wrapper)
 
+    def replace(self, owner: Any, name: str, value: Any) -> None:
+        self._undoing.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
     def filter_log(self, name: str, keeps: Callable[[logging.LogRecord], bool]) -> None:
         own = functools.partial(keeps)  # several schedulers may share a process
         logging.getLogger(name).addFilter(own)
@@ -45,6 +49,7 @@ def patch_scheduler(
     scheduler: Scheduler,
     *,
     workers_for: Wrapper,
+    is_related: Callable[[Any], bool],
     is_placed: Callable[[Any], bool],
     droppable: Callable[[str, list[Any]], list[Any]],
     gather: Wrapper,
@@ -67,6 +72,12 @@ def patch_scheduler(
         before_restart()
         original()
 
+    def finished(original: Wrapper, key: Any, worker: str, run_id: int, **message: Any) -> None:
+        """Dask would tell a beaten attempt's worker again to drop a key that it now has to fetch."""
+        ts, ws = scheduler.tasks.get(key), scheduler.workers.get(worker)
+        if not (ts and ws and ts in ws.needs_what and ts.run_id != run_id and is_related(ts)):
+            original(key=key, worker=worker, run_id=run_id, **message)
+
     wrappers: dict[str, Wrapper] = {
         "valid_workers": workers_for,
         "is_rootish": is_rootish,
@@ -80,6 +91,7 @@ def patch_scheduler(
     patches = Patches()
     for name, wrapper in wrappers.items():
         patches.wrap_method(scheduler, name, wrapper)
+    patches.wrap_entry(scheduler.stream_handlers, "task-finished", finished)
     patches.filter_log("distributed.scheduler", _is_news)
     return patches
 

@@ -11,7 +11,12 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.errors import CodedError
 from dask_coded.scheduling.adapter.edits import Edits
 from dask_coded.scheduling.control.greetings import Greetings, refusal
-from dask_coded.scheduling.control.lineage import Lineage, first_input, is_restricted, role_of
+from dask_coded.scheduling.control.lineage import (
+    Lineage,
+    first_input,
+    is_restricted,
+    role_of,
+)
 from dask_coded.scheduling.control.shards import Restriction, Shards
 from dask_coded.scheduling.control.watchdog import FROZEN, LATE, SLOW, Watchdog
 from dask_coded.scheduling.roles import Decode, Product

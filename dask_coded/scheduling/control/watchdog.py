@@ -231,6 +231,8 @@ class Watchdog:
                 timing.fed, own = None, HEALTHY
             else:  # it may be the sender's fault
                 due = timing.sent + sum(each.nbytes for each in missing) / _SLOWEST_FETCH
-                own = min(LATE, worker.pace(now - max(finished, due), longest, patience))
+                stalled = now - max(finished, due)
+                own = min(LATE, worker.pace(stalled, longest, patience))
+                own = SLOW if stalled > self.limits.grace else own
             pace = max(pace, own)
         return pace

@@ -55,12 +55,12 @@ class _Play:
         self.jobs.append(self.threads.submit(self._compute, self.client))
         for event in sorted(self.story.events, key=lambda each: each.after):
             if event.name not in FAULTS:
-                until(lambda e=event: self.watcher.transitions >= e.after or self.jobs[0].done())
+                self._await_moment(event)
                 self.outcome.struck.append(event.name)
                 kept = self.jobs if event.name in ("thread", "client") else self.chores
                 kept.append(self.threads.submit(getattr(self, f"_{event.name}"), event))
         if not (self.coded and self.story.can_be_rescued):
-            wait_for_threads(self.jobs, timeout=1 + 2 * self.coded)
+            wait_for_threads(self.jobs, timeout=3 if self.coded else 0.5)
             self._end_faults()
         self.outcome.errors += filter(None, (each.exception() for each in self.jobs))
         self._end_faults()
@@ -68,6 +68,11 @@ class _Play:
         self._check_what_is_left()
         self._restore()
         return self.outcome
+
+    def _await_moment(self, event):
+        """A job that a fault holds up may never reach it."""
+        latest, watcher = time.monotonic() + 0.3, self.watcher
+        until(lambda: watcher.transitions >= event.after or time.monotonic() > latest)
 
     def _compute(self, client):
         for result, expected in self.job.steps(client):
@@ -118,8 +123,7 @@ class _Play:
         worker = self._worker(event)
         self.cluster.add_workers(1)
         self.ended.add(worker)
-        if not self.client.retire_workers([worker]):
-            self.cluster.kill(worker) if worker in self.cluster.pids else None
+        self.client.retire_workers([worker])
 
     def _replicate(self, event):
         with contextlib.suppress(Exception):
@@ -172,15 +176,17 @@ class _Play:
         self.jobs = self.chores = []
         for error in self.outcome.errors:
             error.__traceback__ = None
-        cluster.wait_until_gone(*self.ended)
-        present = cluster.ask(lambda s: list(s.workers))
+        present = [
+            each for each in cluster.ask(lambda s: list(s.workers)) if each not in self.ended
+        ]
         self.outcome.deaths = len(set(cluster.workers) - self.ended - set(present))
-        for worker in set(cluster.workers) - set(present[:WORKERS]):
-            cluster.kill(worker)
+        cluster.wait_until_empty()
+        for worker in {*cluster.workers, *self.ended} - set(present[:WORKERS]):
+            with contextlib.suppress(KeyError, ProcessLookupError):  # it has ended already
+                cluster.kill(worker)
             cluster.wait_until_gone(worker)
         cluster.add_workers(WORKERS - len(cluster.workers))
         cluster.unwatch(self.watcher)
-        cluster.wait_until_empty()
         # Each worker must be heard from again, or the next play would start with this one's faults.
         until(lambda: cluster.ask(_all_are_heard))
 

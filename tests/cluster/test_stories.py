@@ -1,0 +1,15 @@
+"""A few of the stories that ``python -m benchmarks.chaos`` plays by the thousand."""
+
+import pytest
+
+from tests.support import clusters
+from tests.support.stories.drawing import WORKERS, draw
+from tests.support.stories.playing import judge
+
+
+@pytest.mark.parametrize("first", [0, 100])
+@pytest.mark.filterwarnings("ignore::dask_coded.CodedWarning")
+def test_we_finish_whatever_plain_dask_does(first):
+    with clusters.cluster(WORKERS) as cluster:
+        outcomes = [judge(cluster, draw(seed)) for seed in range(first, first + 6)]
+    assert any(ours.struck for _, ours in outcomes)
