@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Each lower bound in pyproject.toml, as a pin.
 OLDEST := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
-.PHONY: demo test lint test-oldest test-wheel
+.PHONY: demo test lint test-deployed test-oldest test-wheel
 
 demo: .venv/.installed
 	$(BIN)/dask coded demo
@@ -17,6 +17,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# `pytest --deployed tests/cluster` runs all of them that way, which takes too long for CI.
+test-deployed: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal --deployed -m deployed tests
 
 # The lower bounds are a claim, so part of the tests also run on them.
 test-oldest: .venv-oldest/.installed

@@ -29,9 +29,9 @@ _LARGEST_TILE = 2**25
 # The prior is quick, and picks this many ways for the trees to look at.
 _SHORTLIST = 24
 _WASTEFUL = 3
-# A fault costs the product that it strikes. So of the plans that are about as fast as the best,
-# one is preferred whose products take no longer than a second or so of a core.
-_CLOSE, _SHORT_FLOPS = 1.05, 4e10
+# A worker that dies or runs at half speed costs about the product that it has. So among the plans
+# that are about as fast as the best, half of that time counts too, unless it is very short.
+_CLOSE, _FLOPS_A_SECOND, _SHORT_SECONDS = 1.1, 4e10, 0.1
 _UNCODED = Code(1, 1, 1, 1)
 
 
@@ -57,7 +57,7 @@ class Planner:
         """The best plan, with the next best tilings and codes as its alternatives."""
         ways = self._ranked(codes)
         close = [way for way in ways if way.seconds <= _CLOSE * ways[0].seconds]
-        fastest = min(close, key=_at_stake) if self.stragglers else ways[0]
+        fastest = min(close, key=_with_a_fault) if self.stragglers else ways[0]
         others = [way for way in ways if way is not fastest]
         # Its second best tiling and the best of each other code tell the reader the most.
         distinct: dict[Code, _Way] = {}
@@ -178,8 +178,9 @@ class Planner:
             )
 
 
-def _at_stake(way: _Way) -> float:
-    return max(_SHORT_FLOPS, 2 * way.work.features[way.place][:3].prod())
+def _with_a_fault(way: _Way) -> float:
+    product = 2 * way.work.features[way.place][:3].prod() / _FLOPS_A_SECOND
+    return way.seconds + max(_SHORT_SECONDS, product) / 2
 
 
 def _kept(axis: Axis, size: int) -> Axis:

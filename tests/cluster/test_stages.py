@@ -31,7 +31,13 @@ STAGES = {
 }
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    "stage",
+    [
+        pytest.param(each, marks=[pytest.mark.deployed] * (each == "sending a shard"))
+        for each in STAGES
+    ],
+)
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
 def test_a_fault_at_any_stage(fault, stage):
     code, prefix, state = STAGES[stage]

@@ -14,7 +14,7 @@ seeded = settings(max_examples=300, derandomize=True, deadline=None)
 
 
 def test_doubt_grows_with_the_delay():
-    assert [worker.pace(stalled, 1, 0.1) for stalled in (2, 3, 5)] == [HEALTHY, LATE, SLOW]
+    assert [worker.pace(stalled, 1, 0.1) for stalled in (3, 4, 5)] == [HEALTHY, LATE, SLOW]
 
 
 def test_jitter_in_short_tasks_casts_no_doubt():

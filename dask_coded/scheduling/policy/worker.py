@@ -41,7 +41,7 @@ def pace(stalled: float, usual: float, patience: float) -> WorkerPhase:
     """Of a worker that has finished nothing for ``stalled`` seconds."""
     if stalled > 5 * patience + 4 * usual:
         return WorkerPhase.SLOW
-    return WorkerPhase.LATE if stalled > patience + 2 * usual else WorkerPhase.HEALTHY
+    return WorkerPhase.LATE if stalled > patience + 3 * usual else WorkerPhase.HEALTHY
 
 
 def starved(loops: Mapping[Worker, tuple[float, float]]) -> set[Worker]:
