@@ -15,7 +15,6 @@ import dask_coded as dc
 from benchmarks.rig import Rig, rig, spread
 from dask_coded.cli.clusters import finished
 from dask_coded.planning.text import amount, duration
-from dask_coded.scheduling.adapter.internals import NAME
 from estimators.tables import print_table
 
 _BATCHES = 20
@@ -79,14 +78,13 @@ def _time_product(X: Any) -> float:
 
 
 def _unrelated_work(bench: Rig, tasks: int) -> None:
-    scheduler, client = bench.client.cluster.scheduler, bench.client
-    plugin, times = scheduler.plugins[NAME], {"without the plugin": [], "with it": []}
+    client, times = bench.client, {"without the plugin": [], "with it": []}
     for _ in range(5):
         bench.settle()
-        client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.remove_plugin(NAME))
+        dc.uninstall(client)
         times["without the plugin"].append(_time_tasks(client, tasks))
+        dc.coded_matmul([[1.0]], [[1.0]]).compute()
         bench.settle()
-        scheduler.add_plugin(plugin, name=NAME)
         times["with it"].append(_time_tasks(client, tasks))
     print_table(f"{tasks:,} unrelated tasks", [*times], [[*map(spread, times.values())]])
 

@@ -1,7 +1,7 @@
 """A cluster too large to start, simulated.
 
 The plan and its healthy time come from the planner, and every decision from the plugin's own
-`policy` and `suspicion`. The rest is a model: all products cost the same, transfers and the
+`policy`. The rest is a model: all products cost the same, transfers and the
 scheduler's work are part of that cost, and busy workers share the cores equally.
 """
 
@@ -10,24 +10,22 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-import dask
-from dask.utils import parse_timedelta
 from distributed.scheduler import heartbeat_interval
 
 import dask_coded as dc
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
-from dask_coded.scheduling import policy, suspicion
-from dask_coded.scheduling.policy import Progress, Prospect
-from dask_coded.scheduling.suspicion import Standing
-
-_WINDOW = 2  # products under way for each worker, as in the plugin
+from dask_coded.scheduling.control.watchdog import FROZEN, HEALTHY, limits
+from dask_coded.scheduling.policy import worker as judging
+from dask_coded.scheduling.policy.phases import Event, TilePhase, WorkerPhase
+from dask_coded.scheduling.policy.tile import Progress, Prospect, TileState, Verb
+from dask_coded.scheduling.policy.window import PRODUCTS_PER_THREAD
 
 
 @dataclass(eq=False)
 class Worker:
     speed: float = 1.0
-    standing: Standing = Standing.TRUSTED
+    phase: WorkerPhase = HEALTHY
     queue: deque[tuple["Tile", int]] = field(default_factory=deque)
     done: float = 0.0  # of the product at the head of the queue
     since: float = 0.0  # when that one started
@@ -35,7 +33,7 @@ class Worker:
 
 @dataclass(eq=False)
 class Tile:
-    turn: int
+    state: TileState
     running: dict[int, Worker] = field(default_factory=dict)
     arrived: set[int] = field(default_factory=set)
 
@@ -50,23 +48,25 @@ class _Simulation:
         self.quorum, self.cores = Quorum(Goal(plan.code)), cores
         self.workers = [Worker() for _ in range(plan.workers)]
         count = math.prod(map(len, plan.chunks)) * len(plan._inner)
-        self.waiting, self.active = deque(map(Tile, range(count))), set[Tile]()
+        self.waiting = deque(Tile(TileState(self.quorum, turn=turn)) for turn in range(count))
+        self.active = set[Tile]()
         waves, rest = divmod(count * plan.code.threshold, plan.workers)
         turns = waves * max(1, plan.workers / cores) + (rest and max(1, rest / cores))
         self.cost = plan.seconds / turns  # of a product, in seconds of a core
         self.step = min(0.025, self.cost / 50) if plan.workers < 100 else self.cost / 50
         self.durations: deque[float] = deque(maxlen=16)
-        self.patience = parse_timedelta(dask.config.get("coded.patience"))
-        self.silence = parse_timedelta(dask.config.get("coded.silence"))
-        self.silence += heartbeat_interval(plan.workers)
+        self.patience, silence = limits()
+        self.silence = silence + heartbeat_interval(plan.workers)
 
     def run(self, speed: float, after: float) -> float:
         victim = None
         for tick in itertools.count():
             now = tick * self.step
-            room = _WINDOW * len(self.workers) // self.quorum.fewest
+            room = PRODUCTS_PER_THREAD * len(self.workers) // self.quorum.fewest
             while self.waiting and len(self.active) < max(1, room):
                 self.active.add(tile := self.waiting.popleft())
+                for event in (Event.WANTED, Event.FED, Event.ADMITTED):
+                    tile.state.handle(event)
                 self._advance(tile, now)
             if not self.active:
                 break
@@ -92,38 +92,34 @@ class _Simulation:
                 self._advance(tile, now)
 
     def _judge(self, worker: Worker, now: float, lag: float) -> None:
-        standing, usual = worker.standing, suspicion.typical(self.durations)
-        if worker.queue and usual:
-            standing = suspicion.by_task_time(now - worker.since, usual, self.patience)
-        if suspicion.is_silent(lag, self.silence):
-            standing = Standing.SILENT
-        if standing > worker.standing:
-            worker.standing, affected = standing, list(worker.queue)
-            for tile, slot in affected if standing >= Standing.SLOW else ():
-                self._stop(tile, slot, now)
-            for tile, _ in affected:
-                self._advance(tile, now)
+        if worker.queue and (usual := judging.typical(self.durations)):
+            worker.phase = max(worker.phase, judging.pace(now - worker.since, usual, self.patience))
+        if lag > self.silence:
+            worker.phase = FROZEN
+        for tile, _ in list(worker.queue) if worker.phase else ():
+            self._advance(tile, now)
 
     def _advance(self, tile: Tile, now: float) -> None:
         prospects = {slot: self._prospect(tile, slot) for slot in self.quorum.order}
-        slots = policy.ranked(self.quorum, prospects, tile.turn)
-        slots = slots[: policy.enough(self.quorum, prospects, slots)]
-        if tile.arrived.issuperset(slots):
+        for verb, slots in tile.state.review(prospects):
+            for slot in slots:
+                if verb in (Verb.START, Verb.BACK_UP):
+                    worker = min(self.workers, key=lambda each: (each.phase, len(each.queue)))
+                    worker.since = worker.since if worker.queue else now
+                    worker.queue.append((tile, slot))
+                    tile.running[slot] = worker
+                elif verb is Verb.STOP and slot in tile.running:
+                    self._stop(tile, slot, now)
+        if tile.state.phase is TilePhase.DECODING:
             self.active.discard(tile)
-            for slot in list(tile.running):
-                self._stop(tile, slot, now)
-        for slot in set(slots) - tile.arrived - tile.running.keys():
-            worker = min(self.workers, key=lambda each: (each.standing, len(each.queue)))
-            worker.since = worker.since if worker.queue else now
-            worker.queue.append((tile, slot))
-            tile.running[slot] = worker
 
     def _prospect(self, tile: Tile, slot: int) -> Prospect:
-        if slot in tile.running:
-            return Prospect(tile.running[slot].standing, Progress.STARTED)
-        return Prospect(
-            Standing.TRUSTED, Progress.DONE if slot in tile.arrived else Progress.PARKED
-        )
+        if slot not in tile.running:
+            return Prospect(HEALTHY, Progress.DONE if slot in tile.arrived else Progress.SPARE)
+        phase = tile.running[slot].phase
+        if HEALTHY < phase < FROZEN and all(each.queue or each.phase for each in self.workers):
+            phase = HEALTHY  # no thread is idle
+        return Prospect(phase, Progress.STARTED)
 
     def _stop(self, tile: Tile, slot: int, now: float) -> None:
         worker = tile.running.pop(slot)

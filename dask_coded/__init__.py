@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask.config
 
-from dask_coded import settings
+from dask_coded import settings, version
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dask_coded.reporting import Report, WorkerReport, report
     from dask_coded.scheduling.queries import uninstall
 
-__version__ = "0.2.0"
+__version__ = version.VERSION
 
 __all__ = [
     "AccuracyError",

@@ -12,6 +12,7 @@ edges away, and holds the decode behind a gate task that can never run:
 One rule holds throughout: a first attempt runs on until another has finished.
 
 installation, queries    what clients call
+wrappers                 our say in the scheduler's methods, where Dask has no hook
 plugin                   Dask's hooks, and the one place that commits edits
 control/                 reads the scheduler's state, asks the policy, and orders edits
 adapter/                 carries them out. It alone uses distributed's private names

@@ -8,19 +8,20 @@ import dask
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
-import dask_coded
 from dask_coded.errors import CodedError
 from dask_coded.scheduling.adapter import cluster, internals
 from dask_coded.scheduling.adapter.internals import NAME
 from dask_coded.scheduling.control.lineage import role_of
 from dask_coded.scheduling.plugin import CodedPlugin
+from dask_coded.scheduling.wrappers import wrap
+from dask_coded.version import VERSION
 
 
 class Installer:
     """Rides in a graph. A scheduler that unpickles it prepares itself: users register nothing."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (dask_coded.__version__,)
+        return _arrive, (VERSION,)
 
 
 def _arrive(version: str) -> Installer:
@@ -31,9 +32,9 @@ def _arrive(version: str) -> Installer:
 
 
 def check_version(clients: str) -> None:
-    if clients != dask_coded.__version__:
+    if clients != VERSION:
         raise CodedError(
-            f"The scheduler has dask-coded {dask_coded.__version__}, and the client has {clients}. "
+            f"The scheduler has dask-coded {VERSION}, and the client has {clients}. "
             "Install the same version on both, and on every worker."
         )
 
@@ -52,6 +53,7 @@ def install(scheduler: Scheduler) -> None:
         plugin = Unprotected(f"this release of distributed lacks {', '.join(missing)}")
     else:
         plugin = CodedPlugin(scheduler)
+        wrap(scheduler, plugin)
     scheduler.add_plugin(plugin, name=NAME)
 
 

@@ -1,4 +1,4 @@
-"""The scheduler plugin. Its hooks take notes, and `_flush` acts on them once Dask is at rest."""
+"""The scheduler plugin. Its hooks take notes, and `flush` acts on them once Dask is at rest."""
 
 from __future__ import annotations
 
@@ -6,21 +6,18 @@ import asyncio
 import contextlib
 import functools
 import logging
-import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import dask
 from dask.typing import Key
-from dask.utils import parse_timedelta
 from distributed import Scheduler, SchedulerPlugin
 from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
+from distributed.scheduler import TaskState
 
 from dask_coded.errors import CodedError
 from dask_coded.scheduling.adapter import displays
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits
-from dask_coded.scheduling.adapter.patches import patch_scheduler
+from dask_coded.scheduling.adapter.patches import Patches
 from dask_coded.scheduling.control.backups import Backups
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
@@ -39,6 +36,8 @@ logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.025
 # The watch goes on for this long after a job, so that the next one knows whom to avoid.
 _LINGER_SECONDS = 10.0
+# Of the scheduler's time, for the searches that grow with the size of a job.
+_SEARCHING_SHARE = 0.1
 
 
 class CodedPlugin(SchedulerPlugin):
@@ -49,22 +48,11 @@ class CodedPlugin(SchedulerPlugin):
         self.faults = 0  # of its own
         self.greetings = Greetings(scheduler, then=self._workers_changed)
         self._begin()
-        self.patches = patch_scheduler(
-            scheduler,
-            workers_for=self._workers_for,
-            is_related=lambda ts: ts in self.lineage,
-            is_placed=lambda ts: self.placement.is_placed(ts),
-            droppable=self._droppable,
-            gather=self._gather,
-            retire=self._retire,
-            target=self._target,
-            before_restart=self._flush,
-        )
-        displays.mend_groups_page(self.patches)
+        self.patches = Patches()
 
     def _begin(self) -> None:
         scheduler, greetings = self._scheduler, self.greetings
-        self.edits = edits = Edits(scheduler, keeps=lambda key: key in self.tiles.by_product)
+        self.edits = edits = Edits(scheduler, keeps=lambda ts: self.tiles.is_product(ts))
         self.journal, self.lineage = journal, lineage = Journal(), Lineage()
         self.watchdog = watchdog = Watchdog(scheduler, lineage, journal)
         self.shards = shards = Shards(scheduler, edits, watchdog)
@@ -76,7 +64,7 @@ class CodedPlugin(SchedulerPlugin):
         self.gathers = Gathers(scheduler, watchdog)
         self.backups = Backups(*parts, self.tiles, self.gathers)
         self.live: set[Key] = set()  # related tasks that are under way
-        self._last_busy = 0.0
+        self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
 
     # Dask's hooks
@@ -85,9 +73,10 @@ class CodedPlugin(SchedulerPlugin):
         submitted = [scheduler.tasks[key] for key in tasks]
         if not self.lineage.extend(submitted):
             return
-        with self._contained():
-            self._wake()
-            self.shards.add(ts for ts in submitted if isinstance(role_of(ts), Shard))
+        with self.contained():
+            self.wake()
+            shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
+            self.tiles.shards_were_persisted(self.shards.add(shards))
             self.moves.review(time())  # shards that have their inputs are about to be placed
             decodes = [ts for ts in submitted if self._is_new_decode(ts)]
             if not any(ts.key in self.tiles.by_decode for ts in submitted):
@@ -101,7 +90,8 @@ class CodedPlugin(SchedulerPlugin):
 
     def _is_new_decode(self, ts: TaskState) -> bool:
         known = ts.key in self.tiles.by_decode or self.shards.phase(ts)
-        return isinstance(role_of(ts), Decode) and ts.state != "processing" and not known
+        is_whole = ts.state != "processing" and not ts.has_lost_dependencies
+        return isinstance(role_of(ts), Decode) and is_whole and not known
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
         ts = self.lineage.related.get(key)
@@ -111,7 +101,7 @@ class CodedPlugin(SchedulerPlugin):
             displays.leave_out(self._scheduler, key)
         if ts is None or start == finish:
             return
-        with self._contained():
+        with self.contained():
             now = time()
             self._time(ts, finish, details, now)
             self.tiles.transition(ts, finish, now)
@@ -119,7 +109,7 @@ class CodedPlugin(SchedulerPlugin):
                 self.shards.transition(ts, start, finish)
             if finish in ACTIVE:
                 self.live.add(key)
-                self._wake()
+                self.wake()
             else:
                 self.live.discard(key)
             if finish == "forgotten":
@@ -166,12 +156,12 @@ class CodedPlugin(SchedulerPlugin):
 
     def withdraw(self) -> None:
         """Leave the scheduler and its workers as they would be without us. Nothing may be live."""
-        self._flush()
+        self.flush()
         self.tiles.restore()
         for chunk in self.shards.chunks.values():
             for ts in chunk.shards.values():
                 self.edits.strand(ts)
-        self._flush()
+        self.flush()
         self.stop()
         self.greetings.part()
 
@@ -181,80 +171,24 @@ class CodedPlugin(SchedulerPlugin):
         if self._timer:
             self._timer.cancel()
 
-    # The scheduler's methods that we wrap
-
-    def _workers_for(self, original: Callable[..., Any], ts: TaskState) -> set[WorkerState] | None:
-        permitted = original(ts)
-        if ts in self.lineage:
-            with self._contained():
-                return self.placement.workers_for(ts, permitted)
-        return permitted
-
-    def _droppable(self, address: str, keys: Collection[Key]) -> list[Key]:
-        """All but the copies that tolerance rests on, or that alone can be reached."""
-        ws, phase = self._scheduler.workers.get(address), self.watchdog.phase
-
-        def must_stay(ts: TaskState) -> bool:
-            others = (ts.who_has or set()) - {ws}
-            if others and phase(ws) < FROZEN and all(phase(each) is FROZEN for each in others):
-                return True
-            return self.moves.defends(ts, ws)
-
-        related = self.lineage.related
-        kept = {key for key in keys if key in related and must_stay(related[key])}
-        if kept:
-            self._wake()
-        return [key for key in keys if key not in kept]
-
-    async def _gather(
-        self, original: Callable[..., Any], keys: Collection[Key], serializers: Any = None
-    ) -> Any:
-        tasks, gather = set(map(self._scheduler.tasks.get, keys)), original(keys, serializers)
-        if None in tasks or not any(ts in self.lineage for ts in tasks):
-            return await gather
-        self._wake()
-        return await self.gathers.race(gather, tasks, serializers)
-
-    async def _retire(
-        self, original: Callable[..., Any], workers: Any = None, **options: Any
-    ) -> Any:
-        """`cluster.scale` gives names for addresses. Dask ignores those, and they close anyway."""
-        names = {str(name) for name in workers or options.get("names") or ()}
-        named = [
-            ws
-            for ws in self._scheduler.workers.values()
-            # The workers of a group are named by a suffix.
-            if names & {ws.address, str(ws.name), str(ws.name).rpartition("-")[0]}
-        ]
-        await self.moves.vacate(named, self._wake)
-        return await original(workers, **options)
-
-    def _target(self, original: Callable[..., int], target_duration: Any = None) -> int:
-        """Count the tiles behind the gate, and the workers that persisted arrays need."""
-        if target_duration is not None:  # an `Adaptive` is asking, and no mere monitor
-            self.housing.adaptive_until = time() + self.watchdog.limits.grace
-        tasks, seconds = self.tiles.backlog()
-        setting = target_duration or dask.config.get("distributed.adaptive.target-duration")
-        threads = max((ws.nthreads for ws in self._scheduler.workers.values()), default=1)
-        more = math.floor(min(tasks, seconds / parse_timedelta(setting)) / threads)
-        return max(original(target_duration) + more, self.housing.workers_needed())
-
     # Acting
 
     def _workers_changed(self) -> None:
         self.tiles.workers_changed()
         self.shards.workers_changed()
         if self.live or self.shards.layouts:
-            self._wake()
+            self.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> bool:
+        """Say whether the plugin is still installed."""
         if self._is_closed:
-            return
+            return False
         self._last_busy = time()
         self._flush_soon()
         if self._timer is None:
             self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
             self._watch()  # so that no task is sent to a worker that is frozen already
+        return True
 
     def _watch(self) -> None:
         watchdog = self.watchdog
@@ -275,26 +209,26 @@ class CodedPlugin(SchedulerPlugin):
             return
         pause = _TICK_SECONDS * max(1 if is_urgent else 4, len(self._scheduler.workers) / 100)
         self._timer = self._loop.call_later(pause, self._tick)
-        with self._contained():
+        with self.contained():
             self.edits.keep_gate_alive()
             self._watch()
             if self.watchdog.suspects:  # a thread may have come free for a spare
                 self.tiles.dirty.update(self.tiles.window.weights)
         self._is_tick = True
-        self._flush()
+        self.flush()
 
     def _flush_soon(self) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         """The one place where edits are committed."""
         if self._is_closed:
             return
         self._flush_is_due = True
         for step, victims in self._steps(time()):
-            with self._contained(victims):
+            with self.contained(victims):
                 step()
                 self.edits.commit()
         self.edits.leave()
@@ -304,7 +238,7 @@ class CodedPlugin(SchedulerPlugin):
         if news or self._doomed or self.edits.is_pending:
             self._flush_soon()
         elif self._scheduler.validate:
-            with self._contained():
+            with self.contained():
                 self.validate()
 
     def _steps(self, now: float) -> Iterator[tuple[Callable[[], Any], list[Tile] | None]]:
@@ -321,10 +255,12 @@ class CodedPlugin(SchedulerPlugin):
             yield functools.partial(self.backups.settle, now), None
         while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit(now):
             yield functools.partial(tiles.reconcile, tile, now), [tile]
-        if self._is_tick and (self.watchdog.suspects or self.backups.of):
-            yield functools.partial(self.backups.start, now), None
-        if self._is_tick:
+        if self._is_tick and now >= self._next_search:
+            began = time()
+            if self.watchdog.suspects or self.backups.of:
+                yield functools.partial(self.backups.start, now), None
             yield self.placement.retry, None
+            self._next_search = began + (time() - began) / _SEARCHING_SHARE
 
     def _fail_the_doomed(self) -> None:
         while self._doomed:
@@ -339,7 +275,7 @@ class CodedPlugin(SchedulerPlugin):
         assert all(ts.processing_on for ts in self.watchdog.timings)
 
     @contextlib.contextmanager
-    def _contained(self, victims: Collection[Tile] | None = None) -> Iterator[None]:
+    def contained(self, victims: Collection[Tile] | None = None) -> Iterator[None]:
         """A fault of ours fails coded jobs, and nothing else."""
         try:
             yield

@@ -14,7 +14,6 @@ from distributed import Client, Scheduler
 from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
-import dask_coded
 from dask_coded.errors import CodedError, CodedTypeError, warn
 from dask_coded.scheduling import installation
 from dask_coded.scheduling.adapter import cluster, internals
@@ -24,6 +23,7 @@ from dask_coded.scheduling.control.greetings import refusal
 from dask_coded.scheduling.control.watchdog import limits, silences
 from dask_coded.scheduling.installation import plugin_of
 from dask_coded.scheduling.journal import Incident, Job, Journal
+from dask_coded.version import VERSION
 
 __all__ = ["census", "current_client", "history", "locate", "product_seconds", "uninstall"]
 
@@ -78,7 +78,7 @@ def uninstall(client: Client) -> None:
     Warns
     -----
     CodedWarning
-        If a `CodedArray` is persisted there: until its next product, no lost shard is rebuilt.
+        If a `CodedArray` is persisted there: until its next product, it can lose no worker.
 
     Examples
     --------
@@ -95,18 +95,18 @@ def uninstall(client: Client) -> None:
     if shards := _ask(client, _uninstall):
         warn(
             f"{shards} shards of persisted CodedArrays stay on this cluster. Until their next "
-            "product, none that is lost will be rebuilt."
+            "product, the loss of one worker loses the array."
         )
 
 
 def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
     request = pickle.dumps((question, arguments))
     try:
-        answer = run_on_scheduler(client, _answer, dask_coded.__version__, request)
+        answer = run_on_scheduler(client, _answer, VERSION, request)
     except (ImportError, AttributeError) as error:
         raise CodedError(
             f"The scheduler lacks dask-coded, or has another version ({error}). Install "
-            f"dask-coded {dask_coded.__version__} there, and on every worker."
+            f"dask-coded {VERSION} there, and on every worker."
         ) from error
     answer = pickle.loads(answer)
     if isinstance(answer, CodedError):
@@ -143,7 +143,7 @@ def _responsive(scheduler: Scheduler) -> set[WorkerState]:
 async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
     installation.install(scheduler)
     if plugin := plugin_of(scheduler):
-        plugin.greetings.greet()
+        plugin.greetings.greet(again=True)
         if may_wait:
             await plugin.greetings.answers()
     refused = plugin.greetings.refused if plugin else {}

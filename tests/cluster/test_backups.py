@@ -8,7 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Event, KilledWorker, get_worker, wait
+from distributed import Event, KilledWorker, futures_of, get_worker, wait
 
 import dask_coded as dc
 from tests.support import clusters
@@ -47,13 +47,15 @@ def test_either_attempt_may_win(stage, winner, tmp_path):
         c = dc.coded_matmul(a, B, chunks=(60, 50))
         c = c.map_blocks(_attempt, log, meta=A._meta) if stage == "consumer" else c
         future = cluster.client.compute(c)
-        until(lambda: len(lines(log)) == 2)
+        until(lambda: len(lines(log)) >= 2)
         (key,) = (key for key in watcher.started if "attempt" in key[0] and key[1:] == (0, 0))
         assert watcher.started[key] == 1
         assert cluster.ask(lambda s: s.tasks[key].state) == "processing"
 
         Event(f"attempt-{winner}").set()
         assert_close(future.result(), EXPECTED)
+        for name in lines(log):
+            Event(name).set()
         del future
         cluster.assert_clean()
 
@@ -71,8 +73,11 @@ def test_tasks_that_hold_the_gil_are_never_cancelled(tmp_path):
         watcher, log = cluster.watch(), tmp_path / "log"
         a = lazy(1, (120, 90), (30, 90)).map_blocks(_hold_the_gil, log, meta=A._meta)
         assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), EXPECTED)
-        assert {count for key, count in watcher.started.items() if "gil" in key[0]} == {1}
-        assert len(lines(log)) <= 8
+        assert len(lines(log)) >= 4
+        assert not [key for key in watcher.cancelled if "gil" in key[0]]
+        assert "frozen" in cluster.ask(
+            lambda _: [each.what for each in cluster.plugin.journal.incidents]
+        )
 
 
 def _fill_memory(chunk, log):
@@ -120,6 +125,31 @@ def test_a_deadly_task_kills_no_more_workers_than_in_dask(cluster, stage, tmp_pa
     with pytest.raises(KilledWorker):
         c.compute()
     assert len(lines(deadly.log)) == 1 + dask.config.get("distributed.scheduler.allowed-failures")
+
+
+def test_a_tile_that_has_killed_too_many_workers_can_be_retried(cluster):
+    watcher = cluster.watch()
+    for _ in range(4):
+        watcher.strike(cluster.kill, "coded-multiply", "processing")
+    c = dc.coded_matmul(dense(1, (120, 90)), dense(2, (90, 100)), chunks=-1)
+    (future,) = futures_of(c.persist())
+    assert isinstance(future.exception(), KilledWorker)
+    future.retry()
+    assert_close(future.result(), EXPECTED)
+
+
+def test_a_consumer_keeps_to_the_only_worker_with_its_resource():
+    with clusters.cluster(2) as cluster:
+        (special,) = cluster.add_workers(1, resources={"GPU": 1})
+        c = dc.coded_matmul(A, B, chunks=-1).persist(workers=cluster.workers[:2])
+        wait(c)
+        cluster.freeze(special)
+        until(lambda: cluster.phase(special) == "FROZEN")
+        options = {"resources": {"GPU": 1}, "workers": [special], "allow_other_workers": True}
+        future = cluster.client.submit(np.negative, *futures_of(c), **options)
+        until(lambda: cluster.ask(lambda s: bool(s.workers[special].processing)))
+        cluster.wake(special)
+        assert_close(future.result(), -EXPECTED)
 
 
 def _read(file):

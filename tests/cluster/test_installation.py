@@ -18,7 +18,7 @@ A, MATRIX = lazy(1, (120, 90), 60), dense(1, (120, 90))
 CODE = dc.Code(2, 1, 1, 3)
 PRELUDES = {
     "absent": "import sys; sys.modules['dask_coded'] = None",
-    "another version": "import dask_coded; dask_coded.__version__ = '0.0.7'",
+    "another version": "import dask_coded; dask_coded.version.VERSION = '0.0.7'",
 }
 CAUSES = {"absent": "dask_coded", "another version": "0.0.7"}
 
@@ -71,11 +71,17 @@ def test_uninstall_loses_nothing_and_the_next_job_installs_again():
         with pytest.raises(dc.CodedError, match="still under way"):
             dc.uninstall(cluster.client)
         Event("go").set()
-        wait([X, c])
+        parent = dc.encode(A, CODE).persist()
+        orphan = (parent @ MATRIX[0]).persist()
+        wait([X, c, parent, orphan])
+        del parent
+        until(lambda: cluster.ask(lambda _: len(cluster.plugin.shards.chunks)) == 3)
         with pytest.warns(dc.CodedWarning, match="3 shards .* stay"):
             dc.uninstall(cluster.client)
 
         assert_close((X @ MATRIX[0]).compute(), MATRIX @ MATRIX[0])
+        assert_close((orphan + 1).compute(), MATRIX @ MATRIX[0] + 1)
+        assert not cluster.ask(lambda _: cluster.plugin.faults)
         cluster.kill(cluster.workers[0])
         until(lambda: X.health().workers == 2 and not X.health().missing)
         cluster.add_workers(1)

@@ -182,3 +182,20 @@ def test_unknown_internals_give_right_products_and_one_warning(monkeypatch):
     (message,) = (str(each.message) for each in heard if each.category is dc.CodedWarning)
     assert "TaskState.renamed_in_this_release" in message
     assert watcher.decoded_from == {CODE.shards}
+
+
+def test_consumers_that_wait_for_a_resource_cost_the_scheduler_nothing():
+    with clusters.cluster(2) as cluster:
+        c = dc.coded_matmul(A, B, chunks=-1).persist()
+        wait(c)
+        waiting = cluster.client.map(np.add, futures_of(c) * 20, range(20), resources={"GPU": 1})
+        until(lambda: cluster.ask(lambda s: len(s.unrunnable)) == 20)
+
+        def state(scheduler):
+            return scheduler.transition_counter, cluster.plugin._next_search
+
+        transitions, search = cluster.ask(state)
+        until(lambda: cluster.ask(state)[1] > search)
+        assert cluster.ask(state)[0] == transitions
+        cluster.add_workers(1, resources={"GPU": 1})
+        assert_close(waiting[3].result(), EXPECTED + 3)

@@ -45,3 +45,32 @@ def test_a_lazy_array_serves_while_one_of_its_persisted_shards_is_left():
         assert_close(cluster.client.compute(X @ W).result(timeout=60), MATRIX @ W)
         del shards
         cluster.assert_clean()
+
+
+def test_a_lazy_arrays_job_outlives_its_being_persisted_and_dropped():
+    with clusters.cluster(4) as cluster:
+        X = dc.encode(lazy(1, (12, 6), 12), CODE)
+        client = cluster.client.id
+        w = cluster.client.persist(lazy(2, (6, 1), -1), resources={"later": 1})
+        future = cluster.client.compute((X @ w)[:, 0])
+        until(lambda: cluster.ask(lambda _: bool(cluster.plugin.tiles.active)))
+        wait(X.persist())
+        until(lambda: cluster.ask(lambda s: len(s.clients[client].wants_what)) == 2)
+        cluster.add_workers(1, resources={"later": 1})
+        assert_close(future.result(timeout=60), MATRIX @ W)
+        del future, w
+        cluster.assert_clean()
+
+
+def test_a_result_that_is_asked_for_again_after_its_shards_were_dropped():
+    with clusters.cluster(4) as cluster:
+        X = dc.encode(lazy(1, (12, 6), 12), CODE)
+        kept = X.persist()
+        first = (kept @ W).persist()
+        wait([kept, first])
+        del kept
+        until(lambda: cluster.ask(lambda _: not cluster.plugin.shards.chunks))
+        second = (X @ W).persist()
+        assert_close(second.compute(), MATRIX @ W)
+        del first, second
+        cluster.assert_clean()

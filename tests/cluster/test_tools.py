@@ -67,7 +67,9 @@ def test_every_dashboard_page_and_the_performance_report(tmp_path, caplog):
 
     with clusters.cluster(4) as cluster:
         address = cluster.client.dashboard_link.removesuffix("/status")
-        pages = [*applications, "/metrics", "/json/counts.json", "/info/main/workers.html"]
+        # The other single plots are parts of the pages.
+        pages = [each for each in applications if not re.match("/individual-(?!gr|prog)", each)]
+        pages += ["/metrics", "/json/counts.json", "/info/main/workers.html"]
 
         def open_all():
             for page in pages:

@@ -17,6 +17,7 @@ class Watcher(SchedulerPlugin):
         self.multiplied_on = set()  # workers
         self.finished = Counter()  # by prefix
         self.decoded_from = set()  # the numbers of products that decodes have been given
+        self.cancelled = set()  # first attempts that were ended before a backup had won
         self.transitions = 0  # to "processing" or "memory"
         self.victims = []
         self.disarm()
@@ -43,6 +44,9 @@ class Watcher(SchedulerPlugin):
         elif finish == "memory":
             self.finished[ts.prefix.name] += 1
         else:
+            is_first = start == "processing" and self.started[key] == 1
+            is_beaten = "dask-coded" in (ts.annotations or {})
+            self.cancelled.update([key] * (is_first and not is_beaten))
             return
         self.transitions += 1
         worker = (ts.processing_on or next(iter(ts.who_has))).address

@@ -51,6 +51,11 @@ def heartbeat_interval(scheduler: Scheduler) -> float:
     return scheduler_module.heartbeat_interval(len(scheduler.workers))
 
 
+def valid_workers(scheduler: Scheduler, ts: TaskState) -> set[WorkerState] | None:
+    """With our own say in it. None stands for all."""
+    return scheduler.valid_workers(ts)
+
+
 def warn(scheduler: Scheduler, client: str, message: str) -> None:
     warning = {"message": pickle.dumps(message), "category": pickle.dumps(CodedWarning)}
     scheduler.client_send(client, {"op": "event", "topic": "warn", "event": (time(), warning)})

@@ -43,7 +43,7 @@ class Edits:
     So all but `commit` are safe in the middle of the scheduler's own transitions.
     """
 
-    def __init__(self, scheduler: Scheduler, keeps: Callable[[Key], bool]) -> None:
+    def __init__(self, scheduler: Scheduler, keeps: Callable[[TaskState], bool]) -> None:
         """``keeps`` tells the tasks that must stay known though nothing depends on them."""
         self._scheduler, self._keeps = scheduler, keeps
         self._client = scheduler_module.ClientState(NAME)
@@ -154,6 +154,7 @@ class Edits:
         self.holds[ts] -= 1
         if not self.holds[ts]:
             del self.holds[ts]
+            ts = self._current(ts)
             self._client.wants_what.discard(ts)
             (ts.who_wants or set()).discard(self._client)
             self.let_go(ts)
@@ -254,13 +255,19 @@ class Edits:
                 self._steps.popleft()()
                 continue
             loose, self._loose = self._loose, set()
-            if fates := {ts.key: state for ts in loose if (state := self._fate(ts))}:
+            if fates := {
+                ts.key: state for ts in map(self._current, loose) if (state := self._fate(ts))
+            }:
                 self._scheduler.transitions(fates, _stimulus())
+
+    def _current(self, ts: TaskState) -> TaskState:
+        """A forgotten task equals the one that has taken its key, and stands for it in a set."""
+        return self._scheduler.tasks.get(ts.key, ts)
 
     def _fate(self, ts: TaskState) -> str | None:
         if _is_needed(ts) or ts.state == "forgotten":
             return None
-        if not ts.dependents and not self._keeps(ts.key):
+        if not ts.dependents and not self._keeps(ts):
             return "forgotten"
         return None if ts.state in ("released", "erred") else "released"
 

@@ -11,8 +11,8 @@ NAME = "dask-coded"
 PRIVATE_NAMES = {
     "scheduler": "_clear_task_state adaptive_target client_send delete_worker_data gather handlers "
     "is_rootish new_task request_acquire_replicas request_remove_replicas retire_workers rpc "
-    "send_task_to_worker stimulus_queue_slots_maybe_opened stream_handlers transition transitions unrunnable "
-    "valid_workers",
+    "send_task_to_worker stimulus_queue_slots_maybe_opened stream_handlers transition "
+    "transitions unrunnable valid_workers",
     "TaskState": "dependencies dependents exception_blame has_lost_dependencies metadata run_id "
     "run_spec waiters waiting_on who_wants",
     "WorkerState": "_dec_needs_replica",

@@ -47,6 +47,7 @@ class Patches:
 
 def patch_scheduler(
     scheduler: Scheduler,
+    patches: Patches,
     *,
     workers_for: Wrapper,
     is_related: Callable[[Any], bool],
@@ -56,7 +57,7 @@ def patch_scheduler(
     retire: Wrapper,
     target: Wrapper,
     before_restart: Callable[[], None],
-) -> Patches:
+) -> None:
     """Each wrapper leaves the calls that concern no coded job as they are."""
 
     def is_rootish(original: Wrapper, ts: Any) -> bool:  # Dask would place it without asking
@@ -73,7 +74,7 @@ def patch_scheduler(
         original()
 
     def finished(original: Wrapper, key: Any, worker: str, run_id: int, **message: Any) -> None:
-        """Dask would tell a beaten attempt's worker again to drop a key that it now has to fetch."""
+        """Dask would tell a beaten attempt's worker again to drop a key that it must now fetch."""
         ts, ws = scheduler.tasks.get(key), scheduler.workers.get(worker)
         if not (ts and ws and ts in ws.needs_what and ts.run_id != run_id and is_related(ts)):
             original(key=key, worker=worker, run_id=run_id, **message)
@@ -88,12 +89,10 @@ def patch_scheduler(
         "adaptive_target": target,
         "_clear_task_state": clear,
     }
-    patches = Patches()
     for name, wrapper in wrappers.items():
         patches.wrap_method(scheduler, name, wrapper)
     patches.wrap_entry(scheduler.stream_handlers, "task-finished", finished)
     patches.filter_log("distributed.scheduler", _is_news)
-    return patches
 
 
 def _is_news(record: logging.LogRecord) -> bool:

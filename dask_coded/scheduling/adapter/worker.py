@@ -11,9 +11,9 @@ from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Worker, get_worker, worker_state_machine
 
-import dask_coded
 from dask_coded.scheduling.adapter.internals import NAME
 from dask_coded.scheduling.adapter.patches import Patches
+from dask_coded.version import VERSION
 
 _LOOK_SECONDS = 0.05
 # In other states, the worker goes on with a task as it was first given.
@@ -22,8 +22,8 @@ _AT_REST = frozenset({"released", "fetch", "missing"})
 
 
 def attach(version: str, owner: str, dask_worker: Worker) -> None:
-    if version != dask_coded.__version__:
-        raise ImportError(f"it has dask-coded {dask_coded.__version__}")
+    if version != VERSION:
+        raise ImportError(f"it has dask-coded {VERSION}")
     if NAME not in dask_worker.extensions:
         dask_worker.extensions[NAME] = _Extension(dask_worker)
     dask_worker.extensions[NAME].owner = owner

@@ -7,7 +7,7 @@ shards      cut persisted shards off from their source, and notice their loss
 homes       the worker that each shard belongs on
 moves       bring shards home, and keep them there
 placement   which worker runs a task
-prospects   how promising each product is
+prospects   a tile, and how promising each of its products is
 tiles       start products, and bind a decode to those that arrive
 gathers     fetch a result by another way than a frozen worker
 backups     second attempts at late tasks, and at results that are out of reach

@@ -31,6 +31,7 @@ from dask_coded.scheduling.policy.phases import WorkerPhase
 # What is made in less time is made again sooner than a slow worker would send it.
 _CHEAP_SECONDS, _SLOW_BANDWIDTH = 1.0, 3e7
 _SECONDS_BETWEEN_HAND_OVERS = 0.5
+_FAR = SLOW, FROZEN  # the others hand out their data as usual
 
 
 @dataclass(eq=False)
@@ -88,15 +89,15 @@ class Backups:
     def _needs(self, now: float) -> Iterator[tuple[TaskState, Urgency]]:
         watchdog, tiles = self._watchdog, self._tiles
         for ws, phase in watchdog.suspects.items():
-            if phase is LATE:  # enough only for a spare product
-                continue
             for ts in filter(self._is_awaited, ws.processing - ws.long_running):
                 anchor = self._shards.anchor(ts)
-                if phase is SLOW and anchor and ws in (anchor.who_has or ()):
+                if phase is LATE and now < self._sent(ts, now) + watchdog.limits.silence:
+                    continue  # enough only for a spare product
+                if phase <= SLOW and anchor and ws in (anchor.who_has or ()):
                     continue  # sending the shard would take longer than using it
                 if not self._shards.is_persisted(ts) and (urgency := watchdog.urgency(ts, ws, now)):
                     yield ts, urgency
-            for ts in filter(self._lineage.__contains__, ws.has_what if phase != PAUSED else ()):
+            for ts in filter(self._lineage.__contains__, ws.has_what if phase in _FAR else ()):
                 if watchdog.reach(ts) is not phase or ts in self._lineage.originals:
                     continue
                 readers = [
@@ -115,6 +116,9 @@ class Backups:
             ws = _worker_of(group[-1].task)
             if ws and (urgency := watchdog.urgency(group[-1].task, ws, now, len(group))):
                 yield original, urgency
+
+    def _sent(self, ts: TaskState, now: float) -> float:
+        return timing.sent if (timing := self._watchdog.timings.get(ts)) else now
 
     def _original(self, ts: TaskState) -> TaskState:
         return self._lineage.originals.get(ts, ts)
@@ -203,7 +207,7 @@ class Backups:
         else:
             self._placement.pins[ts] = ws
         reach = min(FROZEN, self._watchdog.reach(original) or FROZEN)
-        since = timing.sent if (timing := self._watchdog.timings.get(original)) else now
+        since = self._sent(original, now)
         self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since))
         self._edits.hold(ts)
         self._edits.start(ts)

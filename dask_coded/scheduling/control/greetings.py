@@ -11,9 +11,9 @@ from typing import Any
 from distributed import Scheduler
 from distributed.scheduler import WorkerState
 
-import dask_coded
 from dask_coded.scheduling.adapter import cluster, worker
 from dask_coded.scheduling.control.watchdog import limits, silences
+from dask_coded.version import VERSION
 
 _LOOK_SECONDS = 0.01
 
@@ -24,7 +24,7 @@ def refusal(refused: dict[str, str]) -> str:
     others = f", nor can {len(refused) - 1} more" if len(refused) > 1 else ""
     return (
         f"The worker {address} cannot run coded tasks ({error}){others}. Install dask-coded "
-        f"{dask_coded.__version__} on every worker."
+        f"{VERSION} on every worker."
     )
 
 
@@ -35,9 +35,10 @@ class Greetings:
         self.refused: dict[WorkerState, str] = {}
         self._errands: dict[WorkerState, asyncio.Task[None]] = {}
 
-    def greet(self) -> None:
+    def greet(self, *, again: bool = False) -> None:
+        """``again`` asks those that refused too: the package may have been installed since."""
         for ws in self._scheduler.workers.values():
-            if not (ws in self.ready or ws in self.refused or ws in self._errands):
+            if not (ws in self.ready or ws in self._errands) and (again or ws not in self.refused):
                 self._send(ws, self._attach(ws))
 
     def tell(self, avoided: set[str]) -> None:
@@ -71,10 +72,11 @@ class Greetings:
             errand.cancel()
 
     async def _attach(self, ws: WorkerState) -> None:
-        error = await self._call(ws, worker.attach, dask_coded.__version__, self._owner)
+        error = await self._call(ws, worker.attach, VERSION, self._owner)
         if self._is_here(ws):
             if error is None:
                 self.ready[ws] = set()
+                self.refused.pop(ws, None)
             else:
                 self.refused[ws] = error
             self._then()

@@ -67,15 +67,17 @@ class Moves:
             self.surplus.add(ts)
         return self._shards.keeper(ts) is ws
 
-    async def vacate(self, workers: Iterable[WorkerState], wake: Callable[[], None]) -> None:
-        """Wait until their shards are elsewhere, as far as any worker can take them."""
+    async def vacate(self, workers: Iterable[WorkerState], wake: Callable[[], bool]) -> None:
+        """Wait until their shards are elsewhere, as far as any worker can take them.
+
+        ``wake`` says whether the plugin is still there to move them.
+        """
         leaving = self._housing.leaving
         workers = [ws for ws in workers if any(map(self._shards.is_persisted, ws.has_what))]
         leaving.update(dict.fromkeys(workers, float("inf")))
         try:
             self._shards.workers_changed()
-            while workers:
-                wake()
+            while workers and wake():
                 await asyncio.sleep(_LOOK_SECONDS)
                 if not any(self._is_departing(ts, ws) for ws in workers for ts in ws.has_what):
                     return

@@ -9,6 +9,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.errors import CodedError
+from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import Edits
 from dask_coded.scheduling.control.greetings import Greetings, refusal
 from dask_coded.scheduling.control.lineage import (
@@ -127,7 +128,8 @@ class Placement:
         if is_restricted(ts) or not (self._watchdog.suspects or refused):
             return permitted
         best = self._watchdog.best(self._scheduler.running - refused.keys())
-        return (best & permitted if permitted else None) or best
+        preferred = best & permitted if permitted else None
+        return preferred or (permitted if ts.resource_restrictions else best)
 
     def _beside(
         self, ts: TaskState, inputs: Collection[TaskState], pool: set[WorkerState]
@@ -142,7 +144,10 @@ class Placement:
         """Tasks that found no worker. Dask looks again only when one joins or resumes."""
         refused, workers = self._greetings.refused, self._scheduler.workers.values()
         for ts in filter(self._lineage.__contains__, self._edits.unrunnable):
-            self._edits.run(ts)
+            permitted = cluster.valid_workers(self._scheduler, ts)
+            if permitted or (permitted is None and self._scheduler.running):
+                self._edits.run(ts)
+                continue
             allowed = set(filter(Restriction.of(ts).allows, workers)) if refused else set()
             if allowed and allowed <= refused.keys() and (role_of(ts) or not is_restricted(ts)):
                 errors = {ws.address: refused[ws] for ws in allowed}

@@ -1,9 +1,10 @@
-"""How promising each of a tile's products is, by the scheduler's state."""
+"""A tile, and how promising each of its products is, by the scheduler's state."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
 
 from distributed.scheduler import TaskState
 
@@ -12,16 +13,38 @@ from dask_coded.scheduling.control.lineage import role_of
 from dask_coded.scheduling.control.placement import Placement
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.watchdog import FROZEN, HEALTHY, LATE, SLOW, Watchdog
+from dask_coded.scheduling.journal import Job
 from dask_coded.scheduling.policy.backup import Urgency
 from dask_coded.scheduling.policy.phases import WorkerPhase
 from dask_coded.scheduling.policy.tile import Progress, Prospect, TileState
+from dask_coded.scheduling.roles import Decode
 
 
-class Tile(Protocol):
+@dataclass(eq=False)
+class Tile:
+    """Until it is bound, the decode depends on the gate and on ``inputs``, so Dask makes those."""
+
+    decode: TaskState
+    spec: Any  # the decode's, as it was built
+    role: Decode
     state: TileState
     products: dict[int, TaskState]
-    reads: dict[int, set[TaskState]]
-    heals: bool
+    heals: bool  # it rebuilds a lost shard, and so keeps none of the others alive
+    steps: list[TaskState] = field(default_factory=list)
+    inputs: set[TaskState] = field(default_factory=set)
+    shards: set[TaskState] = field(default_factory=set)  # persisted ones
+    reads: dict[int, set[TaskState]] = field(default_factory=dict)  # those that each slot needs
+    job: Job | None = None  # while the decode is wanted
+    earlier_deaths: int = 0  # before that
+
+    @property
+    def held(self) -> Collection[TaskState]:
+        return () if self.heals else self.shards
+
+    @property
+    def deaths(self) -> int:
+        """Of workers that had one of its products."""
+        return sum(ts.suspicious for ts in self.products.values())
 
 
 @dataclass

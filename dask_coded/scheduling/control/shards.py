@@ -108,8 +108,8 @@ class Shards:
                 break
         return found
 
-    def add(self, shards: Iterable[TaskState]) -> None:
-        """Take in the shards of a graph that is being submitted."""
+    def add(self, shards: Iterable[TaskState]) -> list[TaskState]:
+        """Take in the shards of a graph that is being submitted. Return the newly persisted."""
         fresh: dict[Any, Chunk] = {}
         wanted = []
         for ts in sorted(shards, key=lambda each: len(role_of(each).storage.ancestors)):
@@ -132,6 +132,7 @@ class Shards:
             chunk.parents = [ts for each in families for ts in each.shards.values()]
             for parent in chunk.parents:
                 self._edits.hold(parent)
+        return [ts for chunk in wanted for ts in chunk.shards.values()]
 
     def _chunk_for(self, ts: TaskState, fresh: dict[Any, Chunk]) -> Chunk:
         position, storage = ts.key[:-1], role_of(ts).storage

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from dask.task_spec import TaskRef
 from dask.typing import Key
@@ -16,35 +14,14 @@ from distributed.scheduler import TaskState
 from dask_coded.scheduling.adapter.edits import ACTIVE, GATE, Edits
 from dask_coded.scheduling.control.lineage import Lineage, role_of, upstream
 from dask_coded.scheduling.control.placement import UNKNOWN_SECONDS, Placement
-from dask_coded.scheduling.control.prospects import Prospects
+from dask_coded.scheduling.control.prospects import Prospects, Tile
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.watchdog import LATE, Watchdog
-from dask_coded.scheduling.journal import Job, Journal, token_of
+from dask_coded.scheduling.journal import Journal, token_of
 from dask_coded.scheduling.policy.phases import ChunkPhase, Event, TilePhase
 from dask_coded.scheduling.policy.tile import Instruction, TileState, Verb
 from dask_coded.scheduling.policy.window import Window
-from dask_coded.scheduling.roles import ALIAS, Decode, RoleTask
-
-
-@dataclass(eq=False)
-class Tile:
-    """Until it is bound, the decode depends on the gate and on ``inputs``, so Dask makes those."""
-
-    decode: TaskState
-    spec: Any  # the decode's, as it was built
-    role: Decode
-    state: TileState
-    products: dict[int, TaskState]
-    steps: list[TaskState]
-    inputs: set[TaskState]
-    reads: dict[int, set[TaskState]]  # the persisted shards that each slot needs
-    shards: set[TaskState]
-    heals: bool  # it rebuilds a lost shard, and so keeps none of the others alive
-    job: Job | None = None  # while the decode is wanted
-
-    @property
-    def held(self) -> Collection[TaskState]:
-        return () if self.heals else self.shards
+from dask_coded.scheduling.roles import ALIAS, Decode, RoleTask, Shard
 
 
 class Tiles:
@@ -63,7 +40,7 @@ class Tiles:
         self._journal, self._prospects = journal, Prospects(watchdog, shards, placement)
         self.by_decode: dict[Key, Tile] = {}
         self.by_product: dict[Key, set[Tile]] = {}
-        self.by_input: defaultdict[Key, set[Tile]] = defaultdict(set)
+        self.by_input: dict[Key, set[Tile]] = {}
         self.active: set[Tile] = set()
         self.dirty: set[Tile] = set()
         self.window = Window[Tile]()
@@ -101,40 +78,70 @@ class Tiles:
             self._edits.restrict(shard, None)  # its home has been chosen with that in mind
         self.dirty.add(self._register(shard, chunk.storage.rebuilder(own), products, heals=True))
 
+    def shards_were_persisted(self, shards: Iterable[TaskState]) -> None:
+        """Tiles that would have made them now read them, and no longer need their source."""
+        tasks, seen, tiles = list(shards), set[TaskState](), set[Tile]()
+        for ts in tasks:
+            tiles.update(self.by_product.get(ts.key, ()))
+            fresh = {each for each in ts.dependents - seen if role_of(each)}
+            seen |= fresh
+            tasks += [each for each in fresh if not isinstance(role_of(each), Decode | Shard)]
+        for tile in tiles:
+            held, inputs = set(tile.held), tile.inputs
+            self._unindex(tile)
+            self._trace(tile)
+            self._index(tile)
+            for shard in set(tile.held) - held if tile.job else ():
+                self._edits.hold(shard)
+            for shard in held - set(tile.held) if tile.job else ():
+                self._edits.unhold(shard)
+            for each in inputs - tile.inputs:
+                self._edits.cut(tile.decode, each)
+            self.dirty.add(tile)
+
+    def is_product(self, ts: TaskState) -> bool:
+        """Of a tile that is known: a key may come again while the old tile is still there."""
+        tiles = self.by_product.get(ts.key, ())  # tasks are equal if their keys are
+        return any(each is ts for tile in tiles for each in tile.products.values())
+
     def _register(
         self, decode: TaskState, role: Decode, products: dict[int, TaskState], heals: bool
     ) -> Tile:
-        steps, shards, inputs = upstream(products.values(), self._shards.is_persisted)
-        reads = {
-            slot: upstream([product], self._shards.is_persisted)[1] if shards else set()
-            for slot, product in products.items()
-        }
-        state, spec = TileState(role.quorum, role.spares, next(self._turns)), decode.run_spec
-        tile = Tile(decode, spec, role, state, products, steps, inputs, reads, shards, heals)
+        state = TileState(role.quorum, role.spares, next(self._turns))
+        tile = Tile(decode, decode.run_spec, role, state, products, heals)
+        self._trace(tile)
         self._index(tile)
         return tile
 
+    def _trace(self, tile: Tile) -> None:
+        is_persisted = self._shards.is_persisted
+        tile.steps, tile.shards, tile.inputs = upstream(tile.products.values(), is_persisted)
+        tile.reads = {
+            slot: upstream([product], is_persisted)[1] if tile.shards else set()
+            for slot, product in tile.products.items()
+        }
+
     def _index(self, tile: Tile) -> None:
         self.by_decode[tile.decode.key] = tile
-        for product in tile.products.values():
-            self.by_product.setdefault(product.key, set()).add(tile)
-        for source in tile.inputs | tile.shards:
-            self.by_input[source.key].add(tile)
+        for table, key in self._entries(tile):
+            table.setdefault(key, set()).add(tile)
+
+    def _unindex(self, tile: Tile) -> None:
+        del self.by_decode[tile.decode.key]
+        for table, key in self._entries(tile):
+            table[key].discard(tile)
+            if not table[key]:
+                del table[key]
+
+    def _entries(self, tile: Tile) -> Iterator[tuple[dict[Key, set[Tile]], Key]]:
+        yield from ((self.by_product, ts.key) for ts in tile.products.values())
+        yield from ((self.by_input, ts.key) for ts in tile.inputs | tile.shards)
 
     def _remove(self, tile: Tile) -> None:
-        del self.by_decode[tile.decode.key]
-        tables = (
-            (self.by_product, tile.products.values()),
-            (self.by_input, tile.inputs | tile.shards),
-        )
-        for table, tasks in tables:
-            for ts in tasks:
-                table[ts.key].discard(tile)
-                if not table[ts.key]:
-                    del table[ts.key]
+        self._unindex(tile)
+        self.dirty.discard(tile)
         for product in tile.products.values():
             self._edits.let_go(product)
-        self.dirty.discard(tile)
 
     def transition(self, ts: TaskState, finish: str, now: float) -> None:
         """Take note. Nothing may be transitioned from inside another transition."""
@@ -258,6 +265,7 @@ class Tiles:
         tile.job = self._journal.job(tile.decode.key, now)
         tile.job.predicted_seconds = tile.role.predicted_seconds
         tile.job.stored = min((ts.key[0] for ts in tile.shards), default=None)
+        tile.earlier_deaths = tile.deaths
         self.active.add(tile)
         for shard in tile.held:
             self._edits.hold(shard)
@@ -317,15 +325,11 @@ class Tiles:
 
     def _has_killed_too_many(self, tile: Tile) -> bool:
         """Spares share the deaths that Dask allows the products which they stand in for."""
-        products, allowed = tile.products.values(), self._scheduler.allowed_failures
-        worst = max(products, key=lambda ts: ts.suspicious, default=None)
-        if (
-            worst is None
-            or sum(ts.suspicious for ts in products) <= allowed * tile.role.quorum.fewest
-        ):
+        allowed = self._scheduler.allowed_failures
+        if tile.deaths <= max(allowed * tile.role.quorum.fewest, tile.earlier_deaths):
             return False
-        last, _ = next(reversed(self._watchdog.lost.values()))
-        self._edits.fail(tile.decode, KilledWorker(worst.key, last, allowed))
+        worst = max(tile.products.values(), key=lambda ts: ts.suspicious)
+        self._edits.fail(tile.decode, KilledWorker(worst.key, self._watchdog.last_lost, allowed))
         return True
 
     def _culprit(self, tile: Tile) -> TaskState | None:

@@ -69,7 +69,8 @@ class Watchdog:
         self._finished: dict[WorkerState, float] = {}
         self._warm: set[WorkerState] = set()  # they have imported what our tasks need
         self._starved: set[WorkerState] = set()
-        self.lost: dict[str, tuple[WorkerState | None, float]] = {}  # of late, by address
+        self._lost: dict[str, float] = {}  # of late, by address
+        self.last_lost: WorkerState | None = None
 
     def phase(self, ws: WorkerState) -> WorkerPhase:
         return self.suspects.get(ws, HEALTHY)
@@ -93,7 +94,7 @@ class Watchdog:
     def avoided(self) -> set[str]:
         """The workers from which nothing should be fetched that another has."""
         suspects = (ws.address for ws, phase in self.suspects.items() if phase in (SLOW, FROZEN))
-        return {*suspects, *(self.lost.keys() - self._scheduler.workers.keys())}
+        return {*suspects, *(self._lost.keys() - self._scheduler.workers.keys())}
 
     def busy_tasks(self, ws: WorkerState) -> set[TaskState]:
         """Those that need a thread. One that waits for a slow or frozen worker's data does not."""
@@ -155,9 +156,10 @@ class Watchdog:
 
     def worker_left(self, address: str, now: float) -> None:
         self._journal.incidents.append(Incident(now, address, "lost"))
-        last = next((ws.clean() for ws in self._records if ws.address == address), None)
-        self.lost = {each: lost for each, lost in self.lost.items() if lost[1] > now - _REMEMBERED}
-        self.lost[address] = last, now
+        gone = (ws.clean() for ws in self._records if ws.address == address)
+        self.last_lost = next(gone, self.last_lost)
+        self._lost = {each: when for each, when in self._lost.items() if when > now - _REMEMBERED}
+        self._lost[address] = now
         for table in (self.suspects, self._records, self._finished):
             for ws in [each for each in table if each.address == address]:
                 del table[ws]

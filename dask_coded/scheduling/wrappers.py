@@ -1,0 +1,100 @@
+"""The plugin's say in the scheduler's own methods, where Dask offers no hook."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+from dask.typing import Key
+from dask.utils import parse_timedelta
+from distributed import Scheduler
+from distributed.metrics import time
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.scheduling.adapter import displays
+from dask_coded.scheduling.adapter.patches import patch_scheduler
+from dask_coded.scheduling.control.watchdog import FROZEN
+from dask_coded.scheduling.plugin import CodedPlugin
+
+
+def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
+    """Until the plugin stops."""
+    wrappers = _Wrappers(scheduler, plugin)
+    patch_scheduler(
+        scheduler,
+        plugin.patches,
+        workers_for=wrappers.workers_for,
+        is_related=lambda ts: ts in plugin.lineage,
+        is_placed=lambda ts: plugin.placement.is_placed(ts),
+        droppable=wrappers.droppable,
+        gather=wrappers.gather,
+        retire=wrappers.retire,
+        target=wrappers.target,
+        before_restart=plugin.flush,
+    )
+    displays.mend_groups_page(plugin.patches)
+
+
+@dataclass
+class _Wrappers:
+    _scheduler: Scheduler
+    _plugin: CodedPlugin
+
+    def workers_for(self, original: Callable[..., Any], ts: TaskState) -> set[WorkerState] | None:
+        permitted = original(ts)
+        if ts in self._plugin.lineage:
+            with self._plugin.contained():
+                return self._plugin.placement.workers_for(ts, permitted)
+        return permitted
+
+    def droppable(self, address: str, keys: Collection[Key]) -> list[Key]:
+        """All but the copies that tolerance rests on, or that alone can be reached."""
+        ws, phase = self._scheduler.workers.get(address), self._plugin.watchdog.phase
+
+        def must_stay(ts: TaskState) -> bool:
+            others = (ts.who_has or set()) - {ws}
+            if others and phase(ws) < FROZEN and all(phase(each) is FROZEN for each in others):
+                return True
+            return self._plugin.moves.defends(ts, ws)
+
+        related = self._plugin.lineage.related
+        kept = {key for key in keys if key in related and must_stay(related[key])}
+        if kept:
+            self._plugin.wake()
+        return [key for key in keys if key not in kept]
+
+    async def gather(
+        self, original: Callable[..., Any], keys: Collection[Key], serializers: Any = None
+    ) -> Any:
+        tasks, gather = set(map(self._scheduler.tasks.get, keys)), original(keys, serializers)
+        if None in tasks or not any(ts in self._plugin.lineage for ts in tasks):
+            return await gather
+        self._plugin.wake()
+        return await self._plugin.gathers.race(gather, tasks, serializers)
+
+    async def retire(
+        self, original: Callable[..., Any], workers: Any = None, **options: Any
+    ) -> Any:
+        """`cluster.scale` gives names for addresses. Dask ignores those, and they close anyway."""
+        names = {str(name) for name in workers or options.get("names") or ()}
+        named = [
+            ws
+            for ws in self._scheduler.workers.values()
+            # The workers of a group are named by a suffix.
+            if names & {ws.address, str(ws.name), str(ws.name).rpartition("-")[0]}
+        ]
+        await self._plugin.moves.vacate(named, self._plugin.wake)
+        return await original(workers, **options)
+
+    def target(self, original: Callable[..., int], target_duration: Any = None) -> int:
+        """Count the tiles behind the gate, and the workers that persisted arrays need."""
+        if target_duration is not None:  # an `Adaptive` is asking, and no mere monitor
+            self._plugin.housing.adaptive_until = time() + self._plugin.watchdog.limits.grace
+        tasks, seconds = self._plugin.tiles.backlog()
+        setting = target_duration or dask.config.get("distributed.adaptive.target-duration")
+        threads = max((ws.nthreads for ws in self._scheduler.workers.values()), default=1)
+        more = math.floor(min(tasks, seconds / parse_timedelta(setting)) / threads)
+        return max(original(target_duration) + more, self._plugin.housing.workers_needed())
