@@ -7,6 +7,7 @@ from distributed import scheduler as scheduler_module
 from distributed.deploy import Cluster
 
 NAME = "dask-coded"
+TAKEN = "dask-coded-taken"  # in a task's metadata: the run that took a backup's result at once
 
 PRIVATE_NAMES = {
     "scheduler": "_clear_task_state adaptive_target client_send delete_worker_data gather handlers "

@@ -10,6 +10,8 @@ from typing import Any
 
 from distributed import Scheduler
 
+from dask_coded.scheduling.adapter.internals import TAKEN
+
 Wrapper = Callable[..., Any]  # takes what it wraps as its first argument
 
 
@@ -74,9 +76,14 @@ def patch_scheduler(
         original()
 
     def finished(original: Wrapper, key: Any, worker: str, run_id: int, **message: Any) -> None:
-        """Dask would tell a beaten attempt's worker again to drop a key that it must now fetch."""
+        """Pass over two kinds of stale report, whose worker has had newer orders already.
+
+        Dask would tell a beaten attempt's worker to drop a key that it must now fetch. And it would
+        send a task again for each result that was taken at once, one behind for ever.
+        """
         ts, ws = scheduler.tasks.get(key), scheduler.workers.get(worker)
-        if not (ts and ws and ts in ws.needs_what and ts.run_id != run_id and is_related(ts)):
+        is_stale = ts and ws and ts.run_id != run_id and is_related(ts)
+        if not (is_stale and (ts in ws.needs_what or message["metadata"].get(TAKEN) == run_id)):
             original(key=key, worker=worker, run_id=run_id, **message)
 
     wrappers: dict[str, Wrapper] = {

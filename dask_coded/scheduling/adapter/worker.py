@@ -11,7 +11,7 @@ from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Worker, get_worker, worker_state_machine
 
-from dask_coded.scheduling.adapter.internals import NAME
+from dask_coded.scheduling.adapter.internals import NAME, TAKEN
 from dask_coded.scheduling.adapter.patches import Patches
 from dask_coded.version import VERSION
 
@@ -58,16 +58,17 @@ class _Extension:
     def _compute(self, original: Callable[..., None], **message: Any) -> None:
         backup = (message["annotations"] or {}).get(NAME)
         if backup is not None and backup in self._worker.data:
-            message |= self._take_result(message["key"], backup)
+            message |= self._take_result(message["key"], message["run_id"], backup)
         self._forget_old_inputs(message)
         original(**message)
 
-    def _take_result(self, key: Key, backup: Key) -> dict[str, Any]:
+    def _take_result(self, key: Key, run_id: int, backup: Key) -> dict[str, Any]:
         """Give a task the result of its backup: at once if its state allows, or else in turn."""
         worker, tasks = self._worker, self._worker.state.tasks
         value = worker.data[backup]
         if key not in tasks or tasks[key].state in _AT_REST:
             worker.update_data({key: value})
+            tasks[key].metadata[TAKEN] = run_id
             tasks[key].startstops = list(tasks[backup].startstops)
             worker.threads[key] = worker.threads.get(backup, 0)
         # The worker keeps a task's callable, which must not keep the value from being spilled.

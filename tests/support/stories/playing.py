@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import wait as wait_for_threads
 from dataclasses import dataclass, field
@@ -174,7 +175,8 @@ class _Play:
         self.job.kept.clear()
         self.unrelated.clear()
         self.jobs = self.chores = []
-        for error in self.outcome.errors:
+        for error in self.outcome.errors:  # its frames hold futures
+            error.add_note("".join(traceback.format_tb(error.__traceback__)))
             error.__traceback__ = None
         present = [
             each for each in cluster.ask(lambda s: list(s.workers)) if each not in self.ended
