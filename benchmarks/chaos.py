@@ -1,5 +1,6 @@
 """Seeded stories, judged against plain Dask: ``python -m benchmarks.chaos``."""
 
+import gc
 import sys
 import traceback
 import warnings
@@ -20,6 +21,7 @@ def chaos(runs: int, seed: int) -> None:
     """Fail if we hang, leak, give a wrong result, or do worse than plain Dask in any story."""
     pending, failed, counts = list(range(seed, seed + runs)), [], Counter[str]()
     warnings.filterwarnings("ignore", category=dc.CodedWarning)
+    gc.freeze()  # a full collection would otherwise take as long as a story
     while pending:
         with clusters.cluster(WORKERS) as cluster:
             try:

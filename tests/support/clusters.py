@@ -125,10 +125,13 @@ class Cluster(Faults):
         until(lambda: not self.ask(lambda s: s.workers.keys() & set(workers)))
 
     def wait_until_empty(self):
+        looks = itertools.count(1)
+
         def empty():
             if self.ask(lambda s: not s.tasks and "dask-coded" not in s.clients):
                 return True
-            gc.collect()  # an exception's traceback can hold futures, in a cycle
+            if not next(looks) % 20:
+                gc.collect()  # an exception's traceback can hold futures, in a cycle
             return False
 
         until(empty)

@@ -33,6 +33,10 @@ def sent_with(ts: TaskState) -> tuple[tuple[int, ...] | None, float]:
     return None if stamp is None else tuple(stamp), drift
 
 
+def is_handed_over(ts: TaskState) -> bool:
+    return NAME in (ts.annotations or {})
+
+
 def clients_of(ts: TaskState) -> list[str]:
     return [cs.client_key for cs in ts.who_wants or () if cs.client_key != NAME]
 

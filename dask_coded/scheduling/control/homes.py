@@ -10,7 +10,7 @@ from distributed.core import Status
 from distributed.scheduler import WorkerState
 
 from dask_coded.scheduling.adapter import cluster
-from dask_coded.scheduling.adapter.edits import Edits, clients_of, sent_with
+from dask_coded.scheduling.adapter.edits import Edits, clients_of, is_handed_over, sent_with
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.shards import Chunk, Layout, Shards
 from dask_coded.scheduling.control.watchdog import Watchdog
@@ -103,7 +103,7 @@ class Housing:
         """The last step of making a shard only carries it home, so a new home takes it over."""
         for chunk in chunks:
             for ts in chunk.shards.values():
-                if ts.processing_on not in (None, self._shards.home(ts)):
+                if ts.processing_on not in (None, self._shards.home(ts)) and not is_handed_over(ts):
                     self._edits.send_again(ts)
             if chunk.phase is ChunkPhase.PERSISTING:
                 self._shards.changed_chunks.add(chunk)

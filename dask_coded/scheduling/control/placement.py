@@ -103,8 +103,8 @@ class Placement:
             is_free = isinstance(role, Product) and not role.follows
             return self._watchdog.best(self.pool(ts)) if is_free else set()
         pool = self.pool(ts)
-        if self._shards.is_persisted(ts):
-            return {self._shards.home(ts)} & self._greetings.ready.keys() & running
+        if self._shards.is_persisted(shard := self._lineage.originals.get(ts, ts)):
+            return {self._shards.home(shard)} & self._greetings.ready.keys() & running
         best = self._watchdog.best(pool)
         if isinstance(role, Decode):
             return self._beside(ts, ts.dependencies, pool) or best

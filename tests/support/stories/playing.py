@@ -137,17 +137,26 @@ class _Play:
 
     # Who else wants the same keys, or the same workers.
 
+    @contextlib.contextmanager
+    def _another_client(self):
+        other = Client(self.client.scheduler.address, set_as_default=False)
+        try:
+            yield other
+        finally:
+            with contextlib.suppress(AssertionError):  # `close` may check its status too early
+                other.close()
+
     def _thread(self, event):
         self._compute(self.client)
 
     def _client(self, event):
-        with Client(self.client.scheduler.address, set_as_default=False) as other:
+        with self._another_client() as other:
             job = Job(self.story, self.coded)
             for result, expected in job.steps(other):
                 assert_close(other.compute(result).result(_HANG_SECONDS), expected)
 
     def _cancel(self, event, cancel=True):
-        with Client(self.client.scheduler.address, set_as_default=False) as other:
+        with self._another_client() as other:
             job = Job(self.story, self.coded)
             future = other.compute(next(job.steps(other))[0] + 2)
             self.over.wait(event.seconds / 10)
