@@ -137,14 +137,13 @@ class _Play:
 
     # Who else wants the same keys, or the same workers.
 
-    @contextlib.contextmanager
     def _another_client(self):
-        other = Client(self.client.scheduler.address, set_as_default=False)
-        try:
-            yield other
-        finally:
-            with contextlib.suppress(AssertionError):  # `close` may check its status too early
-                other.close()
+        def connect():
+            # Dask's handshake fails if another client cancels a key at that moment.
+            with contextlib.suppress(AssertionError):
+                return Client(self.client.scheduler.address, set_as_default=False)
+
+        return until(connect)
 
     def _thread(self, event):
         self._compute(self.client)
