@@ -217,6 +217,7 @@ class Backups:
         for original, group in list(self.of.items()):
             for backup in list(group):
                 ts = backup.task
+                backup.reach = max(backup.reach, self._watchdog.reach(original))  # slow may freeze
                 if ts.state in ("erred", "forgotten") or ts.suspicious:
                     self.failures[original] += MOST_BACKUPS if ts.state == "erred" else 1
                     self._drop(backup)
