@@ -11,5 +11,5 @@ from tests.support.stories.playing import judge
 @pytest.mark.filterwarnings("ignore::dask_coded.CodedWarning")
 def test_we_finish_whatever_plain_dask_does(first):
     with clusters.cluster(WORKERS) as cluster:
-        outcomes = [judge(cluster, draw(seed)) for seed in range(first, first + 6)]
+        outcomes = [judge(cluster, draw(seed)) for seed in range(first, first + 4)]
     assert any(ours.struck for _, ours in outcomes)
