@@ -44,10 +44,13 @@ class _Wrappers:
     _plugin: CodedPlugin
 
     def workers_for(self, original: Callable[..., Any], ts: TaskState) -> set[WorkerState] | None:
-        permitted = original(ts)
-        if ts in self._plugin.lineage:
-            with self._plugin.contained():
-                return self._plugin.placement.workers_for(ts, permitted)
+        permitted, plugin = original(ts), self._plugin
+        if ts in plugin.lineage:
+            with plugin.contained():
+                if plugin.backups.has_killed(ts) or plugin.tiles.might_kill_too_many(ts):
+                    plugin.edits.insist(ts)
+                    return set()
+                return plugin.placement.workers_for(ts, permitted)
         return permitted
 
     def droppable(self, address: str, keys: Collection[Key]) -> list[Key]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import uuid
 
 import dask
 import dask.array as da
@@ -28,12 +29,11 @@ def note(log, line="ran"):
         print(line, file=file)
 
 
-def _attempt(chunk, log, block_id=None):
-    """The attempts at one chunk wait, each for an event of its own."""
+def _attempt(chunk, log, loser, block_id=None):
+    """The attempts at one chunk wait to be let go. On a busy machine there may be a third."""
     if block_id == (0, 0):
-        name = f"attempt-{len(lines(log))}"
-        note(log, name)
-        Event(name).wait()
+        note(log, name := uuid.uuid4().hex)
+        Event("loser" if lines(log).index(name) == loser else "winner").wait()
     return chunk
 
 
@@ -43,19 +43,18 @@ def _attempt(chunk, log, block_id=None):
 def test_either_attempt_may_win(stage, winner, tmp_path):
     with clusters.cluster(3) as cluster:
         log, watcher = tmp_path / "log", cluster.watch()
-        a = A.map_blocks(_attempt, log, meta=A._meta) if stage == "input" else A
+        a = A.map_blocks(_attempt, log, 1 - winner, meta=A._meta) if stage == "input" else A
         c = dc.coded_matmul(a, B, chunks=(60, 50))
-        c = c.map_blocks(_attempt, log, meta=A._meta) if stage == "consumer" else c
+        c = c.map_blocks(_attempt, log, 1 - winner, meta=A._meta) if stage == "consumer" else c
         future = cluster.client.compute(c)
         until(lambda: len(lines(log)) >= 2)
         (key,) = (key for key in watcher.started if "attempt" in key[0] and key[1:] == (0, 0))
         assert watcher.started[key] == 1
         assert cluster.ask(lambda s: s.tasks[key].state) == "processing"
 
-        Event(f"attempt-{winner}").set()
+        Event("winner").set()
         assert_close(future.result(), EXPECTED)
-        for name in lines(log):
-            Event(name).set()
+        Event("loser").set()
         del future
         cluster.assert_clean()
 
@@ -100,7 +99,7 @@ def test_a_loader_that_pauses_its_worker_runs_once(tmp_path):
 
 
 class _Deadly:
-    """Ends its worker as the kernel does when memory runs out, after being late."""
+    """Ends its worker as the kernel does when memory runs out, once a second attempt has begun."""
 
     def __init__(self, log):
         self.log = log
@@ -110,7 +109,7 @@ class _Deadly:
 
     def __mul__(self, other):
         note(self.log)
-        time.sleep(1)
+        until(lambda: len(lines(self.log)) >= 2)
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -121,10 +120,15 @@ def test_a_deadly_task_kills_no_more_workers_than_in_dask(cluster, stage, tmp_pa
     if stage == "input":
         c = dc.coded_matmul(A.map_blocks(deadly, meta=A._meta), B)
     else:
-        c = dc.coded_matmul(np.array([[deadly]]), np.array([[1]], dtype=object), stragglers=2)
+        # Dask counts no death against a task that has just lost an input, so all workers get them.
+        a, b = (da.from_array(np.array(x, object), chunks=1) for x in ([[deadly], [1]], [[1]]))
+        a, b = dask.persist(a, b)
+        cluster.client.amm.stop()
+        cluster.client.replicate([a, b])
+        c = dc.coded_matmul(a, b, chunks=1, stragglers=2)
     with pytest.raises(KilledWorker):
         c.compute()
-    assert len(lines(deadly.log)) == 1 + dask.config.get("distributed.scheduler.allowed-failures")
+    assert len(lines(deadly.log)) <= 1 + dask.config.get("distributed.scheduler.allowed-failures")
 
 
 def test_a_tile_that_has_killed_too_many_workers_can_be_retried(cluster):

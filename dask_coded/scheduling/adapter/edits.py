@@ -98,6 +98,10 @@ class Edits:
         """Dask would run a loosely restricted task anywhere, rather than let it wait."""
         ts.loose_restrictions = False
 
+    def share_blame(self, backup: TaskState, original: TaskState) -> None:
+        """Count a backup's dead workers among those that Dask allows its original."""
+        original.suspicious += backup.suspicious
+
     def link(self, ts: TaskState, dependency: TaskState) -> None:
         if dependency.state == "forgotten":
             self.strand(ts)

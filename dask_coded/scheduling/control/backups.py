@@ -17,7 +17,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter import cluster
-from dask_coded.scheduling.adapter.edits import ACTIVE, GATE, Edits, clients_of
+from dask_coded.scheduling.adapter.edits import ACTIVE, Edits, clients_of
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.lineage import Lineage, role_of
 from dask_coded.scheduling.control.placement import Placement, bytes_at_hand
@@ -87,41 +87,48 @@ class Backups:
                         del free[ws]
 
     def _needs(self, now: float) -> Iterator[tuple[TaskState, Urgency]]:
-        watchdog, tiles = self._watchdog, self._tiles
+        watchdog = self._watchdog
         for ws, phase in watchdog.suspects.items():
-            for ts in filter(self._is_awaited, ws.processing - ws.long_running):
-                anchor = self._shards.anchor(ts)
-                if phase is LATE and now < self._sent(ts, now) + watchdog.limits.silence:
-                    continue  # enough only for a spare product
-                if phase <= SLOW and anchor and ws in (anchor.who_has or ()):
-                    continue  # sending the shard would take longer than using it
-                if not self._shards.is_persisted(ts) and (urgency := watchdog.urgency(ts, ws, now)):
-                    yield ts, urgency
-            for ts in filter(self._lineage.__contains__, ws.has_what if phase in _FAR else ()):
-                if watchdog.reach(ts) is not phase or ts in self._lineage.originals:
-                    continue
-                readers = [
-                    each
-                    for each in ts.waiters or ()
-                    if each in self._lineage and each.processing_on not in ts.who_has
-                ]
-                if phase is SLOW:
-                    if readers and ts.key not in tiles.by_product and self._is_cheap(ts, ws):
-                        yield ts, Urgency.IF_IDLE
-                elif ts.key in tiles.by_product and not tiles.awaits(ts):
-                    yield from ((self._original(each), Urgency.NOW) for each in readers)
-                elif readers or ts in self._gathers.wanted or tiles.awaits(ts):
-                    yield ts, watchdog.urgency(ts, ws, now)
+            yield from self._late_tasks(ws, phase, now)
+            if phase in _FAR:
+                yield from self._far_results(ws, phase, now)
         for original, group in self.of.items():  # the first backup may be in trouble too
             ws = _worker_of(group[-1].task)
             if ws and (urgency := watchdog.urgency(group[-1].task, ws, now, len(group))):
                 yield original, urgency
 
+    def _late_tasks(
+        self, ws: WorkerState, phase: WorkerPhase, now: float
+    ) -> Iterator[tuple[TaskState, Urgency]]:
+        watchdog = self._watchdog
+        for ts in filter(self._is_awaited, ws.processing - ws.long_running):
+            anchor = self._shards.anchor(ts)
+            if phase is LATE and now < self._sent(ts, now) + watchdog.limits.silence:
+                continue  # enough only for a spare product
+            if phase <= SLOW and anchor and ws in (anchor.who_has or ()):
+                continue  # sending the shard would take longer than using it
+            if not self._shards.is_persisted(ts) and (urgency := watchdog.urgency(ts, ws, now)):
+                yield ts, urgency
+
+    def _far_results(
+        self, ws: WorkerState, phase: WorkerPhase, now: float
+    ) -> Iterator[tuple[TaskState, Urgency]]:
+        watchdog, tiles, lineage = self._watchdog, self._tiles, self._lineage
+        for ts in filter(lineage.__contains__, ws.has_what):
+            if watchdog.reach(ts) is not phase or ts in lineage.originals:
+                continue
+            waiters = filter(lineage.__contains__, ts.waiters or ())
+            readers = [each for each in waiters if each.processing_on not in ts.who_has]
+            if phase is SLOW:
+                if readers and ts.key not in tiles.by_product and self._is_cheap(ts, ws):
+                    yield ts, Urgency.IF_IDLE
+            elif ts.key in tiles.by_product and not tiles.awaits(ts):
+                yield from ((lineage.original(each), Urgency.NOW) for each in readers)
+            elif readers or ts in self._gathers.wanted or tiles.awaits(ts):
+                yield ts, watchdog.urgency(ts, ws, now)
+
     def _sent(self, ts: TaskState, now: float) -> float:
         return timing.sent if (timing := self._watchdog.timings.get(ts)) else now
-
-    def _original(self, ts: TaskState) -> TaskState:
-        return self._lineage.originals.get(ts, ts)
 
     def _is_awaited(self, ts: TaskState) -> bool:
         if ts not in self._lineage or ts in self._lineage.originals:
@@ -148,7 +155,7 @@ class Backups:
     def _inputs(self, ts: TaskState) -> set[TaskState]:
         """Of a backup. That of a decode finds its own way to enough products."""
         tile = self._tiles.by_decode.get(ts.key)
-        return tile.inputs if tile else {each for each in ts.dependencies if each.key != GATE}
+        return tile.inputs if tile else ts.dependencies
 
     def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]] | None:
         """What a backup would compute, and what of frozen workers' it lacks. None if it cannot."""
@@ -206,11 +213,15 @@ class Backups:
             self._tiles.add_backup(ts, like=tile)
         else:
             self._placement.pins[ts] = ws
-        reach = min(FROZEN, self._watchdog.reach(original) or FROZEN)
+        reach = self._watchdog.reach(original) or FROZEN
         since = self._sent(original, now)
         self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since))
         self._edits.hold(ts)
         self._edits.start(ts)
+
+    def has_killed(self, ts: TaskState) -> bool:
+        """Dask would run such a backup again before we could drop it."""
+        return bool(ts.suspicious) and ts in self._lineage.originals
 
     def settle(self, now: float) -> None:
         """Hand over the results of backups that have won, and drop those that are not needed."""
@@ -220,6 +231,7 @@ class Backups:
                 backup.reach = max(backup.reach, self._watchdog.reach(original))  # slow may freeze
                 if ts.state in ("erred", "forgotten") or ts.suspicious:
                     self.failures[original] += MOST_BACKUPS if ts.state == "erred" else 1
+                    self._edits.share_blame(ts, original)
                     self._drop(backup)
                 elif not self._is_needed(backup):
                     self._note_loser(backup, now)

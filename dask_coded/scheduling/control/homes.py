@@ -118,12 +118,11 @@ class Housing:
 
     def _warn(self, layout: Layout, chunks: list[Chunk]) -> None:
         messages, homes = set(), layout.homes
-        kept_by = functools.cache(
-            lambda quorum, asked, drift: self._kept(quorum, asked, homes, drift)
-        )
+        kept_by = functools.cache(functools.partial(self._kept, homes=homes))  # chunks are alike
         for chunk in chunks:
             asked, shards = chunk.storage.tolerance, chunk.shards.values()
-            kept = kept_by(chunk.storage.quorum, asked, max(sent_with(ts)[1] for ts in shards))
+            drift = max(sent_with(ts)[1] for ts in shards)
+            kept = kept_by(chunk.storage.quorum, asked, drift=drift)
             if kept not in (asked, chunk.told):
                 if kept.workers < asked.workers:
                     state = f"{len(set(homes.values()))} workers can now lose {kept.workers}"

@@ -88,9 +88,13 @@ class Lineage:
         self._consumers.discard(ts.key)
         self._shuffled.discard(ts.key)
 
+    def original(self, ts: TaskState) -> TaskState:
+        """The task that this one backs up, or else itself."""
+        return self.originals.get(ts, ts)
+
     def kind_of(self, ts: TaskState) -> str:
         """Tasks of one kind take about as long."""
-        return self.originals.get(ts, ts).group.name
+        return self.original(ts).group.name
 
     def has_state(self, ts: TaskState) -> bool:
         """Outside the task: it is an actor, or part of a peer-to-peer shuffle."""

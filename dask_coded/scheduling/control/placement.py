@@ -92,7 +92,7 @@ class Placement:
         self, ts: TaskState, permitted: set[WorkerState] | None
     ) -> set[WorkerState] | None:
         """Narrow Dask's own answer. For a task that is running, a thief is asking."""
-        if ts not in self._lineage or self._lineage.has_state(ts):
+        if self._lineage.has_state(ts):
             return permitted
         running, phase, role = self._scheduler.running, self._watchdog.phase, role_of(ts)
         if (pin := self.pins.get(ts)) in running and phase(pin) < FROZEN:
@@ -102,9 +102,9 @@ class Placement:
         if ts.processing_on:
             is_free = isinstance(role, Product) and not role.follows
             return self._watchdog.best(self.pool(ts)) if is_free else set()
-        pool = self.pool(ts)
-        if self._shards.is_persisted(shard := self._lineage.originals.get(ts, ts)):
+        if self._shards.is_persisted(shard := self._lineage.original(ts)):
             return {self._shards.home(shard)} & self._greetings.ready.keys() & running
+        pool = self.pool(ts)
         best = self._watchdog.best(pool)
         if isinstance(role, Decode):
             return self._beside(ts, ts.dependencies, pool) or best

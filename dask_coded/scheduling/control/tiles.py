@@ -323,11 +323,24 @@ class Tiles:
         if failed := next((each for each in tile.inputs if each.state == "erred"), None):
             self._edits.fail(decode, failed.exception_blame)
 
-    def _has_killed_too_many(self, tile: Tile) -> bool:
+    def _deaths_left(self, tile: Tile) -> int:
         """Spares share the deaths that Dask allows the products which they stand in for."""
-        allowed = self._scheduler.allowed_failures
-        if tile.deaths <= max(allowed * tile.role.quorum.fewest, tile.earlier_deaths):
+        allowed = self._scheduler.allowed_failures * tile.role.quorum.fewest
+        return max(allowed, tile.earlier_deaths) - tile.deaths
+
+    def might_kill_too_many(self, product: TaskState) -> bool:
+        """If it started now, and it and the others that run were all deadly."""
+        return any(
+            sum(bool(ts.processing_on) for ts in tile.products.values())
+            >= self._deaths_left(tile) + tile.role.quorum.fewest
+            for tile in self.by_product.get(product.key, ())
+            if tile.job and tile.deaths
+        )
+
+    def _has_killed_too_many(self, tile: Tile) -> bool:
+        if self._deaths_left(tile) >= 0:
             return False
+        allowed = self._scheduler.allowed_failures
         worst = max(tile.products.values(), key=lambda ts: ts.suspicious)
         self._edits.fail(tile.decode, KilledWorker(worst.key, self._watchdog.last_lost, allowed))
         return True

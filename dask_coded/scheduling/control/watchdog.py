@@ -126,7 +126,7 @@ class Watchdog:
             ours=role_of(ts) is not None,
             brief=usual is not None and usual < self.limits.silence,
             executing=ts in ws.executing,
-            has_killed=bool(timing and self._lineage.originals.get(ts, ts).suspicious),
+            has_killed=bool(timing and self._lineage.original(ts).suspicious),
             needless=self._kind(ts).needless if timing else 0.0,
             rank=rank,
         )
