@@ -12,13 +12,13 @@ import numpy as np
 from dask.base import DaskMethodsMixin
 from dask.highlevelgraph import HighLevelGraph
 
-from dask_coded.array import products, protocols, recoding, summary
+from dask_coded.array import direct, products, protocols, recoding, summary
 from dask_coded.array.health import Health, health
-from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.graphs import operands, stored
+from dask_coded.errors import CodedTypeError, CodedValueError, warn
+from dask_coded.graphs import operands
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.view import Labels, View
-from dask_coded.kernels import decode
+from dask_coded.kernels import restore
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -68,11 +68,71 @@ class CodedArray(View, DaskMethodsMixin):
     def __rmatmul__(self, other: Any) -> da.Array:
         return products.matmul(other, self)
 
+    def matvec(self, w: Any) -> np.ndarray:
+        """``X @ w`` as a NumPy array, at once: the workers are asked directly, with no tasks.
+
+        Shards that are not persisted yet are persisted now, for as long as this array lives. With
+        `rmatvec`, `matmat` and `rmatmat`, this lets SciPy's solvers take the array as it is.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2], [3, 4]], stragglers=1).matvec([1, 1])
+        array([3, 7])
+        """
+        return direct.matmul(self._kept(), w)
+
+    def rmatvec(self, r: Any) -> np.ndarray:
+        """`matvec` of the conjugate transpose, as in SciPy.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2], [3, 4]], stragglers=1).rmatvec([1, 1])
+        array([4, 6])
+        """
+        if self.dtype.kind != "c":
+            return direct.matmul(self._kept().T, r)
+        return direct.matmul(self._kept().T, np.conj(r)).conj()  # which spares the shards
+
+    def matmat(self, block: Any) -> np.ndarray:
+        """`matvec` of several vectors, which are columns, in one round trip.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2]], stragglers=1).matmat([[1, 0], [1, 2]])
+        array([[3, 4]])
+        """
+        return self.matvec(block)
+
+    def rmatmat(self, block: Any) -> np.ndarray:
+        """`rmatvec` of several vectors, which are columns, in one round trip.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1], [2]], stragglers=1).rmatmat([[1, 0], [1, 2]])
+        array([[3, 4]])
+        """
+        return self.rmatvec(block)
+
+    def gram(self) -> da.Array:
+        """``X.T @ X``, as a lazy dask array. Each data shard gives one triangle of its share.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2], [3, 4]], stragglers=1).gram().compute()
+        array([[10, 14],
+               [14, 20]])
+        """
+        return products.matmul(self.T, self)
+
     def as_operator(self) -> LinearOperator:
         """The matrix for SciPy's solvers, such as ``svds``, ``eigsh``, ``lsqr`` and ``gmres``.
 
-        Each product of the operator, or of its adjoint, is a coded one that is computed at once.
-        Shards that are not persisted yet are persisted now, for as long as the operator lives.
+        Each product of the operator, or of its adjoint, is computed as in `matvec`.
 
         Returns
         -------
@@ -94,7 +154,11 @@ class CodedArray(View, DaskMethodsMixin):
         return Operator(self._kept())
 
     def _kept(self) -> CodedArray:
-        return self.persist() if self._shards.is_lazy else self
+        return self._persisted if self._shards.is_lazy else self
+
+    @functools.cached_property
+    def _persisted(self) -> CodedArray:
+        return self.persist()
 
     def decode(self) -> da.Array:
         """The matrix again, as a lazy dask array.
@@ -105,8 +169,7 @@ class CodedArray(View, DaskMethodsMixin):
         >>> dc.encode([[1, 2], [3, 4]], stragglers=1).decode().sum().compute()
         np.int64(10)
         """
-        matrix = stored.decoded(self._shards)
-        return matrix.T if self._transposed else matrix
+        return products.decoded(self)
 
     def compute(self, **options: Any) -> np.ndarray:
         """The matrix again, as a NumPy array: ``decode().compute()``."""
@@ -125,8 +188,8 @@ class CodedArray(View, DaskMethodsMixin):
         """The same matrix in another code, as a new lazy array.
 
         Multiples of the present m, n and p are reached on the workers that hold the shards, and
-        no data moves. With no arguments, the planner chooses for the cluster as it is now, and
-        returns this array if no change would pay.
+        no data moves. With no arguments, it gets the tolerance that the cluster can give now,
+        and the code that the planner chooses; it is this array if no change would pay.
 
         Parameters
         ----------
@@ -153,6 +216,8 @@ class CodedArray(View, DaskMethodsMixin):
         (8, 16)
         """
         old = self._shards
+        if like is None and (m, n, p, shards, stragglers) == (None,) * 5:
+            old = recoding.restored(old)
         if like is None:
             code = recoding.target_code(old, {"m": m, "n": n, "p": p}, shards, stragglers)
             kept, inner = old.stragglers, old.inner
@@ -163,9 +228,9 @@ class CodedArray(View, DaskMethodsMixin):
             if (m, n, p, shards, stragglers) != (None,) * 5:
                 raise CodedValueError("`like` settles the whole code. Give no other argument.")
             recoding.check_partner(old.inner, like._shards)
-            code, kept, inner = like.code, like.stragglers, like._shards.inner
+            code, kept, inner = like._shards.code, like.stragglers, like._shards.inner
         if (code, kept, inner) == (old.code, old.stragglers, old.inner):
-            return self
+            return self if old is self._shards else CodedArray(old, self._transposed, self._labels)
         new = recoding.recoded(old, self._source, code, kept, inner)
         return CodedArray(new, self._transposed, self._labels, self._source)
 
@@ -271,9 +336,9 @@ def _persisted(view: View, tasks: Mapping[Any, Any], *, rename: Any = None) -> C
 
 def _assembled(shards: Shards, transposed: bool, values: Sequence[Any]) -> np.ndarray:
     """What ``dask.compute(X)`` gives. It gathers every shard, which `CodedArray.compute` spares."""
-    count, width = shards.code.shards, len(shards.inner)
+    count, width, quorum = shards.code.shards, len(shards.inner), shards.quorum
     chunks = [
-        decode.chunk(*values[start : start + count], quorum=shards.quorum, dtype=shards.dtype)
+        restore.chunk(*values[start : start + count], quorum=quorum, dtype=shards.dtype, warn=warn)
         for start in range(0, len(values), count)
     ]
     if shards.side == "right":

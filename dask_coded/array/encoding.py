@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dask_coded.array.coded_array import CodedArray, check_is_coded
 from dask_coded.array.recoding import check_partner
-from dask_coded.codes.code import Code, Side, whole_number
+from dask_coded.codes.code import Code, Form, Side, in_form, is_plain, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.environment import Environment
@@ -20,6 +20,7 @@ from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
 from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.planning import storage, tolerance
+from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.sizes import Axis
 from dask_coded.planning.text import counted
 
@@ -34,6 +35,7 @@ def encode(
     chunks: Any = "auto",
     dtype: DTypeLike | None = None,
     like: CodedArray | None = None,
+    exact: bool = False,
 ) -> CodedArray:
     """Code a matrix, to multiply it many times. The result is lazy: `persist` it.
 
@@ -42,7 +44,8 @@ def encode(
     a : array_like
         A dense matrix of floats, complex numbers, integers or booleans.
     code : Code, optional
-        The default stores the least that tolerates ``stragglers``.
+        The default stores the least that tolerates ``stragglers``, and most of its shards are the
+        matrix's own blocks. With a code that is given, every shard is a mixture.
     side : {"left", "right"}
         Which operand it will be in a product of two coded matrices.
     stragglers : int, optional
@@ -53,10 +56,13 @@ def encode(
     chunks : int, tuple or "auto"
         Each chunk is coded on its own. By default they are as large as memory allows.
     dtype : data-type, optional
-        Convert the matrix to this type first, and keep shards of that precision. By default shards
-        are doubles, which serve products of any type. ``"float32"`` halves memory and time.
+        Convert the matrix to this type first, and mix in that precision. By default mixtures
+        are doubles, which serve products of any type.
     like : CodedArray, optional
         Make this array's partner: the other side, in the same code and inner chunks.
+    exact : bool
+        Keep copies, so that every result is plain BLAS's whatever fails. Otherwise rows that are
+        recovered from mixtures have the rounding of those that they were mixed with.
 
     Returns
     -------
@@ -65,9 +71,9 @@ def encode(
     Examples
     --------
     >>> X = encode(np.eye(4) * 2, stragglers=1).persist()
-    >>> (X @ np.arange(4.0)).compute().round(9)
+    >>> (X @ np.arange(4.0)).compute()
     array([0., 2., 4., 6.])
-    >>> (X @ encode(np.ones((4, 1)), like=X)).sum().compute().round(9)
+    >>> (X @ encode(np.ones((4, 1)), like=X)).sum().compute()
     np.float64(8.0)
     """
     matrix, kept_as = _checked(a, side, dtype)
@@ -77,9 +83,12 @@ def encode(
         check_is_coded(like)
         if code not in (None, like.code):
             raise CodedValueError(f"`like` has {like.code}, and `code` is {code}. Give only one.")
-        code, side = like.code, "right" if like.side == "left" else "left"
+        code, side = like._shards.code, "right" if like.side == "left" else "left"
         if like._transposed:
             raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
+    form = _form(dtype, exact)
+    if exact and code is not None:
+        code = _as_copies(code, like)
     if hosts is None:
         hosts = 0 if like is None else like._shards.hosts
     hosts = whole_number("hosts", hosts, least=0)
@@ -91,7 +100,8 @@ def encode(
         outer_axis, inner_axis = present
         inner = like._shards.inner if like is not None else storage.inner_chunks(inner_axis)
         count = code.shards if code else 2 * environment.stragglers
-        outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, count)
+        keeps = code is None or code._form != "mixed"
+        outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, count, systematic=keeps)
     else:
         outer, inner = operands.requested_chunks(chunks, matrix.shape, dtype)[order]
     if like is not None:
@@ -102,21 +112,38 @@ def encode(
 
     headroom = precision.headroom(coded_as, Axis(inner).largest)
     if code is None:
-        stragglers, length = environment.stragglers, Axis(outer).largest
+        stragglers, length = environment.stragglers, 1 if exact else Axis(outer).largest
         holders, by_host = max(environment.awake, stragglers + 1), environment.by_host
         if hosts:
-            code = tolerance.host_storage_code(side, length, by_host, stragglers, hosts, headroom)
+            code = tolerance.host_storage_code(
+                side, form, length, by_host, stragglers, hosts, headroom
+            )
         else:
-            code = tolerance.storage_code(side, length, holders, stragglers, headroom)
+            code = tolerance.storage_code(side, form, length, holders, stragglers, headroom)
     elif like is not None and stragglers is None:
         stragglers = like.stragglers
     else:
         stragglers = _tolerance_of(Quorum(Goal(code), headroom), cluster.workers, stragglers)
         hosts = hosts and _hosts_of(Quorum(Goal(code), headroom), environment, hosts)
-    coded = shards.encoded(
-        matrix, code, side, dtype, coded_as, stragglers, cluster.workers, hosts, environment.losses
-    )
+    outer, inner = matrix.chunks[order]
+    bands = max(1, cluster.workers // code.shards)
+    held = Encoding(code, side, outer, inner, dtype, coded_as, stragglers, hosts, bands, cluster)
+    coded = shards.encoded(matrix, held, environment.losses)
     return CodedArray(coded, labels=labels.of(a), source=matrix)
+
+
+def _form(dtype: np.dtype, exact: Any) -> Form:
+    if not isinstance(exact, bool | np.bool_):
+        raise CodedTypeError(f"`exact` must be True or False, not {exact!r}.")
+    return "exact" if exact else "bytes" if dtype.itemsize == 1 else "systematic"
+
+
+def _as_copies(code: Code, like: CodedArray | None) -> Code:
+    if isinstance(code, Code) and is_plain(code) and (like is None or code._form == "exact"):
+        return in_form(code, "exact")
+    raise CodedValueError(
+        "`exact=True` keeps copies, and this `code` or `like` mixes rows. Leave one of them out."
+    )
 
 
 def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dtype]:

@@ -9,7 +9,8 @@ from distributed import Future
 
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.environment import Environment
-from dask_coded.graphs.shards import Position, Shards
+from dask_coded.graphs.shards import Shards
+from dask_coded.planning.encoding import Position
 from dask_coded.planning.tolerance import host_ring
 from dask_coded.scheduling import queries
 

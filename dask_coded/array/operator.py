@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from dask_coded.array import products
+from dask_coded.array import direct
 from dask_coded.graphs import door, labels
 from dask_coded.graphs.view import View
 from dask_coded.kernels import precision
@@ -45,4 +45,4 @@ class Operator(LinearOperator):
 
     def _product(self, a: Any, b: Any) -> np.ndarray:
         dtype = np.result_type(self.dtype, a.dtype, b.dtype)
-        return products.matmul(a, b, dtype=dtype, tol=self._tol).compute()
+        return direct.matmul(a, b, dtype=dtype, tol=self._tol)

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -16,6 +16,7 @@ from dask_coded.codes.code import Code, Side, cuts, outer_axis, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import descends
+from dask_coded.cost.model import LatencyModel
 from dask_coded.environment import Environment, cost_model
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import contraction, door, operands, stored
@@ -23,45 +24,109 @@ from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.view import View
-from dask_coded.kernels import precision
+from dask_coded.kernels import plain, precision
 from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.planning import tolerance
+from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
+from dask_coded.planning.recipes import stored as recipes
+from dask_coded.planning.recipes.recipe import Recipe
+from dask_coded.planning.recipes.stored import OneSided
 from dask_coded.planning.sizes import Axis, Chunks, Problem
 from dask_coded.planning.storage import stored_plan
-from dask_coded.planning.work import Method
 
 # A wide operand is cut so that no task holds more entries of it, or of the result, than this.
 _PIECE_ENTRIES = 2**24
 
 
+class _Way(NamedTuple):
+    """``describe`` and ``held`` are values, so that a prediction serves each product like this."""
+
+    describe: Callable[..., Recipe]
+    arguments: tuple[Any, ...]
+    held: Encoding
+    build: Callable[..., da.Array]  # takes the predicted seconds
+
+
 def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da.Array:
-    a, b, dtype = _checked(a, b, dtype)
-    if isinstance(a, View) and isinstance(b, View):
-        left, right = _partners(a, b)
-        for shards in left, right:
-            _check_accuracy(shards, None, dtype, tol)
-        product = stored.paired(left, right, dtype, tol)
-        return product.T if a._transposed else product
-    coded_first = isinstance(a, View)
-    coded, other = (a, b) if coded_first else (b, a)
-    if other.ndim > 2:
+    a, b, dtype = checked(a, b, dtype)
+    if max(a.ndim, b.ndim) > 2:
         return _by_stack(a, b, functools.partial(matmul, dtype=dtype, tol=tol))
-    _check_accuracy(coded._shards, coded.side, dtype, tol)
-    drop = (int(coded_first),) if other.ndim == 1 else ()
+    way = _way(a, b, dtype, tol)
+    return way.build(_seconds(*way[:3], cost_model()))
+
+
+@functools.lru_cache(maxsize=64)
+def _seconds(
+    describe: Callable[..., Recipe], arguments: tuple[Any, ...], held: Encoding, model: LatencyModel
+) -> float:
+    return stored_plan(describe(*arguments), held, (), held.cluster, model).seconds
+
+
+def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
+    if not (isinstance(a, View) and isinstance(b, View)):
+        product, shards, other, drop = one_sided(a, b, dtype, tol)
+        build = functools.partial(stored.one_sided, product, shards, other, drop)
+        return _Way(OneSided.recipe, (product,), product.encoding, build)
+    shards = a._shards
+    is_gram = shards.name == b._shards.name and (a._inner_axis, b._inner_axis) == (0, 1)
+    if is_gram and shards.data and len(shards.inner) == 1:
+        arguments = shards.encoding, dtype, not shards.is_lazy
+        build = functools.partial(stored.gram, _gram(*arguments), shards, dtype)
+        return _Way(_gram, arguments, shards.encoding, build)
+    if partners := _partners(a, b):
+        way = _of_partners(*partners, dtype, tol)
+        return way._replace(build=lambda seconds: way.build(seconds).T) if a._transposed else way
+    # One stays coded: that whose shards hold whole sums, or else the larger.
+    if (a._inner_axis == 1, a.shape[0]) >= (b._inner_axis == 0, b.shape[1]):
+        return _way(a, decoded(b, warns=tol is None), dtype, tol)
+    return _way(decoded(a, warns=tol is None), b, dtype, tol)
+
+
+def decoded(matrix: View, **options: bool) -> da.Array:
+    array = stored.decoded(matrix._shards, **options)
+    return array.T if matrix._transposed else array
+
+
+def one_sided(
+    a: Any, b: Any, dtype: np.dtype, tol: float | None
+) -> tuple[OneSided, Shards, Operand, tuple[int, ...]]:
+    """Also the uncoded operand as a matrix, and the axis that this has added to the result."""
+    flip = isinstance(a, View)
+    coded, other = (a, b) if flip else (b, a)
+    shards, drop = coded._shards, (int(flip),) * (other.ndim == 1)
+    _check_accuracy(shards, shards.side, dtype, tol)
     if drop:
-        other = other[:, None] if coded_first else other[None, :]
-    return stored.one_sided(
-        coded._shards,
-        other,
-        across=_is_across(coded, coded_first),
-        coded_first=coded_first,
-        dtype=dtype,
-        tol=tol,
-        drop=drop,
-        free=_free_chunks(coded, other, coded_first),
+        other = other[:, None] if flip else other[None, :]
+    across, free = coded._inner_axis != int(flip), _free_chunks(coded, other, flip)
+    product = OneSided(
+        shards.encoding, free, dtype, across, flip, tol, "chunks", not shards.is_lazy
     )
+    operands.check_aligned(product.summed, operands.chunks_of(other)[1 - flip])
+    if stored.fits_in_tasks(other, product.summed):
+        product = replace(product, other="inline")
+    return product, shards, other, drop
+
+
+def _gram(held: Encoding, dtype: np.dtype, is_persisted: bool) -> Recipe:
+    function = functools.partial(plain.gram, dtype=dtype)
+    return recipes.summed_over_blocks(held, function, dtype, is_persisted=is_persisted)
+
+
+def _of_partners(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> _Way:
+    if left.data:  # then one of them is copies
+        coded, copies = (left, right) if left.blocks >= right.blocks else (right, left)
+        _check_accuracy(coded, coded.side, dtype, tol)
+        product = OneSided(coded.encoding, copies.outer, dtype, False, coded is left, tol, "copies")
+        product = replace(product, is_persisted=not (left.is_lazy or right.is_lazy))
+        build = functools.partial(stored.one_sided, product, coded, copies, ())
+        return _Way(OneSided.recipe, (product,), coded.encoding, build)
+    for shards in left, right:
+        _check_accuracy(shards, None, dtype, tol)
+    arguments = left.encoding, right.encoding, dtype, tol
+    build = functools.partial(stored.paired, recipes.paired(*arguments), left, right, dtype, tol)
+    return _Way(recipes.paired, arguments, left.encoding, build)
 
 
 def _by_stack(a: Any, b: Any, multiply: Callable[..., da.Array]) -> da.Array:
@@ -77,7 +142,7 @@ def _check_accuracy(shards: Shards, side: Side | None, dtype: np.dtype, tol: flo
             f"The matrix was encoded with dtype={shards.coded_as}, so this {dtype} product has "
             "only single precision. Encode it without `dtype`, or accept that by `tol=1e-4`."
         )
-    headroom = stored.product_headroom(shards, dtype, tol)
+    headroom = shards.headroom_for(dtype, tol)
     if tol is not None and headroom < shards.headroom:
         workers = Environment.find(code=shards.code).cluster.workers
         quorum = Quorum(Goal(shards.code, side), headroom)
@@ -86,22 +151,19 @@ def _check_accuracy(shards: Shards, side: Side | None, dtype: np.dtype, tol: flo
 
 
 def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
-    a, b, dtype = _checked(a, b, dtype)
-    coded_first = isinstance(a, View)
-    coded, other = (a, b) if coded_first else (b, a)
-    kept, summed = coded.chunks[:: 1 if coded_first else -1]
-    method: Method = coded.side
-    if isinstance(other, View):
-        code, method, free = _partners(a, b)[0].code, "both", other.chunks[1]
-    else:
-        code, free = coded.code, _free_chunks(coded, other, coded_first) if other.ndim > 1 else (1,)
-        if _is_across(coded, coded_first):
-            method = "left across" if coded.side == "left" else "right across"
-    rows, inner, columns = (Axis(chunks, fixed=True) for chunks in (kept, summed, free))
-    problem = Problem(rows, inner, columns, np.promote_types(dtype, coded._shards.coded_as))
-    cluster = Environment.find(code=code, workers=workers).cluster
-    planner = Planner(problem, cluster, cost_model(), coded.stragglers, method)
-    return replace(stored_plan(planner, code), dask_seconds=planner.plain_dask().seconds)
+    a, b, dtype = checked(a, b, dtype)
+    if a.ndim > 2 or b.ndim > 2:  # a stack's matrices are set side by side
+        a = a if a.ndim < 3 else da.empty((math.prod(a.shape[:-1]), b.shape[0]), dtype=a.dtype)
+        b = b if b.ndim < 3 else da.empty((a.shape[1], b.size // max(1, a.shape[1])), dtype=b.dtype)
+    (describe, arguments, held, _), model = _way(a, b, dtype, None), cost_model()
+    cluster = Environment.find(code=held.code, workers=workers).cluster
+    (*rows, inner), (summed, *columns) = operands.chunks_of(a), operands.chunks_of(b)
+    inner = inner if isinstance(a, View) else summed
+    axes = (Axis(each, fixed=True) for each in (*(rows or [(1,)]), inner, *(columns or [(1,)])))
+    problem = Problem(next(axes), next(axes), next(axes), np.promote_types(dtype, held.coded_as))
+    theirs = Planner(problem, cluster, model, held.stragglers).plain_dask()
+    ours = stored_plan(describe(*arguments), held, (), cluster, model)
+    return replace(ours, dask_seconds=theirs.seconds)
 
 
 def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) -> None:
@@ -122,7 +184,7 @@ def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) 
             )
 
 
-def _checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
+def checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
     a, b, dtype = door.for_matmul(a, b, dtype)
     uncoded = next((operands.sample_of(x) for x in (a, b) if not isinstance(x, View)), None)
     check_bare(uncoded)
@@ -135,37 +197,26 @@ def _checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
     return a, b, dtype
 
 
-def _is_across(coded: View, coded_first: bool) -> bool:
-    return coded._inner_axis != int(coded_first)
-
-
-def _free_chunks(coded: View, other: Operand, coded_first: bool) -> Chunks:
-    chunks = operands.chunks_of(other)[-1 if coded_first else -2]
+def _free_chunks(coded: View, other: Operand, flip: bool) -> Chunks:
+    chunks, shards = operands.chunks_of(other)[-1 if flip else -2], coded._shards
     if operands.is_unknown(chunks) or is_sparse(operands.sample_of(other)):
         return chunks
-    axis = outer_axis(coded.side) if _is_across(coded, coded_first) else "p"
-    longest = max(Axis(sizes).largest for sizes in coded.chunks)
-    size = max(64, _PIECE_ENTRIES // (longest * math.prod(cuts(coded.code, axis))))
-    check_size(coded._shards.count * (sum(chunks) // size))
+    axis = outer_axis(shards.side) if coded._inner_axis != int(flip) else "p"
+    met = 1 if shards.data else math.prod(cuts(shards.code, axis))
+    size = max(64, _PIECE_ENTRIES // (max(Axis(sizes).largest for sizes in coded.chunks) * met))
+    check_size(shards.count * (sum(chunks) // size))
     return Axis(chunks).regrouped(size)
 
 
-def _partners(a: View, b: View) -> tuple[Shards, Shards]:
+def _partners(a: View, b: View) -> tuple[Shards, Shards] | None:
     """The left and the right operand's shards in one code. Whichever lacks steps takes them."""
-    both = f"The operands are encoded with {a.code} on the {a.side} and {b.code} on the {b.side}"
     if (a._inner_axis, b._inner_axis) != (1, 0) or a.side == b.side:
-        raise CodedValueError(
-            f"{both}, and a product needs a left one times a right one, neither transposed. "
-            "Use `encode(b, like=X)`, or multiply by one operand's `decode()`."
-        )
+        return None
     left, right = (a._shards, b._shards)[:: -1 if a._transposed else 1]
     if not (descends(left.code, right.code) or descends(right.code, left.code)):
-        raise CodedValueError(f"{both}, which do not match. Use `Y.reencode(like=X)`.")
+        return None
     operands.check_aligned(left.inner, right.inner)
     if left.inner != right.inner and not operands.is_unknown(left.inner + right.inner):
-        raise CodedValueError(
-            f"{both}, in inner chunks that differ: {left.inner} and {right.inner}. "
-            "Use `Y.reencode(like=X)`."
-        )
+        return None
     code = left.code if descends(left.code, right.code) else right.code
     return recoding.advanced(left, code), recoding.advanced(right, code)

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import dask.array as da
 
-from dask_coded.array.health import future_of, locate
-from dask_coded.codes.code import Code, lineage, steps, whole_number
+from dask_coded.array.health import future_of, health, locate
+from dask_coded.codes.code import Code, in_form, lineage, steps, whole_number
 from dask_coded.codes.refinement import descends, routes
 from dask_coded.environment import Environment, cost_model
 from dask_coded.errors import CodedValueError, warn
@@ -16,8 +16,7 @@ from dask_coded.graphs import operands, stored
 from dask_coded.graphs import shards as graphs
 from dask_coded.graphs.shards import Shards
 from dask_coded.planning import tolerance
-from dask_coded.planning.planner import Planner
-from dask_coded.planning.sizes import Axis, Chunks, Problem
+from dask_coded.planning.sizes import Chunks
 from dask_coded.planning.storage import Guarantee, best_refinement
 from dask_coded.scheduling import queries
 
@@ -35,13 +34,22 @@ def target_code(
         getattr(code, name) if value is None else whole_number(name, value, least=1)
         for name, value in numbers.items()
     )
+    if code._form == "exact" and (m, n, p) != (1, 1, 1):
+        raise CodedValueError(
+            "This matrix was encoded with `exact=True`, and cutting its copies would mix rows. "
+            "Change only `stragglers`, or encode its `decode()` without `exact`."
+        )
     if count is None and (m, n, p) == (code.m, code.n, code.p):
         return guarantee.extended(code)
     if count is None:
-        return guarantee.local_route(code, m, n, p) or guarantee.fresh(m, n, p)
-    fresh = Code(m, n, p, count)
-    local = [each for each in routes(code, m, n, p) if each.threshold <= each.shards == count]
-    return max(local, key=guarantee.holds, default=fresh)
+        local = guarantee.local_route(code, m, n, p)
+        if local is None and stragglers is None:  # workers that are gone may come back
+            usual = max(guarantee.workers, lineage(code)[0].shards)
+            local = replace(guarantee, workers=usual).local_route(code, m, n, p)
+        return local or guarantee.fresh(m, n, p)
+    fresh = in_form(Code(m, n, p, count), "exact" if code._form == "exact" else "mixed")
+    local_ones = [each for each in routes(code, m, n, p) if each.threshold <= each.shards == count]
+    return max(local_ones, key=guarantee.holds, default=fresh)
 
 
 def _guarantee(shards: Shards, environment: Environment, stragglers: int | None) -> Guarantee:
@@ -57,12 +65,14 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
 
 
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
-    rows, inner, columns = (Axis(c, fixed=True) for c in (shards.outer, shards.inner, (1,)))
-    problem = Problem(rows, inner, columns, shards.coded_as)
-    planner = Planner(problem, environment.cluster, cost_model(), shards.stragglers, shards.side)
+    if not guarantee.holds(shards.code):
+        return guarantee.extended(shards.code)
+    if shards.code._form == "exact":
+        return shards.code
     future = future_of(shards)
     seconds = queries.product_seconds(future.client, shards.name) if future else None
-    return best_refinement(planner, shards.code, shards.side, guarantee, seconds)
+    held = replace(shards.encoding, cluster=environment.cluster)
+    return best_refinement(held, cost_model(), guarantee, seconds)
 
 
 def recoded(
@@ -84,9 +94,10 @@ def recoded(
     chunks = (shards.outer, inner)[:: 1 if shards.side == "left" else -1]
     found = Environment.find(code=code)
     source = operands.in_chunks(source, chunks)
-    types = shards.dtype, shards.coded_as
-    cluster = found.cluster.workers, shards.hosts, found.losses
-    return graphs.encoded(source, code, shards.side, *types, stragglers, *cluster)
+    bands = max(1, found.cluster.workers // code.shards)
+    held = replace(shards.encoding, code=code, inner=source.chunks[shards.side == "left"])
+    held = replace(held, stragglers=stragglers, bands=bands, cluster=found.cluster)
+    return graphs.encoded(source, held, found.losses)
 
 
 def advanced(shards: Shards, code: Code) -> Shards:
@@ -125,6 +136,15 @@ def repaired(shards: Shards) -> Shards:
     awake = environment.cluster.resized(environment.awake)
     code = _guarantee(shards, replace(environment, cluster=awake), None).extended(shards.code)
     return graphs.rebuilt(shards, code, missing) if missing or code != shards.code else shards
+
+
+def restored(shards: Shards) -> Shards:
+    """`repaired`, if it can lose no worker. One that never could gets the usual tolerance."""
+    if not future_of(shards) or health(shards).can_lose > 0:
+        return shards
+    wanted = shards.stragglers or Environment.find().stragglers
+    new = repaired(replace(shards, stragglers=wanted))
+    return shards if new.name == shards.name else new
 
 
 def check_partner(inner: Chunks, leader: Shards) -> None:

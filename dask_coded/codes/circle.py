@@ -11,12 +11,14 @@ frequency times the rounding into every table.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 Axis = Literal["m", "n", "p"]
+Rebase = Callable[[np.ndarray], np.ndarray]
 
 
 class Factor(NamedTuple):
@@ -53,16 +55,20 @@ class Circle:
         phase = np.outer(self.ticks, frequencies) % turn * (np.pi / self.resolution)
         return (np.cos(phase) + np.sin(phase)) / np.sqrt(size)
 
-    def table(self, first: Axis, second: Axis) -> np.ndarray:
-        """Each shard's weight for each block of a matrix that is cut along these two axes."""
-        return self._weights(first)[:, :, None] * self._weights(second)[:, None, :]
+    def table(self, first: Axis, second: Axis, rebase: Rebase | None = None) -> np.ndarray:
+        """Each shard's weight for each block of a matrix that is cut along these two axes.
 
-    def _weights(self, axis: Axis) -> np.ndarray:
+        ``rebase`` changes the weights of the first cut along the ``first`` axis.
+        """
+        return self._weights(first, rebase)[:, :, None] * self._weights(second)[:, None, :]
+
+    def _weights(self, axis: Axis, rebase: Rebase | None = None) -> np.ndarray:
+        waves = [self.wave(each.size, each.speed) for each in self.factors if each.axis == axis]
+        if rebase:
+            waves[0] = rebase(waves[0])
         weights = np.ones((len(self.ticks), 1))
-        for factor in self.factors:
-            if factor.axis == axis:
-                wave = self.wave(factor.size, factor.speed)
-                weights = (weights[:, :, None] * wave[:, None, :]).reshape(len(wave), -1)
+        for wave in waves:
+            weights = (weights[:, :, None] * wave[:, None, :]).reshape(len(wave), -1)
         return weights
 
     def refined(self, axis: Axis, by: int) -> Circle:

@@ -26,7 +26,7 @@ def local_weights(code: Code, side: Side, slot: int) -> np.ndarray:
     old = table(lineage(code)[-2], side)[parent_slot(code, slot)]
     new = table(code, side)[slot]
     parts = new.reshape(old.shape[0], -1, old.shape[1], new.shape[1] // old.shape[1])
-    return np.einsum("xazb,xz->ab", parts, old)
+    return np.einsum("xazb,xz->ab", parts, old) / (old**2).sum()
 
 
 def usual_homes(code: Code, workers: int) -> dict[int, int]:
@@ -47,6 +47,8 @@ def usual_homes(code: Code, workers: int) -> dict[int, int]:
 def routes(code: Code, m: int, n: int, p: int) -> Iterator[Code]:
     """Codes with these numbers that local steps reach, by increasing number of shards."""
     if m % code.m or n % code.n or p % code.p:
+        return
+    if code._form == "bytes" and p != code.p:  # rounded weights would not cancel
         return
     factors: dict[Axis, int] = {"p": p // code.p, "m": m // code.m, "n": n // code.n}
     divisors = [

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dask_coded.codes.code import Code, Side, cuts, outer_axis
-from dask_coded.codes.padding import spans
+from dask_coded.codes.code import Code, Side, in_form
 from dask_coded.graphs.shards import Shards
-from dask_coded.kernels import integers, precision
 from dask_coded.planning.sizes import Chunks
 
 
@@ -47,13 +45,13 @@ class View:
 
     @property
     def dtype(self) -> np.dtype:
-        """That of the matrix. Shards are floats."""
+        """That of the matrix."""
         return self._shards.dtype
 
     @property
     def code(self) -> Code:
         """The code, with its history."""
-        return self._shards.code
+        return in_form(self._shards.code, "mixed")
 
     @property
     def side(self) -> Side:
@@ -68,12 +66,9 @@ class View:
     @property
     def nbytes(self) -> Any:
         """Of all shards. For integers, the most that values of the type could need."""
-        shards, code = self._shards, self.code
+        shards = self._shards
         if math.isnan(sum(self.shape)):
             return math.nan
-        item, total = precision.working(shards.coded_as).itemsize, 0
-        for outer, inner in ((shards.outer[i], shards.inner[k]) for i, k in shards.positions):
-            rows = outer * integers.most_planes(self.dtype, inner)
-            height, _ = spans(rows, cuts(code, outer_axis(self.side)))
-            total += height * spans(inner, cuts(code, "p"))[0] * item + 2 * rows
-        return total * code.shards
+        return sum(
+            shards.chunk_bytes(shards.outer[i], shards.inner[k]) for i, k in shards.positions
+        )

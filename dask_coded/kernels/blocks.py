@@ -18,12 +18,12 @@ _SLAB = 2**16
 _GPU_SLAB = 2**24
 
 
-def _by_column(array: np.ndarray) -> bool:
+def is_by_column(array: np.ndarray) -> bool:
     return min(array.shape[-2:]) > 1 and abs(array.strides[-2]) < abs(array.strides[-1])
 
 
-def _empty_stack(count: int, rows: int, columns: int, like: np.ndarray) -> np.ndarray:
-    if _by_column(like):
+def empty_stack(count: int, rows: int, columns: int, like: np.ndarray) -> np.ndarray:
+    if is_by_column(like):
         return np.empty((count, columns, rows), like.dtype, like=like).swapaxes(1, 2)
     return np.empty((count, rows, columns), like.dtype, like=like)
 
@@ -31,7 +31,7 @@ def _empty_stack(count: int, rows: int, columns: int, like: np.ndarray) -> np.nd
 def cut(matrix: np.ndarray, cuts: Cuts, exponents: np.ndarray | None = None) -> np.ndarray:
     """A stack of the padded blocks, row by row. Rows are multiplied by ``2**exponents``."""
     (height, rows), (width, columns) = map(spans, matrix.shape, cuts)
-    stack = _empty_stack(len(rows) * len(columns), height, width, matrix)
+    stack = empty_stack(len(rows) * len(columns), height, width, matrix)
     for block, (row, column) in zip(stack, itertools.product(rows, columns)):
         part = matrix[row, column]
         filled = block[: part.shape[0], : part.shape[1]]
@@ -46,7 +46,7 @@ def cut(matrix: np.ndarray, cuts: Cuts, exponents: np.ndarray | None = None) -> 
 
 def mix(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
     """One combination of the stacked blocks for each row of ``weights``."""
-    if _by_column(stack):
+    if is_by_column(stack):
         return mix(weights, stack.swapaxes(1, 2)).swapaxes(1, 2)
     weights = np.asarray(weights, stack.dtype, like=stack)
     return (weights @ stack.reshape(len(stack), -1)).reshape(len(weights), *stack.shape[1:])
@@ -57,7 +57,7 @@ def assemble(
 ) -> np.ndarray:
     """The matrix whose padded blocks are these combinations of ``parts``: `mix`, then un-`cut`."""
     (height, rows), (width, columns) = map(spans, shape, cuts)
-    if _by_column(parts[0]):
+    if is_by_column(parts[0]):
         by_column = weights.reshape(len(rows), len(columns), -1).swapaxes(0, 1)
         flipped = [part.T for part in parts]
         return assemble(by_column.reshape(weights.shape), flipped, shape[::-1], cuts[::-1]).T

@@ -1,81 +1,159 @@
-"""From whatever arrived to a tile, a chunk or a lost shard.
-
-Arrivals come in the order of their slots, with None for those that did not.
-"""
+"""From whatever products arrived to a tile. They come by slot, with None for those that did not."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from dask_coded.codes.code import cuts, table
+from dask_coded.codes.padding import spans
 from dask_coded.codes.quorum import Quorum
-from dask_coded.errors import CodedValueError
-from dask_coded.kernels import blocks, integers, precision, scaling
+from dask_coded.kernels import arrivals, blocks, integers, plain, precision, scaling, swamping
 from dask_coded.kernels.encode import operand_cuts
-from dask_coded.kernels.records import Product, Shard
+from dask_coded.kernels.records import Bundle, Margin, Plain, Product
 
-Arrival = TypeVar("Arrival", Product, Shard)
-
-# No product is off by more than this many units in the last place of its scale.
-_ROUNDINGS = 64
+Warn = Callable[[str], None]
 
 
-def first(*copies: Any, dtype: np.dtype) -> Any:
-    """Decode the (1, 1, 1) code."""
-    with np.errstate(over="ignore"):
-        return next(copy for copy in copies if copy is not None).astype(dtype, copy=False)
-
-
-def _solve(quorum: Quorum, arrivals: Sequence[Arrival | None]) -> tuple[np.ndarray, list[Arrival]]:
-    present = {slot: arrival for slot, arrival in enumerate(arrivals) if arrival is not None}
-    if not quorum.accepts(present, max((a.drift for a in present.values()), default=0)):
-        raise quorum.refusal(present)
-    stamps = {arrival.stamp for arrival in present.values()}
-    if len(stamps) > 1 or () in stamps:
-        raise CodedValueError(
-            "An input chunk was computed twice with different values, and their shards cannot be "
-            "mixed. Persist the input first, or make it deterministic."
-        )
-    return quorum.goal.weights(tuple(present)), list(present.values())
-
-
+@np.errstate(over="ignore", invalid="ignore")
 def tile(
-    *products: Product | None,
+    *products: Product | Plain | None,
     quorum: Quorum,
     dtype: np.dtype,
     across: bool = False,
+    folded: bool = False,
     flip: bool = False,
     batch: int = 0,
+    warn: Warn | None = None,
 ) -> np.ndarray:
-    """Decode products. ``across`` is as in `one_sided`; the tile gets ``batch`` leading axes."""
-    weights, used = _solve(quorum, products)
-    amplification = float(np.linalg.norm(weights, axis=1).max()) + max(p.drift for p in used)
-    code, side = quorum.goal.code, quorum.goal.side
-    tile_cuts = cuts(code, "m"), cuts(code, "n")
-    if side:
-        by_block = weights.reshape(*table(code, side).shape[1:], -1)
-        by_block = by_block.transpose(1, 2, 0) if across else by_block.transpose(0, 2, 1)
-        weights = by_block.reshape(len(by_block), -1)
-        tile_cuts = (), operand_cuts(code, side)[across]
-    shape = len(used[0].rows.exponents), len(used[0].columns.exponents)
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = blocks.assemble(weights, [v for p in used for v in p.values], shape, tile_cuts)
-        values = _finish(values, used[0], dtype, amplification).astype(dtype, copy=False)
+    """``across`` and ``folded`` are as in `one_sided`. The tile gets ``batch`` leading axes."""
+    used = arrivals.used(quorum, products)
+    if all(isinstance(each, Plain) for each in used.values()):
+        parts = [each.values for each in used.values()]
+        values = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+    elif quorum.data and not across:
+        values = _with_blocks(used, quorum, dtype, warn)
+    else:
+        values = _of_mixtures(used, quorum, dtype, across, folded, warn)
+    values = values.astype(dtype, copy=False)
     return (values.T if flip else values)[(None,) * batch]
 
 
-def _finish(
-    values: np.ndarray, product: Product, dtype: np.dtype, amplification: float
+def bundle(
+    *bundles: Bundle | None, axis: int | None, dtype: np.dtype, **options: Any
 ) -> np.ndarray:
+    """Decode each chunk's products. Join the results along ``axis``, or with none, add them up."""
+    used = arrivals.used(options["quorum"], bundles)
+    slots, by_chunk = range(len(bundles)), zip(*(each.items for each in used.values()))
+    chunks = (map(dict(zip(used, products)).get, slots) for products in by_chunk)
+    if axis is None:
+        terms = (tile(*each, dtype=precision.partial(dtype), **options) for each in chunks)
+        return plain.total(*terms, dtype=dtype)
+    parts = [tile(*each, dtype=dtype, **options) for each in chunks]
+    return np.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+
+
+def _of_mixtures(
+    used: Mapping[int, Product],
+    quorum: Quorum,
+    dtype: np.dtype,
+    across: bool,
+    folded: bool,
+    warn: Warn | None,
+) -> np.ndarray:
+    code, side, first = quorum.goal.code, quorum.goal.side, next(iter(used.values()))
+    weights, tile_cuts = arrivals.weights(quorum, used), (cuts(code, "m"), cuts(code, "n"))
+    error = arrivals.error(weights, used.values(), first.values.dtype)
+    if side:
+        by_block = weights.reshape(*table(code, side).shape[1:], -1)
+        by_block = by_block if quorum.block is None else by_block[[quorum.block]]
+        by_block = by_block.transpose(1, 2, 0) if across else by_block.transpose(0, 2, 1)
+        weights = np.tile(np.eye(code.p), len(used)) if folded else by_block
+        weights, tile_cuts = (
+            weights.reshape(len(weights), -1),
+            ((), operand_cuts(code, side)[across]),
+        )
+    shape = len(first.rows.exponents), len(first.columns.exponents)
+    parts = [part for product in used.values() for part in product.values]
+    values = blocks.assemble(weights, parts, shape, tile_cuts)
+    _check(values, first, slice(None), error, dtype, warn)
+    return _finish(values, first, dtype, error)
+
+
+def _with_blocks(
+    used: Mapping[int, Product | Plain], quorum: Quorum, dtype: np.dtype, warn: Warn | None
+) -> np.ndarray:
+    """Only the blocks that lack a plain product are decoded."""
+    first = next(each for each in used.values() if isinstance(each, Product))
+    count, margin = len(quorum.data), first.columns
+    scaled = spans(len(margin.exponents), (count,))[1]
+    parts = [
+        _as_coded(each, first, scaled[quorum.data.index(slot)])
+        if isinstance(each, Plain)
+        else each.values[0]
+        for slot, each in used.items()
+    ]
+    plains = {quorum.data.index(slot): x for slot, x in used.items() if isinstance(x, Plain)}
+    weights = arrivals.weights(quorum, used)
+    types = [first.values.dtype, *(each.values.dtype for each in plains.values())]
+    error = arrivals.error(weights, used.values(), max(types, key=lambda x: np.finfo(x).eps))
+    shape = len(first.rows.exponents), len(margin.exponents)
+    values = blocks.assemble(weights, parts, shape, ((), (count,)))
+    for index in range(count) if quorum.block is None else [quorum.block]:
+        if index not in plains:
+            _check(values, first, scaled[index], error, dtype, warn)
+    values = _finish(values, first, dtype, error)
+    columns = spans(values.shape[1], (count,))[1]
+    for index, product in plains.items():
+        values[:, columns[index]] = product.values
+    return values if quorum.block is None else values[:, columns[quorum.block]].copy("K")
+
+
+def _as_coded(product: Plain, like: Product, columns: slice) -> np.ndarray:
+    if product.coded:
+        return product.coded.values[0]
+    padded = np.zeros_like(like.values[0])
+    values = padded[:, : product.values.shape[1]]
+    values[...] = product.values
+    exponents = like.rows.exponents, like.columns.exponents[columns]
+    scaling.unscale(values, *map(scaling.inverse, exponents))
+    return padded
+
+
+def _check(
+    values: np.ndarray,
+    product: Product,
+    columns: slice,
+    error: float,
+    dtype: np.dtype,
+    warn: Warn | None,
+) -> None:
+    if not warn or precision.is_exact(dtype) or not values[:, columns].size:
+        return
+    live = _live(product.rows)[:, None] & _live(product.columns)[columns]
+    if swamping.is_swamped(values[:, columns] if live.all() else values[:, columns][live], error):
+        warn(swamping.MESSAGE)
+
+
+def _live(margin: Margin) -> np.ndarray:
+    """Those whose entries come from the decode. Higher planes of integers are mostly zero."""
+    live = (margin.exponents != scaling.ZERO) & (len(margin.planes) < 2)
+    for settled in (margin.void, margin.infinite):
+        if settled is not None:
+            live[settled] = False
+    return live
+
+
+def _finish(values: np.ndarray, product: Product, dtype: np.dtype, error: float) -> np.ndarray:
     """Undo what `survey` did to both operands."""
     rows, columns = product.rows, product.columns
     row_planes, column_planes = rows.planes or (0,), columns.planes or (0,)
+    height = len(values) // len(row_planes) - rows.padding
+    width = values.shape[1] // len(column_planes) - columns.padding
     if not values.size:
-        return values[: len(values) // len(row_planes), : values.shape[1] // len(column_planes)]
-    error = _ROUNDINGS * max(1, amplification) * float(np.finfo(values.dtype).eps)
+        return values[:height, :width]
     values = values.astype(np.promote_types(values.dtype, precision.working(dtype)), copy=False)
     if not precision.is_exact(dtype):
         scaling.keep_finite(values, rows.exponents, columns.exponents, error, dtype)
@@ -93,32 +171,5 @@ def _finish(
     if product.patch is not None:
         values += product.patch
     if rows.planes or columns.planes:
-        return integers.from_planes(values, row_planes, column_planes, dtype)
-    return values
-
-
-def chunk(*shards: Shard | None, quorum: Quorum, dtype: np.dtype) -> np.ndarray:
-    """Decode shards to the chunk that they were made from."""
-    weights, used = _solve(quorum, shards)
-    marks, side = used[0].marks, quorum.goal.side or "left"
-    payloads = [shard.payload for shard in used]
-    values = blocks.assemble(weights, payloads, marks.shape, operand_cuts(quorum.goal.code, side))
-    values = scaling.shift(values, marks.exponents[:, None], out=values)
-    if marks.exponents.size and marks.exponents.max() >= np.finfo(values.dtype).maxexp:
-        values = np.nan_to_num(values, copy=False)  # rounding overflowed the largest float
-    if marks.holes:
-        marks.holes.restore(values)
-    if marks.planes and values.size:
-        values = integers.from_planes(values, marks.planes, (0,), dtype)
-    values = values.astype(dtype, copy=False)
-    return values if side == "left" else values.T
-
-
-def rebuild(*shards: Shard | None, quorum: Quorum) -> Shard:
-    """Make one shard from the others."""
-    weights, used = _solve(quorum, shards)
-    payloads = [shard.payload for shard in used]
-    payload = blocks.assemble(weights, payloads, payloads[0].shape, ((), ()))
-    # A quorum's unit is the rounding of a whole product, some 16 times that of a shard.
-    drift = max(shard.drift for shard in used) + float(np.linalg.norm(weights)) / 4
-    return Shard(payload, used[0].marks, drift)
+        values = integers.from_planes(values, row_planes, column_planes, dtype)
+    return values[:height, :width]

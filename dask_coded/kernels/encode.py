@@ -1,21 +1,18 @@
-"""From a chunk to its shards, and from a shard to finer ones.
+"""From a chunk to shards that are all mixtures.
 
-chunk --survey--> Marked --cut--> Marked blocks --encode--> Shard --refine--> Shard
+chunk --survey--> Marked --cut--> Marked blocks --encode--> Shard
 """
 
 from __future__ import annotations
 
-import functools
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dask_coded.codes.code import Code, Side, cuts, outer_axis, table
-from dask_coded.codes.refinement import local_weights
 from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.kernels import blocks, integers, precision, scaling
+from dask_coded.kernels import blocks, integers, precision, scaling, swamping
 from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.kernels.holes import Holes, signs_of
 from dask_coded.kernels.records import Marked, Marks, Notes, Shard
@@ -46,8 +43,7 @@ def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
     return Marked(matrix, Marks(matrix.shape, exponents, (stamp,), holes, None, planes))
 
 
-def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Marked:
-    """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
+def as_matrix(chunk: np.ndarray, side: Side) -> np.ndarray:
     check_bare(chunk)
     if is_sparse(chunk):
         raise CodedTypeError(
@@ -55,11 +51,23 @@ def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = Fal
             "Give it a sparse `meta` where it is made, or make its chunks dense."
         )
     matrix = chunk[(0,) * (chunk.ndim - 2)]
-    matrix = matrix if side == "left" else matrix.T
+    return matrix if side == "left" else matrix.T
+
+
+def survey(
+    chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False, count: int = 1
+) -> Marked:
+    """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand.
+
+    Cutting it into ``count`` blocks will part no row from its planes.
+    """
+    matrix = as_matrix(chunk, side)
     if precision.is_exact(dtype):
         bits = integers.plane_bits(matrix.shape[1])
         planes = integers.to_planes(matrix if paired else matrix.astype(dtype, copy=False), bits)
-        marked = mark(integers.stacked(planes), tuple(planes))
+        padding = -len(matrix) % count if len(planes) > 1 else 0
+        marked = mark(integers.stacked(planes, padding), tuple(planes))
+        marked = replace(marked, marks=replace(marked.marks, padding=padding))
     else:
         marked = mark(precision.as_partial(matrix, dtype))
     return replace(marked, notes=_take_notes(marked)) if paired else marked
@@ -99,7 +107,9 @@ def cut(marked: Marked, partner: Notes | None = None, *, code: Code, side: Side)
 
 def prepare(chunk: np.ndarray, *, code: Code, side: Side, dtype: np.dtype) -> Marked:
     """`survey` and `cut` a chunk whose partners are not known."""
-    return cut(survey(chunk, side=side, dtype=dtype), code=code, side=side)
+    stack = cut(survey(chunk, side=side, dtype=dtype), code=code, side=side)
+    faint = any(map(swamping.has_faint_entries, stack.values))
+    return replace(stack, marks=replace(stack.marks, faint=faint))
 
 
 def _paired(marked: Marked, left: Notes, right: Notes) -> Marks:
@@ -122,29 +132,3 @@ def check_inner(one: int, other: int) -> None:
 def encode(stack: Marked, *, code: Code, side: Side, slot: int) -> Shard:
     weights = table(code, side)[slot].reshape(1, -1)
     return Shard(blocks.mix(weights, stack.values)[0], stack.marks)
-
-
-def refine(shard: Shard, *, side: Side, path: Sequence[tuple[Code, int]]) -> Shard:
-    """Take the last step of each code on the ``path``, to the slot that is given with it."""
-    payload = shard.payload
-    steps = [local_weights(code, side, slot) for code, slot in path]
-    # If no step pads, all of them take one pass over memory.
-    at_once = functools.reduce(np.kron, [np.eye(1), *steps])
-    for weights in [at_once] if _divides(at_once, payload) else steps:
-        payload = _recombine(payload, weights)
-    return replace(shard, payload=payload)
-
-
-def _divides(weights: np.ndarray, payload: np.ndarray) -> bool:
-    return not np.mod(payload.shape, weights.shape).any()
-
-
-def _recombine(payload: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    outer, inner = weights.shape
-    if weights.size == 1 and abs(weights.item() - 1) < 1e-14:  # only the partner is cut
-        return payload
-    if not _divides(weights, payload):
-        return blocks.mix(weights.reshape(1, -1), blocks.cut(payload, ((outer,), (inner,))))[0]
-    # BLAS would need the parts copied into a stack first.
-    parts = payload.reshape(outer, len(payload) // outer, inner, payload.shape[1] // inner)
-    return np.einsum("ab,arbc->rc", np.asarray(weights, payload.dtype, like=payload), parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +29,24 @@ class Holes:
             return matrix, None
         nan = np.isnan(matrix)
         rows, columns = np.nonzero(~(finite | nan))
+        return np.where(finite, matrix, 0), cls._of(nan, rows, columns, matrix[rows, columns])
+
+    @classmethod
+    def _of(cls, nan: Any, rows: np.ndarray, columns: np.ndarray, inf: np.ndarray) -> Holes:
         mask = zlib.compress(np.packbits(nan.ravel()).tobytes(), level=1)
-        holes = cls(nan.any(axis=1), nan.any(axis=0), rows, columns, matrix[rows, columns], mask)
-        return np.where(finite, matrix, 0), holes
+        return cls(nan.any(axis=1), nan.any(axis=0), rows, columns, inf, mask)
+
+    def within(self, rows: slice) -> Holes:
+        inside = (rows.start <= self.inf_rows) & (self.inf_rows < rows.stop)
+        places = self.inf_rows[inside] - rows.start, self.inf_columns[inside]
+        return self._of(self._nan()[rows], *places, self.inf_values[inside])
+
+    def _nan(self) -> np.ndarray:
+        packed = np.frombuffer(zlib.decompress(self.nan_mask), np.uint8)
+        bits = np.unpackbits(np.asarray(packed, like=self.nan_rows))
+        rows, columns = (len(self.nan_rows), len(self.nan_columns))[:: -1 if self.flipped else 1]
+        nan = bits[: rows * columns].reshape(rows, columns).astype(bool)
+        return nan.T if self.flipped else nan
 
     @property
     def T(self) -> Holes:
@@ -45,9 +61,7 @@ class Holes:
 
     def restore(self, matrix: np.ndarray) -> np.ndarray:
         """Put the holes back, in place."""
-        packed = np.asarray(np.frombuffer(zlib.decompress(self.nan_mask), np.uint8), like=matrix)
-        target = matrix.T if self.flipped else matrix
-        target[np.unpackbits(packed)[: matrix.size].reshape(target.shape).astype(bool)] = np.nan
+        matrix[self._nan()] = np.nan
         matrix[self.inf_rows, self.inf_columns] = self.inf_values
         return matrix
 

@@ -1,7 +1,7 @@
 """Exact integer products through floating-point BLAS.
 
 An integer matrix is the sum of *planes* of a few bits each, small enough that products of planes
-are exact. For coding, the planes are stacked as further rows.
+are exact. For coding, each row is followed by its higher planes.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ def _peak(matrix: np.ndarray) -> int:
     return max(int(matrix.max()), -int(matrix.min())) if matrix.size else 0
 
 
-def to_planes(matrix: np.ndarray, bits: int) -> dict[int, np.ndarray]:
+def to_planes(matrix: np.ndarray, bits: int, count: int = 0) -> dict[int, np.ndarray]:
     """Planes by their lowest bit. They keep an entry's sign, so that none is larger than it."""
-    width = _peak(matrix).bit_length()
+    width = count * bits or _peak(matrix).bit_length()
     if width <= bits:
         return {0: matrix.astype(np.float64)}
     negative = matrix < 0
@@ -42,8 +42,14 @@ def to_planes(matrix: np.ndarray, bits: int) -> dict[int, np.ndarray]:
     return {low: sign * ((size >> low) & (2**bits - 1)) for low in range(0, width, bits)}
 
 
-def stacked(planes: dict[int, np.ndarray]) -> np.ndarray:
-    return np.concatenate(list(planes.values())) if len(planes) > 1 else planes[0]
+def stacked(planes: dict[int, np.ndarray], padding: int = 0) -> np.ndarray:
+    if len(planes) == 1:
+        return planes[0]
+    rows, columns = planes[0].shape
+    stack = np.zeros((rows + padding, len(planes), columns), like=planes[0])
+    for index, plane in enumerate(planes.values()):
+        stack[:rows, index] = plane
+    return stack.reshape(len(stack) * len(planes), columns)
 
 
 def _wrapped(plane: np.ndarray, shift: int) -> np.ndarray:
@@ -59,7 +65,8 @@ def from_planes(
     values: np.ndarray, rows: tuple[int, ...], columns: tuple[int, ...], dtype: np.dtype
 ) -> np.ndarray:
     """Add up a grid of decoded planes, as ``dtype``. This overwrites ``values``."""
-    grid = values.reshape(len(rows), len(values) // len(rows), len(columns), -1)
+    grid = values.reshape(len(values) // len(rows), len(rows), -1, len(columns))
+    grid = grid.transpose(1, 0, 3, 2)
     shifts = {(i, j): rows[i] + columns[j] for i, j in np.ndindex(len(rows), len(columns))}
     if dtype.kind not in "biu":
         terms = [grid[i, :, j] * 2.0**shift for (i, j), shift in shifts.items() if i or j]

@@ -1,4 +1,4 @@
-"""The three kinds of product: shard by shard, shard by uncoded chunk, and plain."""
+"""Products of mixtures: a shard by its partner, and a shard by an uncoded chunk."""
 
 from __future__ import annotations
 
@@ -9,41 +9,11 @@ from typing import Any
 import numpy as np
 
 from dask_coded.codes.padding import spans
-from dask_coded.kernels import blocks, integers, precision, scaling
-from dask_coded.kernels.chunks import check_bare, is_sparse, is_wrapper
-from dask_coded.kernels.encode import check_inner, mark
+from dask_coded.kernels import blocks, integers, mixing, precision, scaling
+from dask_coded.kernels.chunks import check_bare, is_sparse
+from dask_coded.kernels.encode import check_inner, checksum, mark
 from dask_coded.kernels.holes import Holes, signs_of
-from dask_coded.kernels.records import Margin, Marked, Marks, Product, Shard
-
-
-def plain(*chunks: Any, dtype: np.dtype) -> Any:
-    """An uncoded tile: the first half of ``chunks`` times the second, pair by pair, summed."""
-    half = len(chunks) // 2
-    with np.errstate(invalid="ignore", over="ignore"):
-        tile, term = _plain_term(chunks[0], chunks[half], dtype), None
-        for a, b in zip(chunks[1:half], chunks[half + 1 :]):
-            term = _plain_term(a, b, dtype, scratch=term)
-            tile += term
-    return tile
-
-
-def _plain_term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
-    check_inner(a.shape[-1], b.shape[-2])
-    if any(is_sparse(x) or is_wrapper(x) for x in (a, b)) or not precision.is_codable(dtype):
-        dtype = precision.partial(dtype)
-        return a.astype(dtype, copy=False) @ b.astype(dtype, copy=False)
-    if precision.is_exact(dtype):
-        return integers.exact_matmul(a, b, dtype)
-    return np.matmul(precision.as_partial(a, dtype), precision.as_partial(b, dtype), out=scratch)
-
-
-def total(*parts: Any, dtype: np.dtype) -> Any:
-    """The sum of a tile's parts along the inner axis."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        tile = parts[0] + parts[1] if len(parts) > 1 else parts[0]
-        for part in parts[2:]:
-            tile += part
-        return np.asarray(tile, dtype) if np.isscalar(tile) else tile.astype(dtype, copy=False)
+from dask_coded.kernels.records import Block, Margin, Marked, Marks, Product, Shard
 
 
 def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> Product:
@@ -69,7 +39,7 @@ def _largest(marks: Marks) -> int:
 
 
 def _margin(marks: Marks) -> Margin:
-    margin = Margin(marks.exponents, marks.planes, signs=marks.signs)
+    margin = Margin(marks.exponents, marks.planes, signs=marks.signs, padding=marks.padding)
     if not marks.holes:
         return margin
     void, infinite = marks.holes.nan_rows.copy(), np.unique(marks.holes.inf_rows)
@@ -79,47 +49,66 @@ def _margin(marks: Marks) -> Margin:
     return replace(margin, void=void, infinite=infinite)
 
 
+def as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
+    """An uncoded chunk with the summed axis last, where the shard lies."""
+    check_bare(other)
+    other = other if is_sparse(other) else np.asarray(other, like=like)
+    other = other.T if flip else other
+    return other.tocsr() if is_sparse(other) else other
+
+
+def stamp_of(rows: Any) -> int:
+    if is_sparse(rows):
+        return zlib.crc32(b"".join(x.tobytes() for x in (rows.data, rows.indices, rows.indptr)))
+    return checksum(rows)
+
+
 def one_sided(
-    shard: Shard, other: Any, *, cuts: tuple[int, ...], across: bool, flip: bool, dtype: np.dtype
+    shard: Shard | Block,
+    rows: Any,
+    *,
+    cuts: tuple[int, ...],
+    across: bool,
+    dtype: np.dtype,
+    block: int | None = None,
+    fold: np.ndarray | None = None,
 ) -> Product:
-    """An uncoded chunk, as the product's rows, times a shard.
+    """Uncoded ``rows`` times a shard.
 
     The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
     the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
+    Or it meets the one ``block`` that ``rows`` is for, or the combinations that ``fold`` makes.
     """
-    check_bare(other)
-    other = other if is_sparse(other) else np.asarray(other, like=shard.payload)
-    other = other.T if flip else other
-    marks = shard.marks
-    length = marks.shape[0] // (len(marks.planes) or 1) if across else marks.shape[1]
-    check_inner(other.shape[1], length)
-    payload, holes, columns = shard.payload, marks.holes, Margin(marks.exponents, marks.planes)
+    marks = mixing.marks_of(shard)
+    stamp = *shard.stamp, stamp_of(rows)
+    if block is not None:
+        marks, cuts = mixing.within(marks, cuts[0], block), ()
+    check_inner(rows.shape[1], marks.rows if across else marks.shape[1])
+    holes, columns = marks.holes, Margin(marks.exponents, marks.planes, padding=marks.padding)
     if across:
-        payload, holes = payload.T, holes and holes.T
-        columns = Margin(np.zeros(marks.shape[1], np.int16, like=payload))
-    if is_sparse(other):
+        holes = holes and holes.T
+        columns = Margin(np.zeros(marks.shape[1], np.int16, like=marks.exponents))
+    if is_sparse(rows):
         if precision.is_exact(dtype):
             raise integers.inexact_sparse()
-        other = precision.at_least(other.tocsr(), dtype)
-        return _by_sparse(shard, other, payload, holes, columns, cuts, across)
+        payload, rows = mixing.as_mixture(shard).payload, precision.at_least(rows, dtype)
+        values, margin, patch = _by_sparse(payload, marks, rows, holes, cuts, across)
+        return Product(values, margin, columns, stamp, shard.drift, patch)
 
-    other = precision.as_partial(other, dtype)
-    marked, offsets = _fit(other, marks, across, dtype)
+    rows = precision.as_partial(rows, dtype)
+    marked, offsets = _fit(rows, marks, across, dtype)
     stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
-    stack = precision.at_least(stack, payload.dtype)
-    values = _times(stack.reshape(len(stack) * stack.shape[1], stack.shape[2]), payload.T)
-    values = values.reshape(*stack.shape[:2], len(payload))
-    rows = replace(_margin(marked.marks), exponents=scaling.plus(marked.marks.exponents, offsets))
+    held = shard.coded_as if isinstance(shard, Block) else shard.payload.dtype
+    stack = precision.at_least(stack, held)
+    stack = stack if fold is None else blocks.mix(fold, stack)
+    count, height, width = stack.shape
+    values = mixing.times(stack.reshape(count * height, width), shard, across=across)
+    values = values.reshape(count, height, values.shape[1])
+    margin = _margin(marked.marks)
+    margin = replace(margin, exponents=scaling.plus(margin.exponents, offsets))
     if holes:
-        rows, columns = _meet_holes(other, holes, rows, columns)
-    return Product(values, rows, columns, marks.stamp + marked.marks.stamp, shard.drift)
-
-
-def _times(rows: np.ndarray, payload: np.ndarray) -> np.ndarray:
-    if rows.dtype.kind == "c" and payload.dtype.kind != "c":  # spare a complex copy of the shard
-        both = np.concatenate([rows.real, rows.imag]) @ payload
-        return both[: len(rows)] + 1j * both[len(rows) :]
-    return rows @ payload
+        margin, columns = _meet_holes(rows, holes, margin, columns)
+    return Product(values, margin, columns, stamp, shard.drift)
 
 
 def _fit(
@@ -141,9 +130,10 @@ def _fit(
     if not across:
         return mark(matrix, lows), 0
     if len(marks.planes) > 1:  # each stored plane meets its own copy
+        matrix = np.pad(matrix, ((0, 0), (0, marks.padding)))
         with np.errstate(invalid="ignore"):
-            matrix = np.kron(np.eye(len(marks.planes), like=matrix), matrix)
-        lows = tuple(stored + low for stored in marks.planes for low in planes)
+            matrix = np.kron(matrix, np.eye(len(marks.planes), like=matrix))
+        lows = tuple(low + stored for low in planes for stored in marks.planes)
     matrix, offsets = scaling.weighted(matrix, marks.exponents)
     return mark(matrix, lows), offsets
 
@@ -166,29 +156,27 @@ def _meet_holes(
 
 
 def _by_sparse(
-    shard: Shard,
-    other: Any,
     payload: np.ndarray,
+    marks: Marks,
+    rows: Any,
     holes: Holes | None,
-    columns: Margin,
     cuts: tuple[int, ...],
     across: bool,
-) -> Product:
+) -> tuple[np.ndarray, Margin, np.ndarray | None]:
     """As in SciPy, a hole in the dense operand reaches only the rows that have an entry for it."""
-    arrays = other.data, other.indices, other.indptr
-    stamp, patch = zlib.crc32(b"".join(array.tobytes() for array in arrays)), None
+    patch = scales = None
     if holes:
-        only_holes = np.zeros((len(holes.nan_rows), other.shape[1]), payload.dtype)
-        patch = other @ holes.restore(only_holes).T
-    scales = None
+        only_holes = np.zeros((len(holes.nan_rows), rows.shape[1]), payload.dtype)
+        patch = rows @ holes.restore(only_holes).T
     if across:
-        from scipy.sparse import hstack  # slow to import, and loaded by now
+        from scipy.sparse import kron  # slow to import, and loaded by now
 
-        lows = shard.marks.planes or (0,)
-        scales = shard.marks.exponents + np.repeat(lows, other.shape[1])
-        other = hstack([other] * len(lows), format="csr")
-    other, exponents = scaling.weighted_sparse(other, scales)
-    dense = np.ascontiguousarray(payload.T)
-    parts = spans(other.shape[1], cuts)[1]
-    values = np.stack([other[:, part] @ dense[: part.stop - part.start] for part in parts])
-    return Product(values, Margin(exponents), columns, (*shard.stamp, stamp), shard.drift, patch)
+        lows = marks.planes or (0,)
+        scales = marks.exponents + np.tile(lows, len(marks.exponents) // len(lows))
+        rows = kron(rows, np.ones((1, len(lows)), rows.dtype), format="csr").astype(rows.dtype)
+        rows.resize(rows.shape[0], len(scales))
+    rows, exponents = scaling.weighted_sparse(rows, scales)
+    dense = np.ascontiguousarray(payload if across else payload.T)
+    parts = spans(rows.shape[1], cuts)[1]
+    values = np.stack([rows[:, part] @ dense[: part.stop - part.start] for part in parts])
+    return values, Margin(exponents), patch

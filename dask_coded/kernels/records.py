@@ -48,6 +48,8 @@ def _aligned(value: Any) -> Any:
 
 
 def _nbytes(value: Any) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_nbytes, value))
     if isinstance(value, Holes):
         return sum(map(_nbytes, vars(value).values()))
     return len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0)
@@ -60,12 +62,19 @@ class Marks(Record):
     ``stamp`` holds checksums. Shards from evaluations of a chunk that differ must not be mixed.
     """
 
-    shape: tuple[int, int]  # with an integer chunk's planes stacked as rows
+    shape: tuple[int, int]  # with an integer chunk's planes interleaved as rows
     exponents: np.ndarray
     stamp: tuple[int, ...]
     holes: Holes | None = None
     signs: np.ndarray | None = None  # of the columns in which either operand has an infinity
     planes: tuple[int, ...] = ()  # the lowest bit of each; none for floats
+    padding: int = 0  # rows of zeros that were added, so that no block ends between planes
+    faint: bool = True  # whether it may have entries that rounding cannot tell from zero
+
+    @property
+    def rows(self) -> int:
+        """Of the chunk as it came."""
+        return self.shape[0] // (len(self.planes) or 1) - self.padding
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +97,43 @@ class Marked(Record):
 
 @dataclass(frozen=True, eq=False)
 class Shard(Record):
-    payload: np.ndarray
+    """A mixture of scaled blocks."""
+
+    payload: np.ndarray  # floats, or for a matrix of bytes, multiples of `mixing.unit`
     marks: Marks
     drift: float = 0.0  # rounding that repairs added; see `Quorum`
 
     @property
     def stamp(self) -> tuple[int, ...]:
         return self.marks.stamp
+
+
+@dataclass(frozen=True, eq=False)
+class Block(Record):
+    """A data shard: some of a chunk's rows as they came, in their own type."""
+
+    values: np.ndarray
+    marks: Marks | None  # of the whole chunk; a copy of all of it needs none
+    stamp: tuple[int, ...]
+    coded_as: np.dtype
+    index: int = 0
+    count: int = 1  # of the chunk's blocks
+    drift: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle(Record):
+    """Shards or products that travel together."""
+
+    items: tuple[Any, ...]
+
+    @property
+    def stamp(self) -> tuple[int, ...]:
+        return tuple(part for item in self.items for part in item.stamp)
+
+    @property
+    def drift(self) -> float:
+        return max(item.drift for item in self.items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +145,7 @@ class Margin(Record):
     void: np.ndarray | None = None  # selects those that are all NaN
     infinite: np.ndarray | None = None  # those whose entries follow from `signs`
     signs: np.ndarray | None = None
+    padding: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,3 +156,13 @@ class Product(Record):
     stamp: tuple[int, ...]  # empty if its own two operands disagree
     drift: float = 0.0
     patch: np.ndarray | None = None  # added to the tile
+
+
+@dataclass(frozen=True, eq=False)
+class Plain(Record):
+    """What a `Block` gives, by ordinary arithmetic."""
+
+    values: Any
+    stamp: tuple[int, ...]
+    drift: float = 0.0
+    coded: Product | None = None  # for decoding others, unless scaling ``values`` gives that

@@ -52,8 +52,12 @@ def _live(exponents: np.ndarray) -> np.ndarray:
     return np.where(exponents > ZERO // 2, exponents, 0)
 
 
-def _reach(exponents: np.ndarray) -> int:
-    return int(np.abs(_live(exponents)).max())
+def reach(exponents: np.ndarray) -> int:
+    return int(np.abs(_live(exponents)).max()) if exponents.size else 0
+
+
+def least(exponents: np.ndarray) -> int:
+    return int(_live(exponents).min()) if exponents.size else 0
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -61,7 +65,7 @@ def shift(values: np.ndarray, exponents: np.ndarray, out: np.ndarray | None = No
     """``values * 2**exponents``, also where the power alone would overflow."""
     limits = np.finfo(values.dtype)
     one, safe = limits.dtype.type(1), limits.maxexp - 2
-    if exponents.size and _reach(exponents) > safe:
+    if reach(exponents) > safe:
         exponents = np.clip(exponents, -2 * safe, 2 * safe)
         values = values * np.ldexp(one, exponents // 2)
         exponents = exponents - exponents // 2
@@ -71,7 +75,7 @@ def shift(values: np.ndarray, exponents: np.ndarray, out: np.ndarray | None = No
 def unscale(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Multiply each entry by the powers of its row and its column, in place."""
     rows, columns = rows[:, None].astype(np.int32), columns.astype(np.int32)
-    if _reach(rows) + _reach(columns) > np.finfo(values.dtype).maxexp // 2:
+    if reach(rows) + reach(columns) > np.finfo(values.dtype).maxexp // 2:
         return shift(values, rows + columns, out=values)
     return shift(shift(values, rows, out=values), columns, out=values)
 
@@ -107,7 +111,7 @@ def weighted(matrix: np.ndarray, exponents: np.ndarray) -> tuple[np.ndarray, np.
         return matrix, 0
     squares, limits = row_squares(matrix), np.finfo(matrix.dtype)
     moderate = ((squares > limits.tiny) & (squares < limits.max)).all()
-    if moderate and _reach(exponents) < limits.maxexp // 8:
+    if moderate and reach(exponents) < limits.maxexp // 8:
         return shift(matrix, exponents), 0
     peaks = _live((_sizes(matrix) + exponents).max(axis=1))
     return shift(matrix, exponents - peaks[:, None]), peaks

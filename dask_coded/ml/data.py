@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_coded.array import CodedArray, encode
 from dask_coded.array.operator import Operator
-from dask_coded.array.products import check_protection
+from dask_coded.array.products import check_protection, decoded
 from dask_coded.codes.code import Code, is_plain
 from dask_coded.errors import CodedValueError, warn
 from dask_coded.graphs import moments
@@ -56,7 +56,7 @@ def _measured(X: CodedArray, weights: np.ndarray, centre: bool) -> tuple[Data, n
     held = precision.working(X._shards.coded_as)
     centred = Centred(Operator(X, precision.default_tol(held)), weights, centre)
     factored = X.shape[1] <= FACTORED_FEATURES
-    found = moments.of(X.decode(), weights, centred.mean, factor=factored).compute()
+    found = moments.of(decoded(X, warns=False), weights, centred.mean, factor=factored).compute()
     if not np.isfinite(found.energy):
         raise CodedValueError("X has entries so large that their squares overflow. Scale it down.")
     if centre:  # the first mean has the rounding of a long sum, which this pass has measured

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from dask_coded.codes.code import Code, is_plain
+from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.sizes import Chunks
 from dask_coded.planning.text import amount, counted, duration, table
 
@@ -50,9 +51,10 @@ class Plan:
     workers: int
     stragglers: int
     extrapolates: bool
-    _inner: tuple[Chunks, ...]  # the inner chunks that each product runs over
+    _recipe: Recipe = field(compare=False)
     _tasks: int
     _work: Mapping[str, float] = field(compare=False)
+    _inner: tuple[Chunks, ...] = ()  # the inner chunks that each product runs over
     _chunked: bool = False  # whether an operand came in chunks
     _overflows: bool = False  # whether the operands and the result exceed the workers' memory
     alternatives: tuple[Plan, ...] = ()
@@ -76,13 +78,14 @@ class Plan:
             label,
             f"({code.m}, {code.n}, {code.p}) on {code.shards}",
             " × ".join(map(_longest, self.chunks)) or "1",
-            str(len(self._inner)),
+            str(self._recipe.count(self._recipe.summed_axes)),
             f"{gigaflops:,.0f}" if gigaflops >= 100 else f"{gigaflops:.3g}",
             duration(self.seconds),
             amount(self.worker_bytes),
         )
 
     def _notes(self) -> Iterator[str]:
+        yield f"Tasks: {self._recipe.outline()}."
         if is_plain(self.code) and self.code.shards > 1:
             backups = counted(self.code.shards - 1, "parked backup")
             yield f"Tiles are not coded: each is a plain product with {backups}."

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dask_coded.codes.code import Code, is_plain
+from dask_coded.codes.code import Code, in_form, is_plain
 from dask_coded.cost.model import COLUMNS, LatencyModel
 from dask_coded.errors import CodedValueError
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.sizes import Axis, Cluster, Problem, even
+from dask_coded.planning.recipes import single
+from dask_coded.planning.recipes.counting import Work, count_work
+from dask_coded.planning.recipes.recipe import Recipe
+from dask_coded.planning.sizes import Axis, Chunks, Cluster, Problem, even
 from dask_coded.planning.text import amount
-from dask_coded.planning.work import Method, Work, count_work, piece_size
 
 # Dask starts to spill at 60% of a worker's memory. Running tasks get half of that.
 _SPILLING_SHARE, _WORKING_SHARE = 0.6, 0.3
@@ -51,7 +53,7 @@ class Planner:
     cluster: Cluster
     model: LatencyModel
     stragglers: int
-    method: Method = "coded"
+    describe: Callable[[Problem, Code, np.ndarray], Recipe] = single.ours
 
     def best(self, codes: Sequence[Code], runners_up: int = 3) -> Plan:
         """The best plan, with the next best tilings and codes as its alternatives."""
@@ -73,7 +75,7 @@ class Planner:
     def plan(self, code: Code, size: Sequence[int]) -> Plan:
         """The plan with tiles of this height, inner length and width."""
         sizes = np.array([size])
-        work = count_work(self.problem, self.cluster, [code], sizes, self.method)
+        work = self._count([code], sizes)
         seconds = self.model.predict(work.features[0], trees=True)[0]
         return self._plan(_Way(seconds, code, sizes[0], work, (0, 0)))
 
@@ -90,31 +92,28 @@ class Planner:
             size = left[0], min(left[1], right[1]), right[0]
             rows, inner, columns = map(_kept, (rows, inner, columns), size)
             given = replace(unchunked, rows=rows, inner=inner, columns=columns)
-            return replace(self, problem=given, method="dask").plan(_UNCODED, size)
+            return replace(self, problem=given, describe=single.dasks).plan(_UNCODED, size)
         rows, inner, columns = (Axis((axis.length,)) for axis in (rows, inner, columns))
         free = replace(unchunked, rows=rows, inner=inner, columns=columns)
-        return replace(self, problem=free, method="dask").best([_UNCODED], runners_up=0)
+        return replace(self, problem=free, describe=single.dasks).best([_UNCODED], runners_up=0)
+
+    def _count(self, codes: Sequence[Code], sizes: np.ndarray) -> Work:
+        """With a row for each code, and a column for each tiling."""
+        recipes = (self.describe(self.problem, code, sizes) for code in codes)
+        return Work(*map(np.stack, zip(*(count_work(each, self.cluster) for each in recipes))))
 
     def _plan(self, way: _Way) -> Plan:
-        problem, memory = self.problem, self.cluster.memory or math.inf
-        features, flops, tasks, working, resident = (each[way.place] for each in way.work)
-        height, length, width = way.size.tolist()
-        piece = int(piece_size(problem.inner, length)) if is_plain(way.code) else length
-        tiles = problem.rows.regrouped(height), problem.columns.regrouped(width)
-        return Plan(
-            code=way.code,
-            chunks=(*problem.batch, *tiles),
-            seconds=float(way.seconds),
-            worker_bytes=math.ceil(min(working + resident, memory)),
-            workers=self.cluster.workers,
-            stragglers=self.stragglers,
-            extrapolates=bool(self.model.extrapolates(features[None])[0]),
-            _inner=problem.inner.nested(length, piece),
-            _tasks=int(tasks),
-            _work={"flops": float(flops), **dict(zip(COLUMNS, features.tolist()))},
-            _chunked=bool(problem.left or problem.right),
-            _overflows=bool(resident > _SPILLING_SHARE * memory),
+        problem, (height, length, width) = self.problem, way.size.tolist()
+        piece = int(single.piece_size(problem.inner, length)) if is_plain(way.code) else length
+        rows, columns = problem.rows.regrouped(height), problem.columns.regrouped(width)
+        parts = problem.inner.nested(length, piece)
+        recipe = single.settled(self.describe(problem, way.code, way.size), rows, parts, columns)
+        work, chunks = (
+            Work(*(each[way.place] for each in way.work)),
+            (*problem.batch, rows, columns),
         )
+        plan = plan_of(recipe, work, way.seconds, chunks, self.cluster, self.model, self.stragglers)
+        return replace(plan, _inner=parts, _chunked=bool(problem.left or problem.right))
 
     def _tilings(self) -> np.ndarray:
         """A row for each sensible tiling: height, inner length and width."""
@@ -147,7 +146,7 @@ class Planner:
     def _ranked(self, codes: Sequence[Code]) -> list[_Way]:
         sizes = self._tilings()
         kinds = [list(alike) for _, alike in itertools.groupby(codes, is_plain)]
-        works = [count_work(self.problem, self.cluster, kind, sizes, self.method) for kind in kinds]
+        works = [self._count(kind, sizes) for kind in kinds]
         least = min(work.working_bytes.min() for work in works)
         self._check_room(least)
         slack = _FORCED_SLACK if self._is_forced else 1
@@ -167,7 +166,7 @@ class Planner:
         return [_Way(time, codes[i], sizes[j], work, (i, j)) for time, i, j in places]
 
     def _check_room(self, least: float) -> None:
-        if self.method == "dask":  # which tries whatever it is given
+        if self.describe is single.dasks:  # which tries whatever it is given
             return
         share = _FORCED_SHARE if self._is_forced else _WORKING_SHARE
         if least > self._room(share):
@@ -176,6 +175,31 @@ class Planner:
                 f"No plan fits in memory: a worker needs {amount(least / share)}, and has "
                 f"{amount(self._room(1))}. Use {remedy}, or workers with more memory."
             )
+
+
+def plan_of(
+    recipe: Recipe,
+    work: Work,
+    seconds: float,
+    chunks: tuple[Chunks, ...],
+    cluster: Cluster,
+    model: LatencyModel,
+    stragglers: int,
+) -> Plan:
+    memory = cluster.memory or math.inf
+    return Plan(
+        code=in_form(recipe.quorum.goal.code, "mixed"),
+        chunks=chunks,
+        seconds=float(seconds),
+        worker_bytes=math.ceil(min(float(work.working_bytes + work.resident_bytes), memory)),
+        workers=cluster.workers,
+        stragglers=stragglers,
+        extrapolates=bool(model.extrapolates(work.features[None])[0]),
+        _recipe=recipe,
+        _tasks=int(work.tasks),
+        _work={"flops": float(work.flops), **dict(zip(COLUMNS, work.features.tolist()))},
+        _overflows=bool(work.resident_bytes > _SPILLING_SHARE * memory),
+    )
 
 
 def _with_a_fault(way: _Way) -> float:

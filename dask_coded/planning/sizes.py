@@ -22,6 +22,7 @@ THINNEST = 512
 # An operand with no more vectors than this multiplies several chunks' shards in each task.
 NARROW = 64
 
+_LARGEST_CHUNK, _CHUNK_SHARE = 2**29, 0.1
 _LADDER = np.array(sorted({base << power for base in (1, 3) for power in range(40)}))
 
 
@@ -37,6 +38,11 @@ class Cluster:
     @property
     def lanes(self) -> int:
         return self.workers * self.threads
+
+    @property
+    def chunk_room(self) -> float:
+        """The bytes that one task may read. Encoding holds a chunk and its shards at once."""
+        return min(_LARGEST_CHUNK, _CHUNK_SHARE * (self.memory or math.inf) / self.threads)
 
     def resized(self, workers: int) -> Cluster:
         """This many workers of the same kind. More of them bring more cores and hosts."""

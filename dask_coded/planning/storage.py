@@ -14,8 +14,12 @@ from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import routes
 from dask_coded.cost.model import COLUMNS, LatencyModel
 from dask_coded.kernels import integers, precision
+from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.planner import Planner
+from dask_coded.planning.planner import plan_of
+from dask_coded.planning.recipes.counting import count_work
+from dask_coded.planning.recipes.recipe import Recipe
+from dask_coded.planning.recipes.stored import OneSided
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
 from dask_coded.planning.tolerance import GROUP, can_lose_hosts, tolerates
 
@@ -23,9 +27,8 @@ from dask_coded.planning.tolerance import GROUP, can_lose_hosts, tolerates
 _WIDEST = 2**15
 # Exact products across more rows than this would leave the other operand no bits.
 _TALLEST_EXACT = 2**14
-_LARGEST_CHUNK = 2**29
-# Encoding holds a chunk, its blocks and its shards at once.
-_CHUNK_SHARE = 0.1
+# Joining chunks moves them, so a systematic code joins only those whose blocks would be tiny.
+_LEAST_BLOCK_ROWS, _LEAST_CHUNK_BYTES, _NEARLY = 1024, 2**26, 0.4
 # A new code must be this much faster, and earn back what it moves within this many products.
 _WORTHWHILE, _PAYBACK = 0.9, 100
 # Codes longer than this are dear to try, so a search takes ever longer strides among them.
@@ -37,14 +40,26 @@ def inner_chunks(inner: Axis) -> Chunks:
 
 
 def outer_chunks(
-    outer: Axis, inner: Chunks, dtype: np.dtype, cluster: Cluster, shards: int = GROUP
+    outer: Axis,
+    inner: Chunks,
+    dtype: np.dtype,
+    cluster: Cluster,
+    shards: int = GROUP,
+    *,
+    systematic: bool = False,
 ) -> Chunks:
     """As few as memory allows, and one for each group of workers that can hold its ``shards``.
 
-    Each chunk costs every product a round of tasks.
+    Each chunk of mixtures costs every product a decode.
     """
-    room = min(_LARGEST_CHUNK, _CHUNK_SHARE * (cluster.memory or np.inf) / cluster.threads)
-    rows = room // (Axis(inner).largest * precision.working(dtype).itemsize)
+    row_bytes = Axis(inner).largest * precision.working(dtype).itemsize
+    rows = cluster.chunk_room // row_bytes
+    if systematic:
+        enough = max(
+            _LEAST_BLOCK_ROWS * min(cluster.workers, GROUP), _LEAST_CHUNK_BYTES / row_bytes
+        )
+        is_enough = outer.largest >= _NEARLY * min(enough, 6 * _LEAST_CHUNK_BYTES / row_bytes)
+        rows = min(rows, outer.largest if is_enough else enough)
     if precision.is_exact(dtype):
         rows = min(rows // integers.most_planes(dtype, Axis(inner).largest), _TALLEST_EXACT)
     count = max(outer.length / max(rows, 1), cluster.workers // max(GROUP, shards), 1)
@@ -100,55 +115,56 @@ class Guarantee:
         return next(fitting, code)
 
 
-def stored_plan(planner: Planner, code: Code) -> Plan:
+def stored_plan(
+    recipe: Recipe,
+    held: Encoding,
+    chunks: tuple[Chunks, ...],
+    cluster: Cluster,
+    model: LatencyModel,
+) -> Plan:
     """The plan of a product whose chunks are settled. Only workers that hold shards take part."""
-    problem, cluster = planner.problem, planner.cluster
-    bands = max(1, cluster.workers // lineage(code)[0].shards)
-    holders = min(cluster.workers, code.shards * bands)
-    cores = min(cluster.cores, holders * cluster.threads)
-    planner = replace(planner, cluster=replace(cluster, workers=holders, cores=cores))
-    return planner.plan(
-        code, [axis.largest for axis in (problem.rows, problem.inner, problem.columns)]
-    )
+    bands = max(1, cluster.workers // lineage(held.code)[0].shards)
+    holders = min(cluster.workers, held.code.shards * bands)
+    cluster = replace(cluster, workers=holders, cores=min(cluster.cores, holders * cluster.threads))
+    work = count_work(recipe, cluster)
+    seconds = model.predict(work.features[None], trees=True)[0]
+    return plan_of(recipe, work, seconds, chunks, cluster, model, held.stragglers)
 
 
 def best_refinement(
-    planner: Planner, code: Code, side: Side, guarantee: Guarantee, task_seconds: float | None
+    held: Encoding, model: LatencyModel, guarantee: Guarantee, task_seconds: float | None
 ) -> Code:
-    """The code that makes products with a vector fastest on the cluster as it is now.
+    """The code that makes products with a vector fastest on the cluster that ``held`` names.
 
     ``task_seconds`` is what one such product of a shard has been seen to take.
     """
-    problem, cluster = planner.problem, planner.cluster
-    matrix_bytes = problem.rows.length * problem.inner.length * problem.dtype.itemsize
-    present = _blocks(code, side)
+    code, cluster = held.code, held.cluster
+    matrix_bytes = Axis(held.outer).length * Axis(held.inner).length * held.coded_as.itemsize
+
+    def planned(candidate: Code) -> Plan:
+        product = OneSided(replace(held, code=candidate), (1,), held.coded_as)
+        narrowed = replace(cluster, workers=min(cluster.workers, candidate.shards))
+        return stored_plan(product.recipe(), product.encoding, product.chunks, narrowed, model)
+
+    def size(plan: Plan) -> float:
+        return plan._work["lr"] * plan._work["lc"]
 
     def seconds(candidate: Code) -> float:
-        holders = min(cluster.workers, candidate.shards)
-        narrowed = replace(planner, cluster=replace(cluster, workers=holders))
-        plan = stored_plan(narrowed, candidate)
-        joined = max(0, 1 - code.shards / holders)
+        plan = planned(candidate)
+        joined = max(0, 1 - code.shards / plan.workers)
         moving = joined * matrix_bytes / cluster.bandwidth / _PAYBACK
         if task_seconds is None:
             return plan.seconds + moving
-        blocks = _blocks(candidate, side)
-        products = blocks * len(problem.inner.chunks) * -(-len(problem.rows.chunks) // blocks)
-        bundled = min(len(problem.rows.chunks), blocks) / min(len(problem.rows.chunks), present)
-        lanes = holders * cluster.threads
-        crowding = max(1, lanes / cluster.cores) / max(
-            1, code.shards * cluster.threads / cluster.cores
-        )
-        each = task_seconds * present / blocks * bundled * crowding
-        return _overhead(plan, planner.model) + each * -(-products // lanes) + moving
+        products, lanes = plan._recipe.started(plan._recipe.product), plan.workers * cluster.threads
+        crowded = max(1, code.shards * cluster.threads / cluster.cores)
+        each = task_seconds * size(plan) / size(present) * max(1, lanes / cluster.cores) / crowded
+        return _overhead(plan, model) + each * -(-products // lanes) + moving
 
-    factors = [(by, 1) if side == "left" else (1, by) for by in (2, 3, 4)]
+    present = planned(code)
+    factors = [(by, 1) if held.side == "left" else (1, by) for by in (2, 3, 4)]
     finer = (guarantee.local_route(code, code.m * m, code.n * n, code.p) for m, n in factors)
     best = min(filter(None, finer), key=seconds, default=code)
     return best if seconds(best) < _WORTHWHILE * seconds(code) else code
-
-
-def _blocks(code: Code, side: Side) -> int:
-    return Goal(code, side).fewest
 
 
 def _overhead(plan: Plan, model: LatencyModel) -> float:

@@ -54,8 +54,8 @@ class Report:
     seconds : float
         From the job's arrival at the scheduler to its last coded task.
     predicted_seconds : float or None
-        The plan's time, which leaves out loading the operands. None for products of a
-        `CodedArray`, which need no plan.
+        The plan's time, which leaves out loading the operands. None for jobs that need no
+        plan, such as `CodedArray.matvec`.
     started, used, backups : int
         How many products were started, how many were decoded, and how many of those that were
         started stood in for a product that was late or lost.
@@ -71,6 +71,7 @@ class Report:
     workers: dict[str, WorkerReport]
     _runs: tuple[Run, ...] = field(compare=False)  # with times from the start
     _omitted: int = 0  # runs that the journal had no room for
+    _outline: str = ""  # of the tasks, if all the jobs had the same
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each worker's tasks along time, on ``ax`` or a new figure. Needs matplotlib."""
@@ -164,6 +165,7 @@ def summarise(jobs: Sequence[Job], incidents: Iterable[Incident]) -> Report:
         },
         _runs=runs,
         _omitted=counts["omitted"],
+        _outline=jobs[0].outline * (len({job.outline for job in jobs}) == 1),
     )
 
 

@@ -46,6 +46,7 @@ def _summary(report: Report) -> list[str]:
         f"The job took {duration(report.seconds)}{plan}.",
         f"{counted(report.started, 'product')} started, {report.used:,} used, "
         f"{counted(report.backups, 'backup')}.",
+        *[f"Tasks: {report._outline}."] * bool(report._outline),
     ]
 
 

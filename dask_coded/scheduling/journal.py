@@ -33,6 +33,7 @@ class Job:
     started: float
     finished: float
     predicted_seconds: float | None = None
+    outline: str = ""
     stored: Any = None  # the name of the shards that it multiplies
     counts: Counter[str] = field(default_factory=Counter)
     runs: dict[tuple[Key, str], Run] = field(default_factory=dict)

@@ -25,6 +25,7 @@ from dask_coded.scheduling.control.homes import Housing
 from dask_coded.scheduling.control.lineage import Lineage, role_of
 from dask_coded.scheduling.control.moves import Moves
 from dask_coded.scheduling.control.placement import Placement
+from dask_coded.scheduling.control.questions import Questions
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tile, Tiles
 from dask_coded.scheduling.control.watchdog import FROZEN, Watchdog
@@ -63,6 +64,7 @@ class CodedPlugin(SchedulerPlugin):
         self.tiles: Tiles = Tiles(*parts, journal)
         self.gathers = Gathers(scheduler, watchdog)
         self.backups = Backups(*parts, self.tiles, self.gathers)
+        self.questions = Questions(scheduler, watchdog, greetings, journal)
         self.live: set[Key] = set()  # related tasks that are under way
         self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
@@ -148,6 +150,7 @@ class CodedPlugin(SchedulerPlugin):
     def restart(self, scheduler: Scheduler) -> None:
         self.edits.holds.clear()
         self.edits.leave()
+        self.questions.close()
         self._begin()
 
     async def close(self) -> None:
@@ -168,6 +171,7 @@ class CodedPlugin(SchedulerPlugin):
     def stop(self) -> None:
         self._is_closed = True
         self.patches.undo()
+        self.questions.close()
         if self._timer:
             self._timer.cancel()
 

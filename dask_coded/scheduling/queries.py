@@ -23,9 +23,18 @@ from dask_coded.scheduling.control.greetings import refusal
 from dask_coded.scheduling.control.watchdog import limits, silences
 from dask_coded.scheduling.installation import plugin_of
 from dask_coded.scheduling.journal import Incident, Job, Journal
+from dask_coded.scheduling.roles import Question
 from dask_coded.version import VERSION
 
-__all__ = ["census", "current_client", "history", "locate", "product_seconds", "uninstall"]
+__all__ = [
+    "answers",
+    "census",
+    "current_client",
+    "history",
+    "locate",
+    "product_seconds",
+    "uninstall",
+]
 
 
 class Place(NamedTuple):
@@ -46,6 +55,11 @@ def census(client: Client) -> dict[str, Any]:
 def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, Place], float]]:
     """For each group of shards, the place of each that can be read now, and the largest drift."""
     return _ask(client, _locate, groups)
+
+
+def answers(client: Client, questions: Sequence[Question]) -> list[dict[int, bytes]] | None:
+    """For each question, the pickled answers by slot. None if only tasks can get them."""
+    return _ask(client, _answers, questions)
 
 
 def product_seconds(client: Client, name: str) -> float | None:
@@ -122,7 +136,7 @@ async def _answer(
         installation.check_version(version)
         question, arguments = pickle.loads(request)
         if inspect.iscoroutinefunction(question):
-            return pickle.dumps(await question(dask_scheduler, may_wait))
+            return pickle.dumps(await question(*arguments, dask_scheduler, may_wait))
         return pickle.dumps(question(*arguments, dask_scheduler))
     except CodedError as error:
         return pickle.dumps(error)
@@ -133,6 +147,11 @@ async def _uninstall(scheduler: Scheduler, may_wait: bool) -> int:
     if plugin and may_wait:
         await plugin.greetings.answers()
     return len(plugin.shards.chunks) if plugin else 0
+
+
+async def _answers(questions: Sequence[Question], scheduler: Scheduler, may_wait: bool) -> Any:
+    plugin = plugin_of(scheduler)
+    return await plugin.questions.ask(questions, plugin.wake) if plugin and may_wait else None
 
 
 def _responsive(scheduler: Scheduler) -> set[WorkerState]:

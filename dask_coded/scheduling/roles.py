@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class Decode(Role):
     quorum: Quorum
     spares: int = 0
     predicted_seconds: float | None = None
+    outline: str = ""  # of the job's tasks
 
 
 class Storage(NamedTuple):
@@ -76,6 +77,16 @@ class Shard(Role):
     """A task that is data once a client holds it. Its key ends with its slot."""
 
     storage: Storage
+
+
+class Question(NamedTuple):
+    """Work for the holders of shards that takes no tasks. Any quorum of them can answer it."""
+
+    keys: Sequence[Sequence[Any]]  # of the shards that each slot reads
+    quorum: Quorum
+    call: bytes  # a pickled function of the slot, the slots that are asked with it, and its shards
+    is_joint: bool  # an answer counts only with those of the slots that it was asked with
+    spares: int = 0
 
 
 def alias(shard: Any) -> Any:

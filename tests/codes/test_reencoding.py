@@ -192,7 +192,7 @@ def test_operands_encoded_apart_match():
     assert_product((X @ Y).compute(scheduler=hasty()), a, b)
 
 
-def test_operands_that_cannot_be_matched_are_refused_with_both_codes():
+def test_operands_that_are_no_partners_multiply_too():
     a, b = matrices(6, 6, 6)
     X, Y = partners(a, b, Code(1, 1, 1, 8), stragglers=1)
     for left, right in [
@@ -203,10 +203,7 @@ def test_operands_that_cannot_be_matched_are_refused_with_both_codes():
         (Y, X),
         (X.T, X),
     ]:
-        with pytest.raises(ValueError, match=r"like=X") as error:
-            left @ right
-        assert repr(left.code) in str(error.value)
-        assert repr(right.code) in str(error.value)
+        assert_product((left @ right).compute(scheduler=hasty()), left.compute(), right.compute())
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f8", "c8", "?", "i1", "i8"])

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import dask_coded as dc
 from dask_coded import Code
 from dask_coded.graphs import threads
-from dask_coded.kernels import multiply
+from dask_coded.kernels import plain
 from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty
 
@@ -22,13 +22,13 @@ def blas_threads():
 @pytest.mark.parametrize(("dask_threads", "share"), [(1, 4), (2, 2), (8, 1)])
 @pytest.mark.oldest
 def test_blas_threads_share_the_cores_and_are_given_back(monkeypatch, dask_threads, share):
-    seen, plain = set(), multiply.plain
+    seen, tile = set(), plain.tile
 
     def spy(*chunks, dtype):
         seen.add(blas_threads())
-        return plain(*chunks, dtype=dtype)
+        return tile(*chunks, dtype=dtype)
 
-    monkeypatch.setattr(multiply, "plain", spy)
+    monkeypatch.setattr(plain, "tile", spy)
     monkeypatch.setattr(threads, "CPU_COUNT", 4)
     product = dc.coded_matmul(np.eye(8), np.eye(8), chunks=4, code=Code(1, 1, 1, 1))
     with threadpool_limits(4, "blas"), dask.config.set(num_workers=dask_threads):

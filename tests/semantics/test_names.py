@@ -8,7 +8,7 @@ import zarr
 from scipy import sparse
 
 import dask_coded as dc
-from tests.support.losses import assert_product
+from tests.support.losses import assert_product, may_be_swamped
 from tests.support.matrices import assert_close, dense
 from tests.support.programs.calls import LAZY, Options
 from tests.support.programs.operands import TWINS
@@ -28,6 +28,7 @@ def test_a_matrix_and_its_transpose_in_one_graph(call):
 
 
 @pytest.mark.parametrize("twin", TWINS)
+@may_be_swamped
 def test_a_matrix_and_its_twin_in_one_graph(twin):
     w = np.arange(16).reshape(4, 4)
     X, other = dc.encode(np.eye(4, dtype="int8"), OPTIONS.code), TWINS[twin](w)

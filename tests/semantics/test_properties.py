@@ -7,11 +7,21 @@ from hypothesis import strategies as st
 
 import dask_coded as dc
 from tests.support import strategies as gen
-from tests.support.losses import assert_product, hasty, norms
+from tests.support.losses import (
+    answered_by_any,
+    assert_product,
+    hasty,
+    may_be_swamped,
+    norms,
+    rebuilt,
+)
+
+pytestmark = may_be_swamped
 
 triples = st.tuples(gen.lengths, gen.lengths, gen.lengths)
 sides = st.sampled_from(["left", "right"])
 stacks = st.sampled_from([None, (), (1,), (2,), (3, 1), (3, 2), (0, 1, 1)])
+stored_codes = st.none() | gen.codes
 ranges = st.sampled_from([("float32", 17), ("complex64", 17), ("float64", 150)])
 
 
@@ -27,9 +37,16 @@ def multiply(rng, a, b, **options):
     return result
 
 
+def encoded(rng, a, code, **options):
+    """With no code, the shards are systematic, or now and then copies."""
+    if code is None:
+        options |= {"stragglers": int(rng.integers(1, 4)), "exact": bool(rng.random() < 0.15)}
+    return dc.encode(a, code, **options).persist(scheduler="sync")
+
+
 def stored(rng, a, code, side):
     chunks = gen.chunks(rng, a.shape) if rng.random() < 0.7 else "auto"
-    return dc.encode(gen.operand(rng, a), code, side=side, chunks=chunks).persist(scheduler="sync")
+    return encoded(rng, gen.operand(rng, a), code, side=side, chunks=chunks)
 
 
 def assert_stored_product(result, a, b, coded_first, across, **options):
@@ -119,8 +136,8 @@ def test_tensordot(seed, sizes, dtype, code):
         np.testing.assert_allclose(result, expected, atol=0.05 if dtype == "float16" else 1e-3)
 
 
-@gen.examples(200)
-@given(gen.seeds, triples, gen.dtypes, gen.dtypes, gen.codes, sides, st.booleans(), stacks)
+@gen.examples(300)
+@given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes, sides, st.booleans(), stacks)
 def test_coded_array_times_uncoded(seed, sizes, own, others, code, side, transposed, stack):
     rng, (kept, inner, free) = np.random.default_rng(seed), sizes
     coded_first = rng.random() < 0.5
@@ -141,7 +158,7 @@ def test_coded_array_times_uncoded(seed, sizes, own, others, code, side, transpo
 
 
 @gen.examples(80)
-@given(gen.seeds, triples, ranges, gen.codes)
+@given(gen.seeds, triples, ranges, stored_codes)
 def test_coded_array_scales(seed, sizes, kind, code):
     rng, (dtype, decades) = np.random.default_rng(seed), kind
     x, w = pair(rng, sizes, dtype, dtype)
@@ -157,7 +174,7 @@ def test_coded_array_scales(seed, sizes, kind, code):
 
 
 @gen.examples(100)
-@given(gen.seeds, triples, gen.dtypes, gen.dtypes, gen.codes)
+@given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes)
 def test_partners_and_decoding(seed, sizes, left, right, code):
     rng = np.random.default_rng(seed)
     a, b = (gen.spoil(rng, x) for x in pair(rng, sizes, left, right))
@@ -174,14 +191,14 @@ def test_partners_and_decoding(seed, sizes, left, right, code):
 
 
 @gen.examples(50)
-@given(gen.seeds, triples, st.sampled_from(["float64", "int64", "bool"]), gen.codes)
+@given(gen.seeds, triples, st.sampled_from(["float64", "int64", "bool"]), stored_codes)
 def test_unknown_chunk_sizes(seed, sizes, dtype, code):
     rng = np.random.default_rng(seed)
     x, w = pair(rng, sizes, dtype, dtype)
     r = gen.values(rng, len(x), dtype)
     parts = gen.chunks(rng, x.shape)[0]
     lazy, lazy_r = gen.unknown(x, parts), gen.unknown(r, parts)
-    X = dc.encode(lazy, code).persist(scheduler="sync")
+    X = encoded(rng, lazy, code)
     for product, a, b in [
         (dc.coded_matmul(lazy, w, code=code), x, w),
         (dc.coded_matmul(w.T, lazy.T, code=code), w.T, x.T),
@@ -192,3 +209,47 @@ def test_unknown_chunk_sizes(seed, sizes, dtype, code):
         (X.decode(), x, np.eye(x.shape[1], dtype=dtype)),
     ]:
         assert_product(product.compute(scheduler=hasty(rng)), a, b)
+
+
+@gen.examples(250)
+@given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes, sides, st.booleans())
+def test_products_without_tasks(seed, sizes, own, others, code, side, transposed):
+    rng, (kept, inner, free) = np.random.default_rng(seed), sizes
+    x = gen.spoil(rng, gen.values(rng, (kept, inner), own))
+    other = gen.spoil(rng, gen.values(rng, (inner, free), others), (np.nan, 0, 0, np.inf))
+    X = stored(rng, x.T, code, side).T if transposed else stored(rng, x, code, side)
+    with answered_by_any(rng):
+        result = X.matmat(other)
+    loose, across = np.isinf(other).any(), (side == "left") == transposed
+    assert_stored_product(result, x, other, True, across=across, loose_infinities=loose)
+
+
+@gen.examples(100)
+@given(gen.seeds, triples, gen.dtypes, stored_codes, sides)
+def test_products_of_one_encoding_with_itself(seed, sizes, dtype, code, side):
+    rng = np.random.default_rng(seed)
+    x = gen.values(rng, sizes[:2], dtype)
+    X = stored(rng, x, code, side)
+    scale = np.full((1, 1), norms(x, None) ** 2)
+    for product, a in (X.gram(), x.T), (X @ X.T, x):
+        result = product.compute(scheduler=hasty(rng))
+        assert_product(result, a, a.T, scale=np.broadcast_to(scale, result.shape))
+
+
+@gen.examples(100)
+@given(gen.seeds, triples, gen.dtypes, sides, st.sampled_from("mnp"))
+def test_systematic_shards_are_rebuilt_and_refined(seed, sizes, dtype, side, axis):
+    rng = np.random.default_rng(seed)
+    x, w = pair(rng, sizes, dtype, dtype)
+    x = gen.spoil(rng, x, (np.nan, 0, 0))
+    X = dc.encode(x, side=side, stragglers=2).persist(scheduler="sync")
+    for _ in range(3):
+        X = rebuilt(X, rng.permutation(X.code.shards)[:2].tolist())
+    if not (axis == "p" and x.itemsize == 1):
+        X = X.reencode(**{axis: 2 * getattr(X.code, axis)}, stragglers=1) if seed % 2 else X
+    result, again = dask.compute(X @ w, X.decode(), scheduler=hasty(rng))
+    assert_stored_product(result, x, w, True, across=side == "right")
+    if x.dtype.kind in "biu":
+        np.testing.assert_array_equal(again, x)
+    else:
+        np.testing.assert_allclose(again, x, atol=1e-9)

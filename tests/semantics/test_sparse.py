@@ -10,7 +10,9 @@ from scipy import sparse
 import dask_coded as dc
 from dask_coded import Code
 from tests.support import strategies as gen
-from tests.support.losses import assert_product, hasty
+from tests.support.losses import assert_product, hasty, may_be_swamped
+
+pytestmark = may_be_swamped
 
 pytestmark = pytest.mark.oldest
 

@@ -1,10 +1,19 @@
 """Local schedulers under which products and shards fail to arrive, and checks of the promise."""
 
+from unittest import mock
+
 import dask
 import numpy as np
+import pytest
 from dask.task_spec import Task
 
+import dask_coded as dc
+from dask_coded.array import direct
+from dask_coded.graphs import shards as graphs
 from dask_coded.scheduling.roles import Decode
+
+# For data with zeros or tiny entries, where only the bound of the promise is tested.
+may_be_swamped = pytest.mark.filterwarnings("ignore:Some entries:dask_coded.CodedWarning")
 
 
 def scheduler(arrivals):
@@ -39,6 +48,24 @@ def hasty(seed=0):
         return next(filter(quorum.accepts, prefixes), order)
 
     return scheduler(arrivals)
+
+
+def answered_by_any(rng, lost=()):
+    """With no cluster, products without tasks take random slots, and none that is ``lost``."""
+
+    def slots(quorum):
+        order = [slot for slot in rng.permutation(quorum.order).tolist() if slot not in lost]
+        return tuple(sorted(order[: quorum.fewest]))
+
+    return mock.patch.object(direct, "_nearest", slots)
+
+
+def rebuilt(X, lost):
+    """With these slots made again from the others, as after the loss of their workers."""
+    shards = X._shards
+    missing = dict.fromkeys(shards.positions, lost)
+    again = dc.CodedArray(graphs.rebuilt(shards, shards.code, missing), X._transposed)
+    return again.persist(scheduler=losing(lost))
 
 
 def relative_error(result, expected):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -86,6 +87,17 @@ async def call(
     except Exception as error:  # it could not even unpickle the function
         return str(error)
     return reply.get("exception_text")
+
+
+async def result_of(
+    scheduler: Scheduler, ws: WorkerState, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Run a function on a worker. None if that fails in any way."""
+    with contextlib.suppress(Exception):
+        run = scheduler.rpc(ws.address).run
+        reply = await run(function=pickle.dumps(function), args=pickle.dumps(arguments))
+        return pickle.loads(reply["result"])
+    return None
 
 
 async def gather_from(

@@ -43,6 +43,10 @@ class Patches:
         logging.getLogger(name).addFilter(own)
         self._undoing.callback(logging.getLogger(name).removeFilter, own)
 
+    def hush(self, function: str) -> None:
+        """Dask logs each call of a function that it is sent, and a solver makes thousands."""
+        self.filter_log("distributed.worker", lambda record: record.args != (function,))
+
     def undo(self) -> None:
         self._undoing.close()
 
@@ -100,6 +104,7 @@ def patch_scheduler(
         patches.wrap_method(scheduler, name, wrapper)
     patches.wrap_entry(scheduler.stream_handlers, "task-finished", finished)
     patches.filter_log("distributed.scheduler", _is_news)
+    patches.hush("_answer")
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -1,10 +1,13 @@
-"""What runs on a worker. The scheduler calls `attach`, `avoid` and `detach`."""
+"""What runs on a worker. The scheduler calls `attach`, `avoid`, `answer` and `detach`."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection
+import pickle
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
 from typing import Any
 
 from dask.task_spec import Task
@@ -35,10 +38,23 @@ def avoid(addresses: Collection[str], dask_worker: Worker) -> None:
         extension.avoided = set(addresses)
 
 
+async def answer(call: bytes, keys: Sequence[Key], *given: Any, dask_worker: Worker) -> bytes:
+    """The pickled result of a `Question` and its seconds, or None. Tasks would show the error."""
+
+    def work() -> bytes:
+        start, result = perf_counter(), None
+        with contextlib.suppress(Exception):
+            shards = [dask_worker.data[key] for key in keys]  # which may read the disk
+            result = pickle.dumps(pickle.loads(call)(*given, *shards), protocol=4)
+        return pickle.dumps(result and (result, perf_counter() - start))
+
+    return await asyncio.wrap_future(dask_worker.extensions[NAME].threads.submit(work))
+
+
 def detach(owner: str, dask_worker: Worker) -> None:
     """A worker that thaws may hear this after it has heard from a later plugin."""
     if (extension := dask_worker.extensions.get(NAME)) and extension.owner == owner:
-        dask_worker.extensions.pop(NAME).patches.undo()
+        dask_worker.extensions.pop(NAME).close()
 
 
 def send_with_result(stamp: tuple[int, ...], drift: float) -> None:
@@ -54,6 +70,13 @@ class _Extension:
         self.patches = Patches()
         self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
         self.patches.wrap_method(worker, "gather_dep", self._fetch)
+        self.patches.hush(answer.__name__)
+        # Not Dask's own, which may all be taken by the tasks that ask.
+        self.threads = ThreadPoolExecutor(worker.state.nthreads, NAME)
+
+    def close(self) -> None:
+        self.patches.undo()
+        self.threads.shutdown(wait=False)
 
     def _compute(self, original: Callable[..., None], **message: Any) -> None:
         backup = (message["annotations"] or {}).get(NAME)

@@ -9,6 +9,7 @@ moves       bring shards home, and keep them there
 placement   which worker runs a task
 prospects   a tile, and how promising each of its products is
 tiles       start products, and bind a decode to those that arrive
+questions   products without tasks
 gathers     fetch a result by another way than a frozen worker
 backups     second attempts at late tasks, and at results that are out of reach
 """

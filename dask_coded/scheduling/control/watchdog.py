@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
@@ -71,9 +73,17 @@ class Watchdog:
         self._starved: set[WorkerState] = set()
         self._lost: dict[str, float] = {}  # of late, by address
         self.last_lost: WorkerState | None = None
+        self._owed: dict[asyncio.Task[Any], WorkerState] = {}  # late answers to questions
 
     def phase(self, ws: WorkerState) -> WorkerPhase:
         return self.suspects.get(ws, HEALTHY)
+
+    def standing(self, ws: WorkerState) -> WorkerPhase:
+        """Its phase, or what a late answer is about to make it."""
+        return max(self.phase(ws), LATE if ws in self._owed.values() else HEALTHY)
+
+    def answer_is_late(self, ws: WorkerState, answer: asyncio.Task[Any]) -> None:
+        self._owed[answer] = ws
 
     def away(self, ws: WorkerState, now: float) -> float:
         """For how long it has been paused or frozen."""
@@ -173,6 +183,8 @@ class Watchdog:
             {ws: (get("event_loop_interval", 0), get("cpu", 0)) for ws, get in metrics.items()}
         )
         spare_threads = any(len(ws.processing) < ws.nthreads for ws in self._scheduler.running)
+        owing = set(self._owed.values())
+        self._owed = {answer: ws for answer, ws in self._owed.items() if not answer.done()}
         may_be_slow, changed = len(overdue) // 2, False  # if most are, that is the usual speed
         for ws in sorted(overdue, key=self.phase, reverse=True):
             record, pace = self._records[ws], SLOW if ws in self._starved else self._pace(ws, now)
@@ -180,6 +192,7 @@ class Watchdog:
                 pace = LATE
             if pace is LATE and not spare_threads:
                 pace = HEALTHY
+            pace = max(pace, LATE) if ws in owing else pace
             paused = ws.status not in (Status.init, Status.running)
             record.observe(Signs(overdue[ws] > self.limits.silence, paused, pace), now)
             may_be_slow -= record.phase is SLOW

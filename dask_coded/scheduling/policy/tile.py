@@ -78,14 +78,14 @@ class TileState:
         slots = ranked(self.quorum, prospects, self.turn)
         usable = [slot for slot in slots if prospects[slot].phase is not WorkerPhase.FROZEN]
         arrived = [slot for slot in usable if prospects[slot].progress is Progress.DONE]
-        if count := enough(self.quorum, prospects, arrived):
-            return self._decode(arrived[:count], prospects)
-        count = enough(self.quorum, prospects, slots)
-        if count is None:
+        if chosen := enough(self.quorum, prospects, arrived):
+            return self._decode(chosen, prospects)
+        chosen = enough(self.quorum, prospects, slots)
+        if chosen is None:
             return [Instruction(Verb.FAIL, tuple(slots))]
-        self.chosen, self.blocked = tuple(slots[:count]), count > len(usable)
-        instructions = []
-        for slot in usable[: count + self.spares]:
+        self.chosen, self.blocked = tuple(chosen), not set(chosen) <= set(usable)
+        count, instructions = len(chosen), []
+        for slot in with_spares(chosen, usable, self.spares):
             if slot not in self.started:
                 verb = Verb.START if self.launches < count else Verb.BACK_UP
                 instructions.append(Instruction(verb, (slot,)))
@@ -117,14 +117,29 @@ class TileState:
 def ranked(quorum: Quorum, prospects: Mapping[int, Prospect], turn: int) -> list[int]:
     """Slots from the most to the least promising. Equals take turns from tile to tile."""
     order = quorum.order
+    if quorum.preferred:
+        return sorted(filter(prospects.__contains__, order), key=lambda slot: prospects[slot][:2])
     start = turn * quorum.fewest % len(order)
     slots = [slot for slot in order[start:] + order[:start] if slot in prospects]
     return sorted(slots, key=lambda slot: prospects[slot][:3])
 
 
-def enough(quorum: Quorum, prospects: Mapping[int, Prospect], slots: list[int]) -> int | None:
-    """How many of the ranked ``slots`` it takes to decode; None if all of them do not."""
-    for count in range(quorum.fewest, len(slots) + 1):
-        if quorum.accepts(slots[:count], max(prospects[slot].drift for slot in slots[:count])):
-            return count
-    return None
+def enough(quorum: Quorum, prospects: Mapping[int, Prospect], slots: list[int]) -> list[int] | None:
+    """Those of the ranked ``slots`` that it takes to decode; None if all of them do not."""
+
+    def decodes(some: list[int]) -> bool:
+        return quorum.accepts(some, max(prospects[slot].drift for slot in some))
+
+    preferred = list(quorum.preferred)
+    is_at_hand = bool(preferred) and set(preferred) <= set(slots) and decodes(preferred)
+    if is_at_hand and not any(prospects[slot].phase for slot in preferred):
+        return preferred
+    prefixes = (slots[:count] for count in range(quorum.fewest, len(slots) + 1))
+    first = next(filter(decodes, prefixes), None)
+    return preferred if is_at_hand and set(preferred) <= set(first or preferred) else first
+
+
+def with_spares(chosen: list[int], usable: list[int], spares: int) -> list[int]:
+    """The slots to start."""
+    others = [slot for slot in usable if slot not in chosen]
+    return [slot for slot in usable if slot in chosen] + others[:spares]

@@ -1,0 +1,45 @@
+"""Which of the shards or products that have arrived a decode uses, and with what weights."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from dask_coded.codes.quorum import Quorum
+from dask_coded.errors import CodedValueError
+
+# Nothing is off by more than this many units in the last place of its scale.
+_ROUNDINGS = 64
+
+
+def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
+    """By slot. ``arrivals`` has None for those that did not come."""
+    present = {slot: arrival for slot, arrival in enumerate(arrivals) if arrival is not None}
+    if len(quorum.data) == 1:  # they are copies
+        present = dict(list(present.items())[:1])
+    elif quorum.preferred and present.keys() >= set(quorum.preferred):
+        present = {slot: present[slot] for slot in quorum.preferred}
+    if not quorum.accepts(present, max((each.drift for each in present.values()), default=0)):
+        raise quorum.refusal(present)
+    stamps = {arrival.stamp for arrival in present.values()}
+    if len(stamps) > 1 or () in stamps:
+        raise CodedValueError(
+            "An input chunk was computed twice with different values, and their shards cannot be "
+            "mixed. Persist the input first, or make it deterministic."
+        )
+    return present
+
+
+def weights(quorum: Quorum, slots: Collection[int]) -> np.ndarray:
+    """A row for each block. Data slots alone give their own blocks, and zeros for the others."""
+    if tuple(slots) == quorum.preferred:
+        return np.equal.outer(quorum.data, quorum.preferred).astype(float)
+    return quorum.goal.weights(tuple(slots))
+
+
+def error(weights: np.ndarray, arrivals: Collection[Any], dtype: np.dtype) -> float:
+    """The bound for scaled values that were computed as ``dtype``."""
+    amplification = float(np.linalg.norm(weights, axis=1).max()) + max(x.drift for x in arrivals)
+    return _ROUNDINGS * max(1, amplification) * float(np.finfo(dtype).eps)

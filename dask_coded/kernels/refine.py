@@ -1,0 +1,41 @@
+"""From a shard to a finer one, with no other shard's help."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dask_coded.codes.code import Code, Side
+from dask_coded.codes.refinement import local_weights
+from dask_coded.kernels import blocks, mixing
+from dask_coded.kernels.records import Block, Shard
+
+
+def refine(shard: Shard | Block, *, side: Side, path: Sequence[tuple[Code, int]]) -> Shard:
+    """Take the last step of each code on the ``path``, to the slot that is given with it."""
+    shard = mixing.as_mixture(shard)
+    payload = shard.payload
+    steps = [local_weights(code, side, slot) for code, slot in path]
+    # If no step pads, all of them take one pass over memory.
+    at_once = functools.reduce(np.kron, [np.eye(1), *steps])
+    for weights in [at_once] if _divides(at_once, payload) else steps:
+        payload = _recombine(payload, weights)
+    return replace(shard, payload=payload)
+
+
+def _divides(weights: np.ndarray, payload: np.ndarray) -> bool:
+    return not np.mod(payload.shape, weights.shape).any()
+
+
+def _recombine(payload: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    outer, inner = weights.shape
+    if weights.size == 1 and abs(weights.item() - 1) < 1e-14:  # only the partner is cut
+        return payload
+    if not _divides(weights, payload):
+        return blocks.mix(weights.reshape(1, -1), blocks.cut(payload, ((outer,), (inner,))))[0]
+    # BLAS would need the parts copied into a stack first.
+    parts = payload.reshape(outer, len(payload) // outer, inner, payload.shape[1] // inner)
+    return np.einsum("ab,arbc->rc", np.asarray(weights, payload.dtype, like=payload), parts)

@@ -1,0 +1,40 @@
+"""Entries that are smaller than the rounding of what they were mixed with.
+
+All values here are scaled, so that the error is the same for each.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+MESSAGE = (
+    "Some entries of this result are smaller than the rounding of the rows that they were mixed "
+    "with, and cannot be told from zero. Use `encode(..., exact=True)`, or accept that by giving "
+    "`coded_matmul` a `tol`."
+)
+
+# In units of the last place. A matrix with nothing between zero and this has its zeros restored.
+_FAINT = 2**14
+# How many times more small entries than chance would give are passed over.
+_CHANCE = 16
+
+
+def has_faint_entries(values: np.ndarray) -> bool:
+    sizes, least = np.abs(values), _FAINT * np.finfo(values.dtype).eps
+    return bool(sizes.size and sizes.min() < least and ((sizes < least) & (sizes > 0)).any())
+
+
+def restore_zeros(values: np.ndarray, error: float) -> bool:
+    """In a matrix that had no faint entries. Say whether the error was small enough for that."""
+    half = _FAINT / 2 * float(np.finfo(values.dtype).eps)
+    if error < half:
+        values[np.abs(values) < half] = 0
+    return error < half
+
+
+def is_swamped(values: np.ndarray, error: float) -> bool:
+    """Among sums of terms of either sign, a few come near zero by chance."""
+    sizes = np.abs(values)
+    if not (small := int(np.count_nonzero(sizes < error))):
+        return False
+    return small > sizes.size * min(0.5, _CHANCE * error / max(float(sizes.mean()), error))

@@ -1,0 +1,118 @@
+"""All that is known of a stored matrix without its shards."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_coded.codes.code import Code, Side, cuts, data_slots, outer_axis
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.padding import spans
+from dask_coded.codes.quorum import Quorum
+from dask_coded.kernels import integers, precision, systematic
+from dask_coded.planning.sizes import Axis, Chunks, Cluster
+
+Position = tuple[int, int]  # of a chunk, along the outer and the inner axis
+
+# Less than this is not worth a second thread.
+_SMALL_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The outer axis is a left operand's rows, or a right one's columns.
+
+    On a large cluster, runs of chunks go to ``bands`` different groups of workers.
+    """
+
+    code: Code
+    side: Side
+    outer: Chunks
+    inner: Chunks
+    dtype: np.dtype
+    coded_as: np.dtype  # the type that entries are given before they are mixed
+    stragglers: int
+    hosts: int  # how many whole machines may go
+    bands: int
+    cluster: Cluster  # that it was made for
+
+    @property
+    def positions(self) -> Iterator[Position]:
+        return itertools.product(range(len(self.outer)), range(len(self.inner)))
+
+    @property
+    def count(self) -> int:
+        return len(self.outer) * len(self.inner) * self.code.shards
+
+    @property
+    def data(self) -> tuple[int, ...]:
+        return data_slots(self.code, self.side)
+
+    @property
+    def blocks(self) -> int:
+        """Along the outer axis of a chunk."""
+        return getattr(self.code, outer_axis(self.side))
+
+    @property
+    def headroom(self) -> float:
+        return precision.headroom(self.coded_as, Axis(self.inner).largest)
+
+    @property
+    def quorum(self) -> Quorum:
+        """Of decoding the matrix itself."""
+        return Quorum(Goal(self.code, self.side), self.headroom)
+
+    @property
+    def product_quorum(self) -> Quorum:
+        return Quorum(Goal(self.code), self.headroom)
+
+    def headroom_for(self, dtype: np.dtype, tol: float | None) -> float:
+        """Shards round as their own type does, whatever the type of the result."""
+        inner = Axis(self.inner).largest
+        if precision.is_exact(dtype):
+            return precision.headroom(dtype, inner)
+        tol = tol or max(map(precision.default_tol, (self.coded_as, dtype)))
+        return precision.headroom(precision.working(self.coded_as), inner, tol)
+
+    def band(self, position: Position) -> int:
+        number = position[0] * len(self.inner) + position[1]
+        return number * self.bands // max(self.bands, len(self.outer) * len(self.inner))
+
+    def bundles(self, most: float) -> list[range]:
+        """Runs of at ``most`` so many outer chunks, whose equal slots one task can take."""
+        nbytes, bundles = max(1, self.shard_bytes), []
+        most = min(most, self.cluster.chunk_room // nbytes)
+
+        def bands(outer: int) -> tuple[int, ...]:
+            return self.band((outer, 0)), self.band((outer, len(self.inner) - 1))
+
+        for _, alike in itertools.groupby(range(len(self.outer)), bands):
+            run = list(alike)
+            size = min(most, max(-(-len(run) // self.cluster.threads), _SMALL_BYTES // nbytes))
+            size = -(-len(run) // -(-len(run) // max(1, int(size))))
+            bundles += [range(start, min(start + size, run[-1] + 1)) for start in run[::size]]
+        return bundles
+
+    @property
+    def shard_bytes(self) -> int:
+        """Of a mixture of the largest chunk."""
+        return self._mixture_bytes(Axis(self.outer).largest, Axis(self.inner).largest)
+
+    def chunk_bytes(self, rows: int, columns: int) -> int:
+        """Of all its shards. For integers, the most that values of the type could need."""
+        own, shards, data = rows * columns * self.dtype.itemsize, self.code.shards, len(self.data)
+        if data == 1:
+            return own * shards
+        scales = 2 * rows * integers.most_planes(self.dtype, columns) * shards
+        return own * bool(data) + (shards - data) * self._mixture_bytes(rows, columns) + scales
+
+    def _mixture_bytes(self, rows: int, columns: int) -> int:
+        rows += -rows % (len(self.data) or 1)
+        rows *= integers.most_planes(self.dtype, columns)
+        is_short = systematic.has_integer_parity(self.code, self.side, self.dtype)
+        item = 4 if is_short else precision.working(self.coded_as).itemsize
+        height, _ = spans(rows, cuts(self.code, outer_axis(self.side)))
+        return height * spans(columns, cuts(self.code, "p"))[0] * item
