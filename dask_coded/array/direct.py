@@ -62,7 +62,8 @@ def _asked(product: OneSided, shards: Shards, other: np.ndarray) -> np.ndarray |
     if answers is None:
         return None
     decode = functools.partial(product.decode, warn=warn if product.tol is None else None)
-    options = {"quorum": quorum, "is_joint": is_joint, "dtype": precision.partial(product.dtype)}
+    options: dict[str, Any] = {"quorum": quorum, "is_joint": is_joint}
+    options["dtype"] = precision.partial(product.dtype)
     terms = [direct.combined(each, decode=decode, **options) for each in answers]
     width = len(shards.inner)
     by_bundle = [terms[start : start + width] for start in range(0, len(terms), width)]

@@ -12,9 +12,7 @@ from dask_coded import Code
 from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, may_be_swamped
 
-pytestmark = may_be_swamped
-
-pytestmark = pytest.mark.oldest
+pytestmark = [pytest.mark.oldest, may_be_swamped]
 
 CODE = Code(2, 2, 1, 6)
 formats = st.sampled_from([sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.lil_array])

@@ -57,6 +57,11 @@ def valid_workers(scheduler: Scheduler, ts: TaskState) -> set[WorkerState] | Non
     return scheduler.valid_workers(ts)
 
 
+def has_lapsed(scheduler: Scheduler, barrier: TaskState) -> bool:
+    """Whether the peer-to-peer shuffle of this barrier has been given up, and not begun again."""
+    return barrier.key.rpartition("-")[2] not in scheduler.plugins["shuffle"].active_shuffles
+
+
 def warn(scheduler: Scheduler, client: str, message: str) -> None:
     warning = {"message": pickle.dumps(message), "category": pickle.dumps(CodedWarning)}
     scheduler.client_send(client, {"op": "event", "topic": "warn", "event": (time(), warning)})

@@ -25,6 +25,7 @@ PRIVATE_NAMES = {
     "worker's module": "GatherDepBusyEvent",
     "utils_comm": "gather_from_workers",
     "Cluster": "_adaptive",
+    "shuffle": "active_shuffles",
     "dashboard": "update_layout",
 }
 

@@ -74,9 +74,9 @@ class Lineage:
             self.adopt(fresh)
             found += fresh
         for ts in found:
-            if _is_barrier(ts) or any(map(_is_barrier, ts.dependencies)):
+            if is_barrier(ts) or any(map(is_barrier, ts.dependencies)):
                 self._shuffled.add(ts.key)
-                self._shuffled.update(each.key for each in ts.dependencies if _is_barrier(ts))
+                self._shuffled.update(each.key for each in ts.dependencies if is_barrier(ts))
         return bool(found)
 
     def adopt(self, tasks: Iterable[TaskState]) -> None:
@@ -106,5 +106,5 @@ class Lineage:
         return not (tied or lost or self.has_state(ts))
 
 
-def _is_barrier(ts: TaskState) -> bool:
+def is_barrier(ts: TaskState) -> bool:
     return isinstance(ts.key, str) and ts.key.startswith("shuffle-barrier-")

@@ -15,6 +15,7 @@ from dask_coded.scheduling.control.greetings import Greetings, refusal
 from dask_coded.scheduling.control.lineage import (
     Lineage,
     first_input,
+    is_barrier,
     is_restricted,
     role_of,
 )
@@ -92,6 +93,11 @@ class Placement:
         self, ts: TaskState, permitted: set[WorkerState] | None
     ) -> set[WorkerState] | None:
         """Narrow Dask's own answer. For a task that is running, a thief is asking."""
+        if is_barrier(ts) and ts.state == "waiting" and cluster.has_lapsed(self._scheduler, ts):
+            # Dask takes a transfer that outlived a restart for a fresh one, and then fails here.
+            for transfer in ts.dependencies:
+                self._edits.discard_result(transfer)
+            return set()
         if self._lineage.has_state(ts):
             return permitted
         running, phase, role = self._scheduler.running, self._watchdog.phase, role_of(ts)

@@ -1,7 +1,7 @@
 """A story's job, for us or for plain Dask."""
 
 import dask_coded as dc
-from tests.support.matrices import dense, lazy
+from tests.support.matrices import assert_close, dense, lazy
 
 
 class Job:
@@ -28,15 +28,20 @@ class Job:
             else:
                 yield self._product(c.T, a, stragglers=self.story.stragglers), (A @ B).T @ A
             return
-        X = self._keep(client, dc.encode(a, self.code, chunks=a.chunks) if self.coded else a)
+        code = self.code if self.story.seed % 5 < 2 else None
+        options = {"stragglers": self.story.stragglers, "chunks": a.chunks}
+        X = self._keep(client, dc.encode(a, code, **options) if self.coded else a)
         if kind == "partners":
             Y = dc.encode(b, like=X, chunks=b.chunks) if self.coded else b
             yield X @ self._keep(client, Y), A @ B
             return
         yield X @ (b if self.story.seed % 2 else B)[:, 0], A @ B[:, 0]
+        if self.coded:
+            assert_close(X.rmatvec(X.matvec(B[:, 0])), A.T @ (A @ B[:, 0]))
+        yield X.T @ X, A.T @ A
         if kind == "reencoded" and self.coded:
             axis = "mnp"[self.story.seed % 3]
-            X = self._keep(client, X.reencode(**{axis: 2 * getattr(self.code, axis)}))
+            X = self._keep(client, X.reencode(**{axis: 2 * getattr(X.code, axis)}))
         yield X.T @ A[:, :3], A.T @ A[:, :3]
         yield X.decode() if self.coded else X, A
 
