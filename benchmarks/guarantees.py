@@ -29,7 +29,7 @@ def guarantees(toy: bool) -> None:
     shrink = 40 if toy else 1
     _gram(40_000 // shrink, 800 // shrink)
     with threadpool_limits(1):
-        lines = [_single(4800 // shrink), _stored(48_000 // shrink, 2000 // shrink)]
+        lines = [_single(4800 // shrink)]
     print_table(
         "Scales, non-finite values and checksums, on ordinary floats and one core",
         ("kernels of", "with them", "they take", "share"),
@@ -92,25 +92,6 @@ def _single(side: int) -> tuple[str, float, float]:
     whole = time.perf_counter() - start
     own = _best(careful) - _best(bare) + _best(lambda: decode._finish(tile, products[0], FLOAT, 1))
     return f"{side}² with Code(3,2,1,8)", whole, own
-
-
-def _stored(rows: int, columns: int) -> tuple[str, float, float]:
-    code, random = dc.Code(6, 1, 1, 8), np.random.default_rng(0)
-    stack = encode.prepare(
-        random.standard_normal((rows, columns)), code=code, side="left", dtype=FLOAT
-    )
-    shards = [encode.encode(stack, code=code, side="left", slot=slot) for slot in range(6)]
-    w, quorum = random.standard_normal((1, columns)), Quorum(Goal(code, "left"))
-    how = {"across": False, "flip": False, "dtype": FLOAT}
-
-    def products() -> list[Any]:
-        return [multiply.one_sided(shard, w, cuts=(), **how) for shard in shards]
-
-    whole = _best(lambda: decode.tile(*products(), quorum=quorum, **how))
-    product, tile = products()[0], np.ones((1, rows))
-    marking = _best(lambda: [multiply._fit(w, shard.marks, False, FLOAT) for shard in shards])
-    own = marking + _best(lambda: decode._finish(tile, product, FLOAT, 1))
-    return f"a stored {rows}×{columns} times a vector", whole, own
 
 
 def _best(function: Callable[[], object]) -> float:

@@ -22,7 +22,7 @@ from dask_coded.scheduling.control.backups import Backups
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.homes import Housing
-from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.lineage import Lineage, is_barrier, role_of
 from dask_coded.scheduling.control.moves import Moves
 from dask_coded.scheduling.control.placement import Placement
 from dask_coded.scheduling.control.questions import Questions
@@ -107,6 +107,8 @@ class CodedPlugin(SchedulerPlugin):
             now = time()
             self._time(ts, finish, details, now)
             self.tiles.transition(ts, finish, now)
+            if finish == "memory" and is_barrier(ts) and not _computed(details):
+                self.edits.discard_result(ts)  # a fetch from before its shuffle was restarted
             if self.shards.phase(ts):
                 self.shards.transition(ts, start, finish)
             if finish in ACTIVE:
@@ -128,7 +130,7 @@ class CodedPlugin(SchedulerPlugin):
         is_product = ts.key in self.tiles.by_product
         run = Run(ts.key, timing.worker.address, timing.sent, now, "abandoned", is_product)
         if finish == "memory":
-            spans = [span for span in details["startstops"] if span["action"] == "compute"]
+            spans = _computed(details)
             begin, end = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
             self.watchdog.task_finished(ts, timing, end - begin, now)
             run = run._replace(worker=details["worker"], start=begin, stop=end, outcome="done")
@@ -294,3 +296,7 @@ class CodedPlugin(SchedulerPlugin):
             if doomed := [(tile, error) for tile in victims if tile.decode.state in ACTIVE]:
                 self._doomed += doomed
                 self._flush_soon()
+
+
+def _computed(details: Any) -> list[Any]:
+    return [span for span in details.get("startstops", ()) if span["action"] == "compute"]

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from dask_coded import Code
 from dask_coded.cli import coded
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Experiment, Product
@@ -99,7 +100,9 @@ def test_every_repetition_has_new_keys(three, method, monkeypatch):
     monkeypatch.setattr("dask_coded.cli.experiments.finished", recorded)
     product = Product("square", (90, 60, 20), (30, 30, 20))
     if method in ("coded", "dask"):
-        experiment = Experiment(product, method, product.planner().plain_dask())
+        planner = product.planner()
+        plan = planner.plain_dask() if method == "dask" else planner.best([Code(1, 1, 1, 2)])
+        experiment = Experiment(product, method, plan)
     else:
         experiment = Experiment.stored(product, method)
     assert experiment.measure()["repetitions"] == len(set(names)) == 3

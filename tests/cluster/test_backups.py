@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Event, KilledWorker, futures_of, get_worker, wait
+from distributed import Event, KilledWorker, SchedulerPlugin, futures_of, get_worker, wait
 
 import dask_coded as dc
 from tests.support import clusters
@@ -198,6 +198,30 @@ def test_a_peer_to_peer_rechunk_is_left_to_dask(stage):
         assert_close(future.result(), EXPECTED)
         assert [n for key, n in watcher.started.items() if "barrier" in key] == [1]
         assert {n for key, n in watcher.started.items() if "transfer" in key[0]} == {1}
+
+
+class _Restarter(SchedulerPlugin):
+    """Gives a shuffle up as its last transfer finishes, as the loss of a worker would."""
+
+    def __init__(self, scheduler):
+        self.scheduler, self.has_struck = scheduler, False
+
+    def transition(self, key, start, finish, *args, stimulus_id, **kwargs):
+        barriers = [ts for ts in self.scheduler.tasks[key].dependents if "barrier" in str(ts.key)]
+        if finish == "memory" and barriers and not barriers[0].waiting_on and not self.has_struck:
+            self.has_struck, shuffles = True, self.scheduler.plugins["shuffle"]
+            shuffle = shuffles.active_shuffles[barriers[0].key.rpartition("-")[2]]
+            shuffles._fail_on_workers(shuffle, "a worker left")
+            shuffles._clean_on_scheduler(shuffle.id, stimulus_id)
+
+
+def test_transfers_that_outlive_their_shuffle_are_made_again():
+    with clusters.cluster(3) as cluster:
+        restarter = _Restarter(cluster.scheduler)
+        cluster.ask(lambda s: s.add_plugin(restarter, name="restarter"))
+        a = lazy(1, (120, 90), (120, 10)).rechunk((20, 90), method="p2p")
+        assert_close(dc.coded_matmul(a, B, chunks=(20, 100)).compute(), EXPECTED)
+        assert restarter.has_struck
 
 
 def test_a_stuck_job_leaves_room_for_the_next():

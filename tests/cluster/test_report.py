@@ -57,7 +57,8 @@ def test_a_solver_is_reported_as_its_latest_jobs(cluster):
     for number in range(3):
         (X @ np.full(90, number)).compute()
     report = dc.report(last=3)
-    assert (report.used, report.predicted_seconds) == (9, None)
+    assert report.used == 9
+    assert report.predicted_seconds > 0
     assert report.backups >= 1
     assert report.workers[watcher.victims[0]].events
 

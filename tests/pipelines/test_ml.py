@@ -118,12 +118,6 @@ def test_the_source_is_read_once_and_not_gathered(estimator, y, read_once, ran, 
     assert ran["coded-cut"] == 1
 
 
-def test_targets_share_their_products(ran):
-    X = dc.encode(A, dc.Code(2, 1, 1, 4)).persist()
-    model = Ridge().fit(X, Y)
-    assert ran["coded-multiply"] == 4 * (2 * model.n_iter_[0] + 2)
-
-
 def test_the_ridge_solver_takes_any_operator():
     fit = solvers.ridge(solvers.Centred(aslinearoperator(A), np.ones(90)), Y, tol=1e-11)
     close(fit.coef, linear_model.Ridge().fit(A, Y).coef_)

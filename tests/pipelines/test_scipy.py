@@ -32,10 +32,11 @@ def test_integers_do_not_wrap():
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-def test_solvers(rng, dtype):
+@pytest.mark.parametrize("view", [dc.CodedArray.as_operator, lambda X: X], ids=["operator", "X"])
+def test_solvers(rng, dtype, view):
     a, b = random(rng, (30, 8), dtype), random(rng, 30, dtype)
     gram, c = a.conj().T @ a, b[:8]
-    tall, square = (dc.encode(x, stragglers=1).as_operator() for x in (a, gram))
+    tall, square = (view(dc.encode(x, stragglers=1)) for x in (a, gram))
     close = np.testing.assert_allclose
     close(np.sort(linalg.svds(tall, 2)[1]), np.linalg.svdvals(a)[1::-1])
     close(np.sort(linalg.eigsh(square, 2)[0]), np.linalg.eigvalsh(gram)[-2:])
@@ -44,24 +45,22 @@ def test_solvers(rng, dtype):
         close(solve(square, c, rtol=1e-12)[0], np.linalg.solve(gram, c))
 
 
-def test_shards_are_made_once_and_a_block_is_one_product(rng, ran, read_once):
+def test_shards_are_made_once_and_products_take_no_tasks(rng, ran, read_once):
     X = dc.encode(read_once(rng.normal(size=(12, 5)), 4), dc.Code(2, 1, 1, 4))
     operator = X.as_operator()
     assert ran["coded-encode"] == 4
     ran.clear()
     operator @ np.ones((5, 3))
     operator.H @ np.ones((12, 3))
-    assert ran["coded-multiply"] == 2 * 4
-    assert not ran["coded-encode"]
+    assert not ran
 
 
 def test_a_new_code_is_also_persisted_once(rng, ran):
     X = dc.encode(rng.normal(size=(12, 5)), dc.Code(2, 1, 1, 8), stragglers=2).persist()
     operator = X.reencode(m=4).as_operator()
-    ran.clear()
+    assert ran["coded-shard"] == 16
     operator @ np.ones(5)
-    assert ran["coded-multiply"]
-    assert not ran["coded-shard"]
+    assert ran["coded-shard"] == 16
 
 
 def test_unknown_sizes_name_the_remedy():

@@ -7,8 +7,8 @@ import dask_coded as dc
 from dask_coded.codes.refinement import descends
 from dask_coded.cost.model import shipped_model
 from dask_coded.planning import storage
-from dask_coded.planning.planner import Planner
-from dask_coded.planning.sizes import Axis, Cluster, Problem
+from dask_coded.planning.encoding import Encoding
+from dask_coded.planning.sizes import Axis, Cluster
 
 CODE = dc.Code(6, 1, 1, 8)
 
@@ -24,11 +24,10 @@ CODE = dc.Code(6, 1, 1, 8)
     ],
 )
 def test_a_code_is_refined_only_where_it_pays(workers, task_seconds, changes):
-    axes = (Axis((length,), fixed=True) for length in (2_000_000, 2000, 1))
-    cluster = Cluster(workers, 1, workers, None, hosts=workers)
-    planner = Planner(Problem(*axes, np.dtype(float)), cluster, shipped_model(), 2, "left")
+    cluster, dtype = Cluster(workers, 1, workers, None, hosts=workers), np.dtype(float)
+    held = Encoding(CODE, "left", (2_000_000,), (2000,), dtype, dtype, 2, 0, 1, cluster)
     guarantee = storage.Guarantee(workers, 2, np.inf)
-    best = storage.best_refinement(planner, CODE, "left", guarantee, task_seconds)
+    best = storage.best_refinement(held, shipped_model(), guarantee, task_seconds)
     assert descends(best, CODE)
     assert (best.shards > CODE.shards) == changes
 

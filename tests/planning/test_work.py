@@ -52,8 +52,9 @@ def test_plain_dask_is_charged_only_for_the_tasks_that_it_runs(chunks):
     assert 0.95 * built <= planner.plain_dask()._tasks <= built
 
 
-def test_the_tasks_counted_for_stored_operands_are_those_built():
-    X = dc.encode(da.ones((800, 300)), dc.Code(2, 1, 1, 4), chunks=(200, 300)).persist()
+@pytest.mark.parametrize("code", [None, dc.Code(2, 1, 1, 4)])
+def test_the_tasks_counted_for_stored_operands_are_those_built(code):
+    X = dc.encode(da.ones((800, 300)), code, stragglers=2, chunks=(200, 300)).persist()
     Y = dc.encode(da.ones((300, 200)), like=X, chunks=(300, 100))
     assert dc.plan(X, np.ones(300))._tasks == added_tasks(X @ np.ones(300), X)
     assert dc.plan(X.T, np.ones(800))._tasks == added_tasks(X.T @ np.ones(800), X)
@@ -73,7 +74,8 @@ def test_one_worker_moves_nothing():
     assert planner.plan(dc.Code(2, 2, 1, 5), (600, 600, 600))._work["moved_per_core"] == 0
 
 
-def test_the_transposed_product_of_a_stored_matrix_costs_m_times_the_arithmetic():
-    X = dc.encode(da.ones((600, 300)), dc.Code(3, 1, 1, 5))
+@pytest.mark.parametrize(("code", "factor"), [(None, 1), (dc.Code(3, 1, 1, 5), 3)])
+def test_only_mixtures_make_a_transposed_product_cost_more_arithmetic(code, factor):
+    X = dc.encode(da.ones((600, 300)), code, stragglers=2)
     along, across = dc.plan(X, np.ones(300)), dc.plan(X.T, np.ones(600))
-    assert across._work["flops"] == 3 * along._work["flops"] == 3 * 2 * 600 * 300
+    assert across._work["flops"] == factor * along._work["flops"] == factor * 2 * 600 * 300

@@ -6,7 +6,6 @@ Changing a count changes what the model's columns mean: it must then be measured
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,8 +125,10 @@ class _Tally:
         tiles, nbytes = recipe.count(recipe.tile_axes), recipe.decode.nbytes
         parts = recipe.count([axis for axis in recipe.summed_axes if axis in recipe.product.axes])
         result, more = tiles * nbytes, parts - 1
-        self.tasks = self.tasks + tiles * np.ceil(more / (FAN_IN - 1))
-        self.hops = self.hops + np.ceil(np.log2(parts) / math.log2(FAN_IN))
+        left = parts
+        while np.any(left > 1):
+            is_level, left = left > 1, np.ceil(left / FAN_IN)
+            self.hops, self.tasks = self.hops + is_level, self.tasks + is_level * tiles * left
         self.copied = self.copied + 2 * result * more
         self.moved = self.moved + self.remote * result * more
         self.transfers = self.transfers + self.remote * tiles * more

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import pickle
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import distributed
@@ -94,14 +94,12 @@ async def call(
     return reply.get("exception_text")
 
 
-async def result_of(
-    scheduler: Scheduler, ws: WorkerState, function: Callable[..., Any], *arguments: Any
-) -> Any:
-    """Run a function on a worker. None if that fails in any way."""
+async def answer_of(
+    scheduler: Scheduler, ws: WorkerState, call: bytes, keys: Sequence[Key], *given: Any
+) -> tuple[bytes, float] | None:
+    """Put a question to a worker. None if that fails in any way."""
     with contextlib.suppress(Exception):
-        run = scheduler.rpc(ws.address).run
-        reply = await run(function=pickle.dumps(function), args=pickle.dumps(arguments))
-        return pickle.loads(reply["result"])
+        return await scheduler.rpc(ws.address).coded_answer(call=call, keys=keys, given=given)
     return None
 
 

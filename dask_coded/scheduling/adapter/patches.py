@@ -24,6 +24,10 @@ class Patches:
         table[name] = functools.partial(wrapper, table[name])
         table[name].__name__ = name  # a server logs it
 
+    def add_entry(self, table: MutableMapping[str, Any], name: str, value: Any) -> None:
+        self._undoing.callback(table.pop, name)
+        table[name] = value
+
     def wrap_method(self, server: Any, name: str, wrapper: Wrapper) -> None:
         """For callers in its process, and for those over the network."""
         method = getattr(server, name)

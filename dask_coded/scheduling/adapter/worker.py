@@ -1,4 +1,4 @@
-"""What runs on a worker. The scheduler calls `attach`, `avoid`, `answer` and `detach`."""
+"""What runs on a worker. The scheduler calls `attach`, `avoid` and `detach`, and puts questions."""
 
 from __future__ import annotations
 
@@ -38,19 +38,6 @@ def avoid(addresses: Collection[str], dask_worker: Worker) -> None:
         extension.avoided = set(addresses)
 
 
-async def answer(call: bytes, keys: Sequence[Key], *given: Any, dask_worker: Worker) -> bytes:
-    """The pickled result of a `Question` and its seconds, or None. Tasks would show the error."""
-
-    def work() -> bytes:
-        start, result = perf_counter(), None
-        with contextlib.suppress(Exception):
-            shards = [dask_worker.data[key] for key in keys]  # which may read the disk
-            result = pickle.dumps(pickle.loads(call)(*given, *shards), protocol=4)
-        return pickle.dumps(result and (result, perf_counter() - start))
-
-    return await asyncio.wrap_future(dask_worker.extensions[NAME].threads.submit(work))
-
-
 def detach(owner: str, dask_worker: Worker) -> None:
     """A worker that thaws may hear this after it has heard from a later plugin."""
     if (extension := dask_worker.extensions.get(NAME)) and extension.owner == owner:
@@ -70,13 +57,28 @@ class _Extension:
         self.patches = Patches()
         self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
         self.patches.wrap_method(worker, "gather_dep", self._fetch)
-        self.patches.hush(answer.__name__)
+        self.patches.add_entry(worker.handlers, "coded_answer", self._answer)
         # Not Dask's own, which may all be taken by the tasks that ask.
         self.threads = ThreadPoolExecutor(worker.state.nthreads, NAME)
 
     def close(self) -> None:
         self.patches.undo()
         self.threads.shutdown(wait=False)
+
+    async def _answer(
+        self, call: bytes, keys: Sequence[Key], given: Sequence[Any]
+    ) -> tuple[bytes, float] | None:
+        """The pickled result of a `Question`, and its seconds. Tasks would show an error."""
+
+        def work() -> tuple[bytes, float] | None:
+            start = perf_counter()
+            with contextlib.suppress(Exception):
+                shards = [self._worker.data[key] for key in keys]  # which may read the disk
+                result = pickle.dumps(pickle.loads(call)(*given, *shards), protocol=4)
+                return result, perf_counter() - start
+            return None
+
+        return await asyncio.wrap_future(self.threads.submit(work))
 
     def _compute(self, original: Callable[..., None], **message: Any) -> None:
         backup = (message["annotations"] or {}).get(NAME)

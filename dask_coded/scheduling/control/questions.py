@@ -13,7 +13,7 @@ from distributed import Scheduler
 from distributed.metrics import time
 from distributed.scheduler import WorkerState
 
-from dask_coded.scheduling.adapter import cluster, worker
+from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import sent_with
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.watchdog import Watchdog
@@ -109,9 +109,7 @@ class Questions:
         return Prospect(self._watchdog.standing(ws), progress, drift=drift)
 
     def _call(self, ws: WorkerState, *arguments: Any) -> asyncio.Task[Any]:
-        call = asyncio.create_task(
-            cluster.result_of(self._scheduler, ws, worker.answer, *arguments)
-        )
+        call = asyncio.create_task(cluster.answer_of(self._scheduler, ws, *arguments))
         self.calls.add(call)
         call.add_done_callback(self.calls.discard)
         return call

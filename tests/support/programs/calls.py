@@ -44,6 +44,10 @@ def _array(x):
     return _uncoded(x) if isinstance(x, dc.CodedArray | da.Array) else np.asarray(x)
 
 
+def _conj(x):
+    return x.conj() if x.dtype.kind == "c" else x
+
+
 def _coded_matmul(a, b, o, function=dc.coded_matmul):
     b = _uncoded(b) if _is_coded(a) else b
     return function(a, b, **({} if _is_coded(a) or _is_coded(b) else o.of_product))
@@ -102,6 +106,8 @@ LAZY = {
     "a @ Y": lambda a, b, o: _array(a) @ o.coded(b),
     "b.T @ X.T": lambda a, b, o: (_array(b).T @ o.coded(a).T).T,
     "X @ w": _by_vectors,
+    "X @ Y, apart": lambda a, b, o: o.coded(a) @ o.coded(b),
+    "exact": lambda a, b, o: dc.encode(_uncoded(a), stragglers=1, exact=True) @ _uncoded(b),
     "X @ Y": _partners,
     "X @ Y.reencode(like=X)": _matched,
     "X @ stack": lambda a, b, o: (o.coded(a) @ _array(b)[None])[0],
@@ -121,7 +127,13 @@ LAZY = {
     "coded.encode, across": _xarray_across,
 }
 
-# These compute at once, in floating point.
+# These compute at once.
+DIRECT = {
+    "X.matmat": lambda a, b, o: o.coded(a).matmat(b),
+    "X.rmatmat": lambda a, b, o: _conj(o.coded(a).T.rmatmat(_conj(b))),
+}
+
+# So do these, in floating point.
 OPERATORS = {
     "matmat": lambda a, b, o: o.coded(a).as_operator().matmat(b),
     "matvec": lambda a, b, o: np.stack(list(map(o.coded(a).as_operator().matvec, b.T)), axis=1),
@@ -143,7 +155,7 @@ TABLES = {
     "X @ sparse": lambda a, b, o: o.coded(a) @ sparse.coo_array(b),
 }
 
-CALLS = LAZY | OPERATORS | TABLES
+CALLS = LAZY | DIRECT | OPERATORS | TABLES
 
 READS = {
     "decode": lambda X: X.decode().compute(),

@@ -61,6 +61,7 @@ others = st.one_of(
     step("hold", i=picks, form=among(*(form for form in FORMS if form.startswith("Dask")))),
     step("recode", i=picks, how=among("T", "persist", "repair", "m", "n", "p", "stragglers")),
     step("read", i=picks, how=among(*READS)),
+    step("gram", i=picks),
     step("change", i=picks, held=st.booleans()),
     step("refuse", call=among(*LAZY), lie=among(*LIES), side=among(0, 1), options=options),
     step("fit", name=among(*FITS), i=picks, form=among("NumPy", "Dask, transposed", "coded")),

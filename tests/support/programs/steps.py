@@ -10,7 +10,7 @@ import pytest
 import dask_coded as dc
 from tests.support import strategies as gen
 from tests.support.losses import assert_product
-from tests.support.programs.calls import CALLS, LAZY, OPERATORS, READS, TABLES
+from tests.support.programs.calls import CALLS, DIRECT, LAZY, OPERATORS, READS, TABLES
 from tests.support.programs.fits import FITS
 from tests.support.programs.operands import LIES, TWINS, Known, in_form, lying
 
@@ -57,7 +57,7 @@ class Program:
         forms = [left[1], right[1]]
         if call in TABLES:
             forms = ["finite floats"] * 2
-        elif call in OPERATORS:
+        elif call in OPERATORS | DIRECT:
             forms[1] = "NumPy"
         pools = (self.held if form == "held" else self.matrices for form in forms)
         pair = [_pick(pool, i) for pool, (i, _) in zip(pools, (left, right))]
@@ -70,6 +70,8 @@ class Program:
             if call in OPERATORS:
                 least = "float64" if a.numbers.dtype.kind in "biu" else "float32"
                 self._check(result, call, a, b, np.result_type(least, a.numbers, b.numbers))
+            elif call in DIRECT:
+                self._check(result, call, a, b)
             else:
                 self._expect(result, call, a, b)
             if at_once:
@@ -93,6 +95,10 @@ class Program:
             allowed = _tol(dtype) * _norm(X.numbers)
             np.testing.assert_allclose(result, X.numbers, np.finfo(dtype).eps, allowed)
         self.compared[how] += 1
+
+    def gram(self, i):
+        X = self._coded(i)
+        self._expect(X.array.gram(), "gram", X.T, X)
 
     def refuse(self, call, lie, side, options):
         pair = [np.ones((self.size, self.size), "int64")] * 2

@@ -1,0 +1,96 @@
+"""A stored matrix gives plain BLAS's results from its own blocks, and says when it cannot."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import dask_coded as dc
+from tests.support.losses import answered_by_any, losing, rebuilt
+
+pytestmark = pytest.mark.oldest
+
+RNG = np.random.default_rng(0)
+A = RNG.normal(size=(30, 30))
+
+
+def losses(X):
+    return itertools.combinations(range(X.code.shards), X.stragglers)
+
+
+def sinkhorn(times, times_transposed, count):
+    u = v = share = np.full(count, 1 / count)
+    for _ in range(50):
+        u = share / times(v)
+        v = share / times_transposed(u)
+    return u, v
+
+
+def gaussian_kernel():
+    x, y = np.linspace(0, 1, 400), np.linspace(0.4, 1.4, 400)
+    return np.exp(-(np.subtract.outer(x, y) ** 2) / 0.005)
+
+
+def test_tiny_entries_beside_large_ones():
+    X, w = dc.encode(np.eye(3), stragglers=1).persist(), np.array([1, 1e-20, 1e-20])
+    for result in ((X @ w).compute(), (X.T @ w).compute(), X.matvec(w), X.rmatvec(w)):
+        np.testing.assert_array_equal(result, w)
+
+
+def test_an_entry_that_parity_swamps_is_told_of():
+    X, w = dc.encode(np.eye(3), stragglers=1).persist(), np.array([1, 1e-20, 1e-20])
+    lost = X._shards.data[-1:]
+    with pytest.warns(dc.CodedWarning, match="exact=True"):
+        (X @ w).compute(scheduler=losing(lost))
+    with answered_by_any(RNG, lost), pytest.warns(dc.CodedWarning, match="exact=True"):
+        X.matvec(w)
+    dc.coded_matmul(X, w, tol=1e-10).compute(scheduler=losing(lost))
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_sinkhorn(exact):
+    K = gaussian_kernel()
+    X = dc.encode(K, stragglers=2, exact=exact).persist()
+    with answered_by_any(RNG, lost=(0, 1) if exact else set(range(8)) - set(X._shards.data)):
+        found = sinkhorn(X.matvec, X.rmatvec, 400)
+    np.testing.assert_allclose(found, sinkhorn(K.dot, K.T.dot, 400), rtol=1e-9)
+
+
+def test_exact_results_are_the_same_bits_whatever_fails():
+    X = dc.encode(A, stragglers=2, exact=True).persist()
+    for lost in losses(X):
+        np.testing.assert_array_equal((X @ A[0]).compute(scheduler=losing(lost)), A @ A[0])
+        np.testing.assert_array_equal(rebuilt(X, lost).compute(), A)
+
+
+def test_exact_cannot_be_mixed():
+    with pytest.raises(ValueError, match="mixes rows"):
+        dc.encode(A, dc.Code(2, 1, 1, 3), exact=True)
+    with pytest.raises(ValueError, match="would mix rows"):
+        dc.encode(A, stragglers=1, exact=True).reencode(m=2)
+
+
+def test_genotypes_come_back_as_they_were():
+    genotypes = RNG.integers(-1, 3, (94, 50)).astype("float32")
+    X = dc.encode(genotypes, stragglers=2).persist()
+    for lost in [(), *losses(X)]:
+        np.testing.assert_array_equal(X.decode().compute(scheduler=losing(lost)), genotypes)
+
+
+@pytest.mark.parametrize("code", [None, dc.Code(2, 1, 2, 7)])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_any_two_stored_matrices_multiply(code, side):
+    X = dc.encode(A, code, stragglers=2, side=side).persist()
+    Y = dc.encode(A.T + 1, stragglers=1, chunks=11).persist()
+    products = X @ X.T, X.T @ X, X.gram(), X @ X, X @ Y, Y.T @ X
+    values = A @ A.T, A.T @ A, A.T @ A, A @ A, A @ (A.T + 1), (A + 1) @ A
+    for (product, value), lost in itertools.product(zip(products, values), [(), (1,)]):
+        np.testing.assert_allclose(product.compute(scheduler=losing(lost)), value, atol=1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("int8", 2.5), ("float64", 1.34), ("float32", 1.68)])
+def test_storage(dtype, most):
+    a = RNG.integers(-128, 128, (1200, 500)).astype(dtype)
+    X = dc.encode(a, stragglers=2).persist()
+    held = sum(shard.nbytes for shard in X.__dask_graph__().values())
+    assert a.nbytes < held <= X.nbytes <= most * a.nbytes
