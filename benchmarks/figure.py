@@ -19,7 +19,7 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     seconds = {tuple(row["key"]): statistics.median(row["seconds"]) for row in rows}
     figure = Figure(figsize=(11, 2.7), layout="constrained")
     panels = figure.subplots(1, 3, sharey=True)
-    for ax, name in zip(panels, ("square", "persisted", "vectors")):
+    for ax, name in zip(panels, ("square", "persisted", "solver")):
         title = WORKLOADS[name].title
         for shift, (contender, colour) in zip((-0.19, 0.19), _COLOURS.items()):
             times = [seconds.get((title, each, contender), math.nan) for each in _CONDITIONS]

@@ -13,6 +13,7 @@ import click
 import dask
 import numpy as np
 import psutil
+from dask.system import CPU_COUNT
 from distributed import Client, futures_of
 
 import dask_coded as dc
@@ -29,9 +30,12 @@ CONDITIONS: dict[str, Fault | None] = {
     "half": lambda faults, worker: faults.slow(worker, 0.5),
     "frozen": Faults.freeze,
     "killed": Faults.kill,
+    "shares": None,
+    "shares, 5%": lambda faults, worker: faults.slow(worker, 0.05 * _share(faults)),
 }
 
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS, _CAP_SECONDS = 0.05, 0.1
+_STRIDE = 3  # so that a few turns reach all round the workers
 _TOUCHED_BYTES = 3 * 2**30  # more than any job takes
 
 
@@ -54,26 +58,33 @@ class Rig:
         *,
         after: float = 0.0,
         kept: Any = None,
+        turn: int = 0,
+        capped: bool = False,
     ) -> tuple[Reading, Any]:
         """Run a job, which gives up by raising TimeoutError.
 
-        The fault strikes ``after`` seconds in, at a worker that is running a task, so that no
-        contender escapes it by luck. If ``kept`` is given, it is one that holds some of that.
+        The fault strikes ``after`` seconds in, at a worker that holds some of ``kept``, or else is
+        running a task, so that no contender escapes it by luck. Each ``turn`` picks another. If
+        they are ``capped``, each worker gets an equal share of the cores, as on separate hosts.
         """
         self.settle()
         touch_memory()
         processes, moved, done = self._processes(), self._moved(), threading.Event()
-        holders = self.client.who_has(futures_of(kept)).values() if kept is not None else [moved]
-        targets = [self.client.cluster.scheduler.workers[w] for each in holders for w in each]
+        held = self.client.who_has(futures_of(kept)).values() if kept is not None else ()
+        holders = sorted({worker for each in held for worker in each})
+        workers = list(self.client.cluster.scheduler.workers.values())
 
         def strike() -> None:
             done.wait(after)
             while fault and not done.wait(0.001):
-                if busy := [ws.address for ws in targets if ws.processing]:
-                    fault(faults, min(busy))
+                if targets := holders or sorted(ws.address for ws in workers if ws.processing):
+                    fault(faults, targets[_STRIDE * turn % len(targets)])
                     break
 
         with Faults(self.client) as faults, _peak_memory(processes) as peak:
+            for worker in faults.workers if capped else ():
+                faults.slow(worker, _share(faults))
+                time.sleep(_CAP_SECONDS / len(workers))  # so that they take turns
             striker = threading.Thread(target=strike)
             striker.start()
             cpu, start = _cpu(processes), time.perf_counter()
@@ -100,6 +111,15 @@ class Rig:
         while self.client.run_on_scheduler(forgive):
             time.sleep(_SAMPLE_SECONDS)
 
+    def prepare(self, coded: bool) -> None:
+        """Plain Dask runs without our plugin, which would help it. We run on a used cluster."""
+        if not coded:
+            with warnings.catch_warnings(action="ignore", category=dc.CodedWarning):
+                dc.uninstall(self.client)
+        elif NAME not in self.client.cluster.scheduler.plugins:
+            a = np.random.default_rng().random((8 * len(self.client.nthreads()), 2))
+            dc.coded_matmul(a, a.T[:, :2], chunks=(2, 2)).compute()
+
     def _await_workers(self, faults: Faults, before: Collection[str]) -> None:
         """A nanny replaces a worker that was killed."""
         if len(faults.workers) < len(before):
@@ -125,6 +145,7 @@ def rig(workers: int = 8, **options: Any) -> Iterator[Rig]:
         warnings.filterwarnings("ignore", "A CodedArray on", dc.CodedWarning)  # we cause the losses
         warnings.filterwarnings("ignore", "Sending large graph")
         warm_up()
+        gc.freeze()  # so that a collection before each job is quick
         yield Rig(client)
 
 
@@ -147,6 +168,10 @@ def touch_memory() -> None:
     """
     if not click.get_current_context().params["toy"]:  # it would be most of a toy run's time
         np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().available // 4), np.uint8)
+
+
+def _share(faults: Faults) -> float:
+    return min(1, CPU_COUNT / len(faults.workers))
 
 
 def _is_busy(dask_worker: Any) -> bool:

@@ -26,7 +26,7 @@ from estimators.tables import print_table
 
 BLAS, LINK, THREADS = "BLAS alone", "link", "threads"
 # When a fault strikes, and when a job is given up, in units of plain Dask's healthy time.
-_MOMENTS = {"5%": 0.15, "half": 0.15, "frozen": 0.4, "killed": 0.4}
+_MOMENTS = defaultdict(lambda: 0.15, frozen=0.4, killed=0.4)
 _LIMITS = defaultdict(lambda: 30.0, frozen=5.0)
 
 Row = dict[str, Any]
@@ -63,7 +63,7 @@ def speed(
         with rig() as bench:
             for name in workloads:
                 race = Race(bench, WORKLOADS[name], shrink, rounds)
-                for condition in here:
+                for condition in here if len(conditions) < len(CONDITIONS) else race.usual(here):
                     _keep(results, race.run(condition))
     if LINK in conditions and not on_link:
         again = [sys.executable, "-m", "benchmarks.speed", f"--condition={LINK}"]
@@ -84,21 +84,24 @@ class Race:
         self.checked = set[str]()
         self.grid, self.unit = self._sweep("healthy", 600)
 
+    def usual(self, conditions: list[str]) -> list[str]:
+        return [each for each in conditions if each in (self.workload.conditions or conditions)]
+
     def run(self, condition: str) -> list[Row]:
         workload, readings = self.workload, defaultdict(list)
         limit = max(3, self.unit * _LIMITS[condition])
         grids = dict.fromkeys(workload.contenders, self.grid)
         if not importlib.util.find_spec("cubed"):
             grids.pop(CUBED, None)
-        if condition in ("5%", "half", "killed"):
+        if condition not in ("healthy", "frozen", LINK):
             grids[DASK], _ = self._sweep(condition, limit)
         self.checked.clear()
         for turn in range(self.rounds):
-            if condition == "healthy":
+            if condition == "healthy" and workload.blas:
                 readings[BLAS].append(_blas(workload, self.shrink))
             for name, grid in reversed(grids.items()) if turn % 2 else grids.items():
                 if not turn or (name != CUBED and math.isfinite(readings[name][0].seconds)):
-                    readings[name].append(self._once(name, grid, condition, limit))
+                    readings[name].append(self._once(name, grid, condition, limit, turn))
         return [
             _row(workload, condition, name, grids.get(name), readings[name]) for name in readings
         ]
@@ -111,14 +114,14 @@ class Race:
             times[grid] = self._once(DASK, grid, condition, limit).seconds
         return min(times.items(), key=operator.itemgetter(1))
 
-    def _once(self, name: str, grid: Any, condition: str, limit: float) -> Reading:
+    def _once(self, name: str, grid: Any, condition: str, limit: float, turn: int = 0) -> Reading:
         self.bench.settle()
+        self.bench.prepare(coded=name not in (DASK, CUBED))
         job = self.workload.contenders[name](self.workload.product(grid, self.shrink))
         fault = CONDITIONS.get(condition)
         after = _MOMENTS[condition] * self.unit / self.workload.products if fault else 0
-        reading, result = self.bench.measure(
-            lambda: job.run(limit), fault, after=after, kept=job.kept
-        )
+        how = {"after": after, "kept": job.kept, "turn": turn, "capped": "shares" in condition}
+        reading, result = self.bench.measure(lambda: job.run(limit), fault, **how)
         if result is not None and name not in self.checked:
             self.checked.add(name)
             job.check(result)
@@ -133,7 +136,7 @@ def _blas(workload: Workload, shrink: float) -> Reading:
     a, b = np.full((rows, inner), 0.5), np.full((inner, columns), 0.5)
     start, cpu = time.perf_counter(), time.process_time()
     for _ in range(workload.products):
-        c = a @ b
+        c = workload.blas(a, b)
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     return Reading(seconds, cpu, 0, a.nbytes + b.nbytes + c.nbytes)
 

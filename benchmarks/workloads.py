@@ -42,6 +42,8 @@ class Workload:
     grids: tuple[tuple[int, int, int], ...]
     contenders: dict[str, Contender]
     products: int = 1  # that a job runs in turn
+    blas: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = operator.matmul
+    conditions: tuple[str, ...] = ()  # those that a full run takes; by default, all
 
     def product(self, grid: tuple[int, int, int], shrink: float = 1) -> Product:
         shape = tuple(max(1, round(length / shrink)) for length in self.shape)
@@ -87,6 +89,41 @@ def _vectors(keep: Callable[[da.Array], Any], product: Product) -> Job:
     return Job(run, check, X)
 
 
+def _solver(coded: bool, product: Product) -> Job:
+    """Each product is a call of its own, as in SciPy's solvers."""
+    a = product.left()
+    X = finished(dc.encode(a, stragglers=2) if coded else a)
+    vectors = np.random.default_rng().random((VECTORS, a.shape[1]))
+
+    def run(limit: float) -> np.ndarray:
+        deadline, client = time.monotonic() + limit, default_client()
+
+        def times(matrix: Any, vector: np.ndarray) -> np.ndarray:
+            if coded:
+                return matrix.as_operator() @ vector
+            return client.compute(matrix @ vector).result(max(0.01, deadline - time.monotonic()))
+
+        return [times(X.T, times(X, w)) for w in vectors][-1]
+
+    def check(result: np.ndarray) -> None:
+        np.testing.assert_allclose(result, (a.T @ (a @ vectors[-1])).compute(), rtol=1e-9)
+
+    return Job(run, check, X)
+
+
+def _across(keep: Callable[[da.Array], Any], product: Product) -> Job:
+    chunks = product.chunks[1::-1]
+    a, b = da.random.default_rng().random(product.shape[1::-1], chunks=chunks), product.right()
+    X, R = finished(keep(a)), finished(b)
+    return Job(lambda limit: finished(X.T @ R, limit), functools.partial(_checked, a.T, b), X)
+
+
+def _storing(keep: Callable[[da.Array], Any], product: Product) -> Job:
+    a = product.left()
+    unit = da.eye(a.shape[1])
+    return Job(lambda limit: finished(keep(a), limit), functools.partial(_checked, a, unit))
+
+
 def _cubed(product: Product) -> Job:
     """On the same workers, through its Dask executor. It passes all data through Zarr files."""
     import cubed.array_api as xp
@@ -120,6 +157,7 @@ def _cubed(product: Product) -> Job:
     return Job(run, check)
 
 
+_stored = functools.partial(dc.encode, stragglers=2)
 _replicated = functools.partial(dc.coded_matmul, code=dc.Code(1, 1, 1, 2))
 _SINGLE: dict[str, Contender] = {
     DASK: functools.partial(_lazy, operator.matmul),
@@ -155,12 +193,35 @@ WORKLOADS = {
         ((16, 1, 1), (8, 1, 1), (4, 1, 1), (2, 1, 1)),
         {
             DASK: functools.partial(_vectors, lambda a: a),
-            OURS: functools.partial(_vectors, functools.partial(dc.encode, stragglers=2)),
-            REPLICATION: functools.partial(
-                _vectors, functools.partial(dc.encode, code=dc.Code(1, 1, 1, 3))
-            ),
+            OURS: functools.partial(_vectors, _stored),
         },
         products=VECTORS,
+    ),
+    "solver": Workload(
+        "a solver's A.T @ (A @ w), 48000×2000",
+        (48000, 2000, 1),
+        ((16, 1, 1), (8, 1, 1), (4, 1, 1), (2, 1, 1)),
+        {DASK: functools.partial(_solver, False), OURS: functools.partial(_solver, True)},
+        products=VECTORS,
+        blas=lambda a, w: a.T @ (a @ w),
+    ),
+    "across": Workload(
+        "X.T @ R, 24000×1500 by 24000×600, persisted",
+        (1500, 24000, 600),
+        ((1, 8, 1), (1, 4, 1), (1, 2, 1)),
+        {DASK: functools.partial(_across, lambda a: a), OURS: functools.partial(_across, _stored)},
+        conditions=("healthy", "5%", "frozen"),
+    ),
+    "storing": Workload(
+        "persisting a random 48000×2000",
+        (48000, 2000, 1),
+        ((8, 1, 1),),
+        {
+            DASK: functools.partial(_storing, lambda a: a),
+            OURS: functools.partial(_storing, _stored),
+        },
+        blas=None,
+        conditions=("healthy",),
     ),
     "outer": Workload(
         "8000×400 times 400×8000", (8000, 400, 8000), ((4, 1, 4), (4, 1, 2), (2, 1, 2)), _SINGLE

@@ -48,7 +48,6 @@ def test_differential():
         ("guarantees", "Gram matrix"),
         ("moments", "Seconds added"),
         ("reencoding", "| (8, 2, 2) |"),
-        ("solvers", "| svds | healthy |"),
         ("streaming", "Zarr to Zarr"),
     ],
 )

@@ -44,12 +44,18 @@ def cut(matrix: np.ndarray, cuts: Cuts, exponents: np.ndarray | None = None) -> 
     return stack
 
 
-def mix(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
-    """One combination of the stacked blocks for each row of ``weights``."""
+def mix(weights: np.ndarray, stack: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """One combination of the stacked blocks for each row of ``weights``.
+
+    ``out`` is an `empty_stack` like ``stack``.
+    """
     if is_by_column(stack):
-        return mix(weights, stack.swapaxes(1, 2)).swapaxes(1, 2)
+        out = None if out is None else out.swapaxes(1, 2)
+        return mix(weights, stack.swapaxes(1, 2), out).swapaxes(1, 2)
     weights = np.asarray(weights, stack.dtype, like=stack)
-    return (weights @ stack.reshape(len(stack), -1)).reshape(len(weights), *stack.shape[1:])
+    flat = None if out is None else out.reshape(len(weights), stack[0].size)
+    flat = np.matmul(weights, stack.reshape(len(stack), -1), out=flat)
+    return flat.reshape(len(weights), *stack.shape[1:])
 
 
 def assemble(

@@ -19,8 +19,9 @@ _FAINT = 2**14
 _CHANCE = 16
 
 
-def has_faint_entries(values: np.ndarray) -> bool:
-    sizes, least = np.abs(values), _FAINT * np.finfo(values.dtype).eps
+def has_faint_entries(values: np.ndarray, overwrite: bool = False) -> bool:
+    sizes = np.abs(values, out=values.real if overwrite else None)
+    least = _FAINT * np.finfo(values.dtype).eps
     return bool(sizes.size and sizes.min() < least and ((sizes < least) & (sizes > 0)).any())
 
 

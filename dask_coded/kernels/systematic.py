@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -54,17 +55,27 @@ def _parity(marked: Marked, weights: np.ndarray) -> tuple[list[np.ndarray], bool
     matrix, scales = marked.values, scaling.inverse(marked.marks.exponents)[:, None]
     height, spanned = spans(len(matrix), weights.shape[1:])
     payloads = [np.empty_like(matrix, shape=(height, matrix.shape[1])) for _ in weights]
-    faint = False
+    powers = scaling.shift(np.ones_like(matrix.real, shape=scales.shape), scales)
+    is_moderate, faint = scaling.reach(scales) < np.finfo(matrix.dtype).maxexp - 2, False
+
+    @functools.cache  # a worker's allocator maps fresh memory for each, which costs four times more
+    def buffers(*shape: int) -> list[np.ndarray]:
+        return [
+            blocks.empty_stack(count, shape[0], shape[1], matrix) for count in weights.shape[::-1]
+        ]
+
     for rows, columns in _strips(matrix, height, len(spanned)):
-        shape = len(range(height)[rows]), len(range(matrix.shape[1])[columns])
-        stack = blocks.empty_stack(len(spanned), *shape, matrix)
+        stack, mixed = buffers(len(range(height)[rows]), len(range(matrix.shape[1])[columns]))
         for strip, block in zip(stack, spanned):
             part = matrix[block][rows, columns]
-            scaling.shift(part, scales[block][rows], out=strip[: len(part)])
+            if is_moderate:
+                np.multiply(part, powers[block][rows], out=strip[: len(part)])
+            else:
+                scaling.shift(part, scales[block][rows], out=strip[: len(part)])
             strip[len(part) :] = 0
-        for payload, mixture in zip(payloads, blocks.mix(weights, stack)):
+        for payload, mixture in zip(payloads, blocks.mix(weights, stack, out=mixed)):
             payload[rows, columns] = mixture
-        faint = faint or swamping.has_faint_entries(stack)
+        faint = faint or swamping.has_faint_entries(stack, overwrite=True)
     return payloads, faint
 
 
@@ -86,6 +97,7 @@ def detach(shard: Shard | Block) -> Shard | Block:
     """A block that never left its worker would keep its whole chunk alive, or follow a file."""
     if isinstance(shard, Block):
         base = shard.values.base
-        if isinstance(base, np.memmap) or getattr(base, "nbytes", 0) > shard.values.nbytes:
+        is_part = getattr(base, "nbytes", 0) > 1.1 * shard.values.nbytes  # a message has a header
+        if is_part or isinstance(base, np.memmap):
             return replace(shard, values=shard.values.copy("K"))
     return shard
