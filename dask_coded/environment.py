@@ -38,6 +38,11 @@ class Environment:
     def awake(self) -> int:
         return sum(self.by_host)
 
+    @staticmethod
+    def check(stragglers: int | None) -> None:
+        if stragglers is not None:
+            whole_number("stragglers", stragglers, least=0)
+
     @classmethod
     def find(
         cls,
@@ -48,8 +53,7 @@ class Environment:
     ) -> Environment:
         if code is not None and not isinstance(code, Code):
             raise CodedTypeError(f"`code` must be a Code, such as Code(2, 1, 1, 4), not {code!r}.")
-        if stragglers is not None:
-            whole_number("stragglers", stragglers, least=0)
+        cls.check(stragglers)
         client = queries.current_client()
         census = queries.census(client) if client else {}
         found = _measured(census) if census.get("workers") else None

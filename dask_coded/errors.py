@@ -75,9 +75,9 @@ class CodedWarning(UserWarning):
     """
 
 
-def warn(message: str) -> None:
-    """Give a `CodedWarning` that points at the user's line."""
+def warn(message: str, category: type[Warning] = CodedWarning) -> None:
+    """Give a warning that points at the user's line."""
     package = os.path.dirname(__file__) + os.sep
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     inside = itertools.takewhile(lambda f: f.f_code.co_filename.startswith(package), frames)
-    warnings.warn(message, CodedWarning, stacklevel=len(list(inside)) + 1)
+    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dask_coded.array import CodedArray
+from dask_coded.array import CodedArray, adjusted
 from dask_coded.array import products as stored
 from dask_coded.codes.code import Code, Side, is_plain, whole_number
 from dask_coded.codes.decoding import Goal
@@ -76,7 +76,10 @@ def coded_matmul(
            [14, 50]])
     """
     operands.check_tol(tol)
-    if isinstance(a, CodedArray) or isinstance(b, CodedArray):
+    if dtype is None and adjusted.suits(a, b):
+        multiply = functools.partial(coded_matmul, stragglers=stragglers, code=code, tol=tol)
+        result = adjusted.matmul(a, b, multiply)
+    elif isinstance(a, CodedArray) or isinstance(b, CodedArray):
         stored.check_protection(a, b, code, stragglers)
         result = stored.matmul(a, b, dtype=dtype, tol=tol)
     else:

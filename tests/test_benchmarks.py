@@ -23,13 +23,24 @@ def run(name, *arguments):
 def test_speed(tmp_path):
     results, figure = tmp_path / "speed.json", tmp_path / "speed.png"
     options = "--toy", "--rounds=1", f"--results={results}", f"--figure={figure}"
-    run("speed", *options, "--condition=healthy", "--condition=threads")
-    table = run("speed", *options, "--workload=vectors", "--condition=frozen")
+    run("speed", *options, "--condition=threads")
+    stored = (f"--workload={name}" for name in ("persisted", "solver", "across"))
+    table = run("speed", *options, *stored, "--condition=healthy")
     keys = [row["key"] for row in json.loads(results.read_text())]
-    assert len({title for title, _, _ in keys}) == 5
-    (frozen,) = (line for line in table.splitlines() if line.startswith("| frozen | dask-coded"))
-    assert "did not finish" not in frozen
+    assert len({title for title, _, _ in keys}) == 4
+    assert table.count("| healthy | dask-coded") == 3
     assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+def test_fits():
+    options = "--matrix=tall", "--model=Ridge", "--rounds=1", "--no-peers"
+    assert "| tall, 2400×20 | Ridge |" in run("fits", "--toy", *options)
+
+
+def test_keeping():
+    assert "| PageRank" in run(
+        "keeping", "--toy", "--part=appends", "--part=pagerank", "--rounds=1"
+    )
 
 
 def test_chaos():

@@ -5,31 +5,32 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
-from dask.base import DaskMethodsMixin
 from dask.highlevelgraph import HighLevelGraph
 
-from dask_coded.array import direct, products, protocols, recoding, summary
+from dask_coded.array import appending, direct, products, recoding, summary, verification
+from dask_coded.array.delegation import Delegating
 from dask_coded.array.health import Health, health
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import operands
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.view import Labels, View
 from dask_coded.kernels import restore
+from dask_coded.kernels.chunks import joined
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
 
-class CodedArray(View, DaskMethodsMixin):
+class CodedArray(Delegating):
     """A matrix held as shards, any few of which can be lost. Make one with `encode`.
 
-    It is an immutable Dask collection. Once persisted, it serves ``X @ w``, ``X.T @ r``, ``r @ X``
-    and ``X @ Y`` with no new encoding, and each gives a plain dask array. A persisted shard that
-    is lost is rebuilt from the others, never from the source.
+    It is an immutable dask array. Once persisted, it serves ``X @ w``, ``X.T @ r``, ``r @ X`` and
+    ``X @ Y`` with no new encoding. All else that a dask array does runs on the data shards as they
+    lie. A persisted shard that is lost is rebuilt from the others, never from the source.
 
     Examples
     --------
@@ -37,6 +38,8 @@ class CodedArray(View, DaskMethodsMixin):
     >>> X = dc.encode(np.arange(6).reshape(3, 2), stragglers=2).persist()
     >>> (X @ [1, 1]).compute(), (X.T @ [1, 1, 1]).compute()
     (array([1, 5, 9]), array([6, 9]))
+    >>> X[1:].mean(axis=0).compute()
+    array([3., 4.])
     """
 
     def __init__(
@@ -54,8 +57,9 @@ class CodedArray(View, DaskMethodsMixin):
         """The transpose, which shares the shards."""
         return CodedArray(self._shards, not self._transposed, self._labels[::-1], self._source)
 
-    def transpose(self, axes: Sequence[int] | None = None) -> CodedArray:
+    def transpose(self, axes: Any = None, *more: int) -> CodedArray:
         """`T`, under the name that NumPy calls."""
+        axes = (axes, *more) if more else axes
         if axes is None or tuple(axes) in ((1, 0), (-1, 0), (1, -2), (-1, -2)):
             return self.T
         if tuple(axes) in ((0, 1), (0, -1), (-2, 1), (-2, -1)):
@@ -67,6 +71,17 @@ class CodedArray(View, DaskMethodsMixin):
 
     def __rmatmul__(self, other: Any) -> da.Array:
         return products.matmul(other, self)
+
+    def dot(self, other: Any) -> da.Array:
+        """`numpy.dot`, as a coded product.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2], [3, 4]], stragglers=1).dot([1, 1]).compute()
+        array([3, 7])
+        """
+        return np.dot(self, other)
 
     def matvec(self, w: Any) -> np.ndarray:
         """``X @ w`` as a NumPy array, at once: the workers are asked directly, with no tasks.
@@ -175,6 +190,27 @@ class CodedArray(View, DaskMethodsMixin):
         """The matrix again, as a NumPy array: ``decode().compute()``."""
         return self.decode().compute(**options)
 
+    def append(self, rows: Any) -> CodedArray:
+        """A new lazy array with these rows at the end, which shares this one's shards.
+
+        Only the new rows are encoded, in the same code, together with any small chunks before them.
+
+        Parameters
+        ----------
+        rows : array_like
+            A matrix or one row, whose values the array's type can hold.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> X = dc.encode([[1, 2]], stragglers=1).persist()
+        >>> X.append([3, 4]).persist().compute()
+        array([[1, 2],
+               [3, 4]])
+        """
+        labels = self._labels and (self._labels[0]._replace(entries=None), self._labels[1])
+        return CodedArray(appending.appended(self, rows), self._transposed, labels)
+
     def reencode(
         self,
         *,
@@ -245,11 +281,26 @@ class CodedArray(View, DaskMethodsMixin):
         """
         return health(self._shards)
 
+    def verify(self) -> list[str]:
+        """The addresses of the workers whose shards have changed since they were made.
+
+        Each worker reads its shards once, and compares checksums. One flipped bit shows. `repair`
+        replaces such shards. Frozen workers are passed over, and `health` counts them.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode(np.ones((12, 3)), stragglers=2).persist().verify()
+        []
+        """
+        damage = verification.damage(self._shards)
+        return sorted({worker for slots in damage.values() for worker in slots.values()})
+
     def repair(self) -> CodedArray:
         """A new lazy array with the full tolerance again, made from the shards that are left.
 
         Lost shards are rebuilt in the background anyway. This also replaces those on frozen
-        workers, and adds shards when fewer workers have to hold them.
+        workers and those that `verify` finds, and adds shards when fewer workers have to hold them.
 
         Examples
         --------
@@ -270,45 +321,28 @@ class CodedArray(View, DaskMethodsMixin):
         return summary.html(self, self._shards.is_lazy)
 
     def __getitem__(self, key: Any) -> da.Array:
-        """The rows that an array picks, decoded lazily. Cross-validation takes its folds so."""
+        picked = products.by_block(self)[key]
         rows, *rest = key if isinstance(key, tuple) and key else (key,)
-        if not isinstance(rows, np.ndarray | list) or any(each is not ... for each in rest):
-            raise protocols.refusal("Shards cannot be sliced.")
-        return self.decode()[rows]
+        if isinstance(rows, np.ndarray | list) and all(each is ... for each in rest):
+            picked._rows_of = picked.name, self, np.array(rows)  # a fold of a cross-validation
+        return picked
 
-    def __iter__(self) -> NoReturn:
-        raise protocols.refusal("This would gather the whole matrix, row by row.")
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        raise protocols.refusal("This would gather the whole matrix into one process.")
-
-    def to_dask_array(self) -> NoReturn:
-        """Refuse. The functions of `dask.array` call this, and would decode the matrix unasked."""
-        raise protocols.refusal("The functions of dask.array cannot work on shards.")
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return protocols.call(ufunc, inputs, options)
-
-    def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Any, options: Mapping[str, Any]
-    ) -> Any:
-        return protocols.call(function, args, options)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CodedArray, (self._shards, self._transposed, self._labels, self._source)
 
     def __dask_graph__(self) -> HighLevelGraph:
-        return self._shards.graph
+        """Its keys are the shards, which `persist` keeps. Dask's functions need the decodes."""
+        return HighLevelGraph.merge(self._shards.graph, self._whole.dask)
 
     def __dask_keys__(self) -> list[Any]:
         shards = self._shards
         return [key for position in shards.positions for key in shards.keys(position)]
 
-    def __dask_layers__(self) -> tuple[str]:
-        return (self._shards.name,)
+    def __dask_layers__(self) -> tuple[str, ...]:
+        return self._shards.name, self._whole.name
 
     def __dask_tokenize__(self) -> tuple[str, bool]:
         return self._shards.name, self._transposed
-
-    __dask_optimize__ = staticmethod(da.Array.__dask_optimize__)
-    __dask_scheduler__ = staticmethod(da.Array.__dask_scheduler__)
 
     def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[()]]:
         return functools.partial(_assembled, _without_graph(self._shards), self._transposed), ()
@@ -316,6 +350,15 @@ class CodedArray(View, DaskMethodsMixin):
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[()]]:
         view = View(_without_graph(self._shards), self._transposed, self._labels)
         return functools.partial(_persisted, view), ()
+
+
+def picked_rows(array: Any) -> tuple[CodedArray, np.ndarray] | None:
+    """If it is ``X[rows]``, with no row twice and unchanged since: X and the rows' numbers."""
+    name, matrix, index = getattr(array, "_rows_of", ("", array, np.empty(0, int)))
+    if index.ndim != 1 or not index.size or name != array.name:
+        return None
+    rows = np.arange(matrix.shape[0])[index]
+    return (matrix, rows) if len(np.unique(rows)) == len(rows) else None
 
 
 def check_is_coded(like: Any) -> None:
@@ -331,7 +374,9 @@ def _persisted(view: View, tasks: Mapping[Any, Any], *, rename: Any = None) -> C
     shards = view._shards
     name = (rename or {}).get(shards.name, shards.name)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=())
-    return CodedArray(replace(shards, graph=graph, name=name), view._transposed, view._labels)
+    prefixes = {at: ((rename or {}).get(x, x), *rest) for at, (x, *rest) in shards.prefixes.items()}
+    shards = replace(shards, graph=graph, name=name, prefixes=prefixes)
+    return CodedArray(shards, view._transposed, view._labels)
 
 
 def _assembled(shards: Shards, transposed: bool, values: Sequence[Any]) -> np.ndarray:
@@ -343,5 +388,6 @@ def _assembled(shards: Shards, transposed: bool, values: Sequence[Any]) -> np.nd
     ]
     if shards.side == "right":
         chunks, transposed = [chunk.T for chunk in chunks], not transposed
-    matrix = np.block([chunks[start : start + width] for start in range(0, len(chunks), width)])
+    matrix = joined([joined(chunks[at : at + width], 1) for at in range(0, len(chunks), width)], 0)
+    matrix = matrix.copy() if len(chunks) == 1 else matrix  # or it would be the shard itself
     return matrix.T if transposed else matrix

@@ -12,7 +12,7 @@ import numpy as np
 
 from dask_coded import settings
 from dask_coded.array import products
-from dask_coded.array.health import future_of
+from dask_coded.array.health import client_of
 from dask_coded.codes.quorum import Quorum
 from dask_coded.errors import CodedTypeError, warn
 from dask_coded.graphs import operands, stored
@@ -80,7 +80,7 @@ def _parts(product: OneSided, shards: Shards, other: np.ndarray) -> list[_Part]:
     slots, parts = range(shards.code.shards), []
     for bundle, inner in itertools.product(product.bundles, range(len(shards.inner))):
         met = [pieces[index] for index in (bundle if product.across else [inner])]
-        keys = [[(shards.name, outer, inner, slot) for outer in bundle] for slot in slots]
+        keys = [[(*shards.prefix((outer, inner)), slot) for outer in bundle] for slot in slots]
         parts.append(_Part(keys, kernel(direct.answer, pieces=met, **how)))
     return parts
 
@@ -89,7 +89,7 @@ def _answers(
     parts: Sequence[_Part], product: OneSided, shards: Shards, is_joint: bool
 ) -> list[dict[int, Any]] | None:
     quorum = product.quorum
-    if not (future := future_of(shards)):  # they are in this process
+    if not (client := client_of(shards)):  # they are in this process
         slots = _nearest(quorum)
         together, graph = slots * is_joint, shards.graph
         if not quorum.accepts(slots):
@@ -98,8 +98,6 @@ def _answers(
             {slot: answer(slot, together, *map(graph.get, keys[slot])) for slot in slots}
             for keys, answer in parts
         ]
-    if not (client := future.client or queries.current_client()):
-        return None
     if client.asynchronous:
         raise CodedTypeError(
             "This product is computed at once, which would block an asynchronous client. Use "

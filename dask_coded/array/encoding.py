@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +20,13 @@ from dask_coded.graphs import door, labels, lazy, operands, shards
 from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import check_bare, is_sparse
+from dask_coded.kernels.chunks import check_bare, is_sparse, stored_arrays
 from dask_coded.planning import storage, tolerance
 from dask_coded.planning.encoding import Encoding
-from dask_coded.planning.sizes import Axis
+from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
 from dask_coded.planning.text import counted
+
+_SPARSE_BYTES = 2**23  # less is not worth another worker
 
 
 def encode(
@@ -42,7 +46,8 @@ def encode(
     Parameters
     ----------
     a : array_like
-        A dense matrix of floats, complex numbers, integers or booleans.
+        A matrix of floats, complex numbers, integers or booleans. A sparse one, SciPy's or
+        pydata's, is kept as copies, since mixing would fill it in.
     code : Code, optional
         The default stores the least that tolerates ``stragglers``, and most of its shards are the
         matrix's own blocks. With a code that is given, every shard is a mixture.
@@ -86,7 +91,8 @@ def encode(
         code, side = like._shards.code, "right" if like.side == "left" else "left"
         if like._transposed:
             raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
-    form = _form(dtype, exact)
+    form, sparse = _form(dtype, exact), is_sparse(operands.sample_of(matrix))
+    exact, form = (True, "exact") if sparse else (exact, form)
     if exact and code is not None:
         code = _as_copies(code, like)
     if hosts is None:
@@ -95,7 +101,9 @@ def encode(
     environment = Environment.find(stragglers, code, hosts=hosts)
     cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
 
-    if operands.is_auto(chunks):
+    if operands.is_auto(chunks) and sparse:
+        outer, inner = _sparse_chunks(matrix, order, cluster)
+    elif operands.is_auto(chunks):
         present = (Axis(c, fixed=operands.is_unknown(c)) for c in operands.chunks_of(matrix)[order])
         outer_axis, inner_axis = present
         inner = like._shards.inner if like is not None else storage.inner_chunks(inner_axis)
@@ -129,7 +137,19 @@ def encode(
     bands = max(1, cluster.workers // code.shards)
     held = Encoding(code, side, outer, inner, dtype, coded_as, stragglers, hosts, bands, cluster)
     coded = shards.encoded(matrix, held, environment.losses)
+    if hasattr(a, "maybe_densify"):  # pydata's
+        coded = replace(coded, meta=a.asformat("coo").from_numpy(np.zeros((0, 0), dtype)))
     return CodedArray(coded, labels=labels.of(a), source=matrix)
+
+
+def _sparse_chunks(matrix: Operand, order: slice, cluster: Cluster) -> tuple[Chunks, Chunks]:
+    """Whole rows. Each chunk is sent its own copy of a vector, so they are few."""
+    outer, inner = operands.chunks_of(matrix)[order]
+    if is_sparse(matrix):
+        nbytes = sum(each.nbytes for each in stored_arrays(matrix))
+        count = max(min(cluster.cores, nbytes // _SPARSE_BYTES), nbytes / cluster.chunk_room, 1)
+        outer = even(sum(outer), max(1, math.ceil(sum(outer) / count))) or (0,)
+    return outer, inner if operands.is_unknown(inner) else (sum(inner),)
 
 
 def _form(dtype: np.dtype, exact: Any) -> Form:
@@ -142,7 +162,8 @@ def _as_copies(code: Code, like: CodedArray | None) -> Code:
     if isinstance(code, Code) and is_plain(code) and (like is None or code._form == "exact"):
         return in_form(code, "exact")
     raise CodedValueError(
-        "`exact=True` keeps copies, and this `code` or `like` mixes rows. Leave one of them out."
+        "A sparse matrix, or one with `exact=True`, is kept as copies, and this `code` or `like` "
+        "mixes rows. Leave that out."
     )
 
 
@@ -158,13 +179,8 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
         raise CodedValueError(
             f"Only a matrix can be encoded, and this has shape {matrix.shape}. Reshape it first."
         )
-    if is_sparse(operands.sample_of(matrix)):
-        raise CodedTypeError(
-            "Coding would make this sparse matrix dense. Pass it to `coded_matmul` as it is, or "
-            "encode its `toarray()`."
-        )
-    check_bare(operands.sample_of(matrix))
-    operands.check_entries(matrix.shape)
+    check_bare(sample := operands.sample_of(matrix))
+    operands.check_entries(*(zip(matrix.shape) if is_sparse(sample) else [matrix.shape]))
     dtype = operands.result_dtype(matrix.dtype, matrix.dtype, dtype)
     if not precision.is_codable(dtype):
         raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
-from distributed import Future
+from distributed import Client, Future
 
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.environment import Environment
+from dask_coded.graphs import door
 from dask_coded.graphs.shards import Shards
+from dask_coded.graphs.view import View
 from dask_coded.planning.encoding import Position
 from dask_coded.planning.tolerance import host_ring
 from dask_coded.scheduling import queries
@@ -52,15 +54,17 @@ class Whereabouts:
     drift: float = 0.0
 
 
-def future_of(shards: Shards) -> Future | None:
-    """One of the shards, if they are persisted on a cluster."""
-    node = shards.graph[shards.keys((0, 0))[0]]
-    return node if isinstance(node, Future) else None
+def client_of(shards: Shards) -> Client | None:
+    """That of the cluster where they are persisted, if they are."""
+    door.check_reachable(View(shards))
+    if not isinstance(shards.node, Future):
+        return None
+    return shards.node.client or queries.current_client()
 
 
 def locate(shards: Shards) -> dict[Position, Whereabouts]:
     """Ask the scheduler. Shards that are not persisted are taken to be where they would go."""
-    if not (future := future_of(shards)):
+    if not (client := client_of(shards)):
         found = Environment.find(code=shards.code)
         workers = found.cluster.workers
         ring = host_ring(found.by_host if found.exists else (1,) * workers)
@@ -68,7 +72,7 @@ def locate(shards: Shards) -> dict[Position, Whereabouts]:
         places = tuple((slot, (worker, ring[worker % len(ring)])) for slot, worker in homes)
         return dict.fromkeys(shards.positions, Whereabouts(places))
     positions = list(shards.positions)
-    located = queries.locate(future.client, [shards.keys(position) for position in positions])
+    located = queries.locate(client, [shards.keys(position) for position in positions])
     return {
         position: Whereabouts(tuple(homes.items()), drift)
         for position, (homes, drift) in zip(positions, located)

@@ -54,7 +54,8 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da
     if max(a.ndim, b.ndim) > 2:
         return _by_stack(a, b, functools.partial(matmul, dtype=dtype, tol=tol))
     way = _way(a, b, dtype, tol)
-    return way.build(_seconds(*way[:3], cost_model()))
+    is_modelled = not any(is_sparse(x._meta) for x in (a, b) if isinstance(x, View))
+    return way.build(_seconds(*way[:3], cost_model()) if is_modelled else None)
 
 
 @functools.lru_cache(maxsize=64)
@@ -71,22 +72,34 @@ def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
         return _Way(OneSided.recipe, (product,), product.encoding, build)
     shards = a._shards
     is_gram = shards.name == b._shards.name and (a._inner_axis, b._inner_axis) == (0, 1)
-    if is_gram and shards.data and len(shards.inner) == 1:
+    is_dense = not (shards.is_sparse or b._shards.is_sparse)
+    if is_dense and is_gram and shards.data and len(shards.inner) == 1:
         arguments = shards.encoding, dtype, not shards.is_lazy
         build = functools.partial(stored.gram, _gram(*arguments), shards, dtype)
         return _Way(_gram, arguments, shards.encoding, build)
-    if partners := _partners(a, b):
+    if is_dense and (partners := _partners(a, b)):
         way = _of_partners(*partners, dtype, tol)
         return way._replace(build=lambda seconds: way.build(seconds).T) if a._transposed else way
-    # One stays coded: that whose shards hold whole sums, or else the larger.
-    if (a._inner_axis == 1, a.shape[0]) >= (b._inner_axis == 0, b.shape[1]):
+    # One stays coded: a sparse one, that whose shards hold whole sums, or else the larger.
+    of_a = shards.is_sparse, a._inner_axis == 1, a.shape[0]
+    if of_a >= (b._shards.is_sparse, b._inner_axis == 0, b.shape[1]):
         return _way(a, decoded(b, warns=tol is None), dtype, tol)
     return _way(decoded(a, warns=tol is None), b, dtype, tol)
 
 
 def decoded(matrix: View, **options: bool) -> da.Array:
-    array = stored.decoded(matrix._shards, **options)
+    door.check_reachable(matrix)
+    array, meta = stored.decoded(matrix._shards, **options), matrix._shards.meta
+    if hasattr(meta, "from_scipy_sparse"):  # it came in pydata's format, and is kept in SciPy's
+        array = array.map_blocks(type(meta).from_scipy_sparse, meta=meta)
     return array.T if matrix._transposed else array
+
+
+def by_block(matrix: View) -> da.Array:
+    """The matrix, with each data shard a chunk where it lies."""
+    shards = matrix._shards
+    has_blocks = len(shards.data) > 1 and not operands.is_unknown(shards.outer)
+    return operands.without_empty_chunks(decoded(matrix, by_block=has_blocks))
 
 
 def one_sided(
@@ -98,6 +111,7 @@ def one_sided(
     shards, drop = coded._shards, (int(flip),) * (other.ndim == 1)
     _check_accuracy(shards, shards.side, dtype, tol)
     if drop:
+        other = other.toarray() if is_sparse(other) and shards.is_sparse else other
         other = other[:, None] if flip else other[None, :]
     across, free = coded._inner_axis != int(flip), _free_chunks(coded, other, flip)
     product = OneSided(
@@ -188,7 +202,7 @@ def checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
     a, b, dtype = door.for_matmul(a, b, dtype)
     uncoded = next((operands.sample_of(x) for x in (a, b) if not isinstance(x, View)), None)
     check_bare(uncoded)
-    sparse = is_sparse(uncoded)
+    sparse = is_sparse(uncoded) and not all(is_sparse(operands.sample_of(x)) for x in (a, b))
     if not precision.is_codable(dtype) or (sparse and precision.is_exact(dtype)):
         raise CodedTypeError(
             f"Shards cannot give a{' sparse' if sparse else ''} product of type {dtype}. Pass "

@@ -1,8 +1,9 @@
-"""NumPy's functions on a coded matrix. Products stay coded, and the rest is refused."""
+"""NumPy's functions on a coded matrix. Products stay coded, and Dask does the rest."""
 
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,19 +15,42 @@ from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import contraction, door, operands
 from dask_coded.graphs.view import View
 
+_UNKNOWN_TO_DASK = "The `.*` function is not implemented by Dask"
+
 
 def refusal(what: str) -> CodedTypeError:
     return CodedTypeError(
-        f"{what} A CodedArray only multiplies: by `@`, `coded_matmul(a, b)`, np.dot, np.tensordot, "
-        "np.einsum or `as_operator()`. For anything else, `decode()` gives a lazy dask array, "
-        "and `compute()` a NumPy array."
+        f"{what} would gather the whole matrix into one process. Call its `compute()` if you mean "
+        "that. `decode()` gives a plain dask array, and `coded_matmul(a, b)` a product."
     )
+
+
+def on_blocks(value: Any) -> Any:
+    """With each coded matrix in it as a plain dask array."""
+    if isinstance(value, View):
+        return products.by_block(value)
+    if type(value) is dict:
+        return {name: on_blocks(each) for name, each in value.items()}
+    return type(value)(map(on_blocks, value)) if type(value) in (list, tuple) else value
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     name = f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
-    if function not in _FUNCTIONS:
-        raise refusal(f"{name} cannot work on shards.")
+    out = options.get("out")
+    if any(isinstance(each, View) for each in (out if isinstance(out, tuple) else [out])):
+        raise CodedTypeError("A CodedArray cannot be changed. Leave `out` out.")
+    if function in _FUNCTIONS and (result := _coded(function, name, args, options)) is not None:
+        return result
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _UNKNOWN_TO_DASK, FutureWarning)  # and then it computes
+        try:
+            return function(*on_blocks(args), **on_blocks(dict(options)))
+        except FutureWarning:
+            raise refusal(f"Dask lacks {name}, which") from None
+
+
+def _coded(function: Any, name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """None if it is no matrix product after all."""
     handler = _FUNCTIONS[function]
     options = {key: value for key, value in options.items() if value is not None}
     try:
@@ -49,8 +73,10 @@ def _contract(a: Any, b: Any, axes: Any, dtype: Any = None) -> da.Array:
     return contraction.tensordot(*door.for_tensordot(a, b, axes, dtype), axes, multiply)
 
 
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> da.Array:
-    return _contract(a, b, axes)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> da.Array | None:
+    a, b = (x if hasattr(x, "ndim") else door.as_operand(x) for x in (a, b))
+    summed, _ = operands.summed_axes(a, b, axes)
+    return _contract(a, b, axes) if len(summed) == 1 else None
 
 
 def _dot(a: Any, b: Any) -> da.Array:
@@ -59,19 +85,16 @@ def _dot(a: Any, b: Any) -> da.Array:
     return _contract(a, b, (-1, max(0, len(right) - 2)))
 
 
-def _einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> da.Array:
+def _einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> da.Array | None:
     """Two operands have one order of contraction, so ``optimize`` changes nothing."""
     if len(args) != 3 or not isinstance(args[0], str):
-        raise refusal("numpy.einsum stays coded only with a string and two operands.")
+        return None
     a, b = args[1:]
     of_a, of_b, wanted = subscripts.parse(args[0], *(door.as_operand(x).ndim for x in (a, b)))
     summed = [one for one in of_a for other in of_b if one == other]
     kept = [label for label in of_a + of_b if label not in summed]
     if len(summed) != 1 or sorted(kept) != sorted(wanted):
-        raise refusal(
-            f"{args[0]!r} is no matrix product: one index must be shared and summed, and each "
-            "other one must appear once in the result."
-        )
+        return None
     axes = of_a.index(summed[0]), of_b.index(summed[0])
     return _contract(a, b, axes, dtype).transpose([kept.index(label) for label in wanted])
 

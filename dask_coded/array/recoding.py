@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import dask.array as da
 
-from dask_coded.array.health import future_of, health, locate
+from dask_coded.array import verification
+from dask_coded.array.health import client_of, health, locate
 from dask_coded.codes.code import Code, in_form, lineage, steps, whole_number
 from dask_coded.codes.refinement import descends, routes
 from dask_coded.environment import Environment, cost_model
@@ -36,8 +37,8 @@ def target_code(
     )
     if code._form == "exact" and (m, n, p) != (1, 1, 1):
         raise CodedValueError(
-            "This matrix was encoded with `exact=True`, and cutting its copies would mix rows. "
-            "Change only `stragglers`, or encode its `decode()` without `exact`."
+            "This matrix is sparse or was encoded with `exact=True`, and cutting its copies would "
+            "mix rows. Change only `stragglers`, or encode a dense `decode()` without `exact`."
         )
     if count is None and (m, n, p) == (code.m, code.n, code.p):
         return guarantee.extended(code)
@@ -69,8 +70,8 @@ def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> 
         return guarantee.extended(shards.code)
     if shards.code._form == "exact":
         return shards.code
-    future = future_of(shards)
-    seconds = queries.product_seconds(future.client, shards.name) if future else None
+    client = client_of(shards)
+    seconds = queries.product_seconds(client, shards.ref(0, 0, 0).key[0]) if client else None
     held = replace(shards.encoding, cluster=environment.cluster)
     return best_refinement(held, cost_model(), guarantee, seconds)
 
@@ -82,6 +83,8 @@ def recoded(
     same_chunks = inner == shards.inner or operands.is_unknown(inner + shards.inner)
     if source is None and same_chunks and descends(code, shards.code):
         return advanced(replace(shards, stragglers=stragglers), code)
+    if shards.is_sparse and code._form != "exact":
+        raise CodedValueError(f"{code} would fill in this sparse matrix. Change only `stragglers`.")
     if source is None:
         finer = not any(getattr(code, axis) % getattr(shards.code, axis) for axis in "mnp")
         remedy = "fewer `stragglers`, or add workers" if finer else "multiples of m, n and p"
@@ -96,7 +99,7 @@ def recoded(
     source = operands.in_chunks(source, chunks)
     bands = max(1, found.cluster.workers // code.shards)
     held = replace(shards.encoding, code=code, inner=source.chunks[shards.side == "left"])
-    held = replace(held, stragglers=stragglers, bands=bands, cluster=found.cluster)
+    held = replace(held, stragglers=stragglers, bands=bands, cluster=found.cluster, banded=())
     return graphs.encoded(source, held, found.losses)
 
 
@@ -124,9 +127,10 @@ def tolerated(shards: Shards, code: Code, stragglers: int | None) -> int:
 
 
 def repaired(shards: Shards) -> Shards:
-    """Rebuild what cannot be read, and add shards if fewer workers have to hold them."""
-    if not future_of(shards):
-        return shards
+    """Rebuild what is damaged or cannot be read, and add shards if fewer workers hold them."""
+    damaged = verification.damage(shards, insist=False)
+    if not client_of(shards):
+        return graphs.rebuilt(shards, shards.code, {}, damaged) if damaged else shards
     missing = {}
     for position, chunk in locate(shards).items():
         homes = dict(chunk.homes)
@@ -135,12 +139,13 @@ def repaired(shards: Shards) -> Shards:
     environment = Environment.find(code=shards.code)
     awake = environment.cluster.resized(environment.awake)
     code = _guarantee(shards, replace(environment, cluster=awake), None).extended(shards.code)
-    return graphs.rebuilt(shards, code, missing) if missing or code != shards.code else shards
+    is_sound = not (missing or damaged) and code == shards.code
+    return shards if is_sound else graphs.rebuilt(shards, code, missing, damaged)
 
 
 def restored(shards: Shards) -> Shards:
     """`repaired`, if it can lose no worker. One that never could gets the usual tolerance."""
-    if not future_of(shards) or health(shards).can_lose > 0:
+    if not client_of(shards) or health(shards).can_lose > 0:
         return shards
     wanted = shards.stragglers or Environment.find().stragglers
     new = repaired(replace(shards, stragglers=wanted))

@@ -59,6 +59,8 @@ def _facts(matrix: View, lazy: bool) -> dict[str, str]:
 
 def _storage(matrix: View) -> str:
     plain = math.prod(matrix.shape) * matrix.dtype.itemsize
+    if matrix._shards.is_sparse:
+        return f"sparse, {matrix.code.shards}× its stored entries"
     if math.isnan(plain):
         return "unknown, as the chunk sizes are"
     size = "at most " * precision.is_exact(matrix.dtype) + format_bytes(matrix.nbytes)

@@ -29,12 +29,14 @@ class Quorum:
 
     ``headroom`` is the error allowed over the rounding error of one product: the largest
     amplification that keeps the promise. A ``drift`` is what repairs have added to the shards, in
-    the same unit. If only one ``block`` is wanted, its own data slot suffices.
+    the same unit. If only one ``block`` is wanted, its own data slot suffices. The shards in
+    ``barred`` slots are damaged.
     """
 
     goal: Goal
     headroom: float = math.inf
     block: int | None = None
+    barred: frozenset[int] = frozenset()
 
     @property
     def fewest(self) -> int:
@@ -54,7 +56,8 @@ class Quorum:
     @property
     def order(self) -> tuple[int, ...]:
         """All slots: data first, or else such that every run of the `fewest` is spread evenly."""
-        return tuple(dict.fromkeys(self.data + _spread(self.goal.code, self.fewest)))
+        slots = dict.fromkeys(self.data + _spread(self.goal.code, self.fewest))
+        return tuple(slot for slot in slots if slot not in self.barred)
 
     def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool:
         if self.preferred and all(slot in slots for slot in self.preferred):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import operands
 from dask_coded.graphs.operands import Operand
+from dask_coded.graphs.view import View
 from dask_coded.kernels.chunks import is_sparse
 
 
@@ -43,7 +45,7 @@ def _flattened(operand: Operand, *groups: Any) -> Operand:
 
 
 def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
-    if not hasattr(operand, "reshape"):
+    if isinstance(operand, View):
         raise CodedTypeError(
             "A CodedArray is summed along exactly one of its two axes. "
             "For anything else, use its `decode()`."
@@ -54,12 +56,23 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
         return da.zeros(shape, dtype=operand.dtype, chunks=-1)
     operand = operands.without_empty_chunks(operand)
     if is_sparse(operand):
-        from scipy.sparse import coo_array  # SciPy's matrices cannot become vectors
-
-        operand = coo_array(operand)
+        operand = _of_any_rank(operand)
+    elif is_sparse(meta := operands.sample_of(operand)):
+        operand = operand.map_blocks(_of_any_rank, meta=_of_any_rank(meta))
     # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
     with dask.config.set({"array.rechunk.method": "tasks"}):
         return operand.reshape(shape)
+
+
+def _of_any_rank(matrix: Any) -> Any:
+    """SciPy's sparse matrices have two axes. pydata's suit Dask best, and are used if at hand."""
+    from scipy.sparse import coo_array, issparse
+
+    if not issparse(matrix):
+        return matrix
+    if importlib.util.find_spec("sparse") and matrix.ndim == 2:
+        return importlib.import_module("sparse").COO.from_scipy_sparse(matrix)
+    return coo_array(matrix)
 
 
 def _reshaped_beside_unknown(operand: da.Array, shape: tuple[Any, ...]) -> da.Array:

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from distributed import futures_of
 
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.graphs import labels, operands
@@ -17,6 +18,7 @@ from dask_coded.graphs.lazy import checked
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.view import View
 from dask_coded.kernels import chunks
+from dask_coded.scheduling import queries
 
 
 def for_matmul(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
@@ -27,20 +29,25 @@ def for_matmul(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
 
 
 def for_tensordot(a: Any, b: Any, axes: Any, dtype: Any) -> tuple[Operand, Operand]:
-    left, right, _ = _admitted(a, b, dtype)
+    left, right, _ = _admitted(a, b, dtype, any_rank=True)
     labels.warn_if_ignored(labels.of(a), labels.of(b), operands.summed_axes(left, right, axes))
     return labels.dropped(left), labels.dropped(right)
 
 
-def _admitted(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
-    a, b = as_operand(a), as_operand(b)
+def _admitted(
+    a: Any, b: Any, dtype: Any, any_rank: bool = False
+) -> tuple[Operand, Operand, np.dtype]:
+    a, b = as_operand(a, any_rank), as_operand(b, any_rank)
     dtype = operands.result_dtype(a.dtype, b.dtype, dtype)
     return checked(a), checked(b), dtype
 
 
-def as_operand(value: Any) -> Operand:
-    """All that can be checked without computing."""
+def as_operand(value: Any, any_rank: bool = False) -> Operand:
+    """All that can be checked without computing. Sparse matrices come in SciPy's CSR format."""
+    if hasattr(type(value), "maybe_densify"):  # of pydata's formats, only one converts
+        value = value.asformat("coo")
     if isinstance(value, View):
+        check_reachable(value)
         return value
     if isinstance(value, da.Array):
         chunks.as_array(value._meta)
@@ -48,13 +55,16 @@ def as_operand(value: Any) -> Operand:
     if isinstance(value, Delayed):
         raise CodedTypeError("A delayed value has no shape. Use `dask.array.from_delayed` on it.")
     if chunks.is_sparse(value):
+        if value.ndim > 2 and any_rank:
+            return value
         if value.ndim > 2:
             raise CodedValueError(
-                f"A sparse operand of shape {value.shape} must be reshaped to two dimensions."
+                f"A sparse operand of shape {value.shape} must be reshaped to two dimensions, or "
+                "be given to `coded_tensordot`."
             )
         return value.tocsr()
     if (xr := sys.modules.get("xarray")) and isinstance(value, xr.DataArray | xr.Variable):
-        return as_operand(value.data)
+        return as_operand(coded_matrix(value, value.data) if value.ndim == 2 else value.data)
     if isinstance(value, list | tuple) and not _holds_only_numbers(value):
         return _stacked([as_operand(row) for row in value])
     if dask.is_dask_collection(value):
@@ -64,6 +74,28 @@ def as_operand(value: Any) -> Operand:
         return as_operand(da.from_array(value, name=False, asarray=False))
     array = chunks.as_array(value)
     return array if isinstance(array, np.ndarray) else da.from_array(array, asarray=False)
+
+
+def coded_matrix(value: Any, otherwise: Any) -> Any:
+    """That of a `CodedDataArray`."""
+    find = getattr(type(value), "_coded_matrix", None)
+    return otherwise if find is None or (matrix := find(value)) is None else matrix
+
+
+def check_reachable(collection: Any) -> None:
+    """A pickle of a persisted array holds only the names of its chunks or shards."""
+    if isinstance(collection, View):
+        is_stranded = not getattr(collection._shards.node, "client", True)
+    else:
+        is_stranded = not queries.current_client() and not all(
+            x.client for x in futures_of(collection)
+        )
+    if is_stranded and not queries.current_client():
+        raise CodedValueError(
+            "This array was persisted on a cluster, and its chunks or shards stayed behind when it "
+            "was pickled. Connect a Client to that cluster, or pickle its `compute()`. For "
+            "`n_jobs`, use joblib's Dask backend: `with joblib.parallel_config('dask')`."
+        )
 
 
 def _holds_only_numbers(rows: Sequence[Any]) -> bool:

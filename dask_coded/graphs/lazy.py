@@ -17,6 +17,10 @@ from dask.utils import key_split
 from dask_coded.kernels import chunks
 
 
+class Trusted:
+    """An array whose chunks were checked when it was made."""
+
+
 class _Checked(da.Array):
     """The ``source``, with ``check(chunk, shape)`` applied to each chunk."""
 
@@ -26,7 +30,7 @@ class _Checked(da.Array):
 
 def checked(operand: Any) -> Any:
     """Check each lazy chunk before Dask can join it to others, which would hide what it is."""
-    if not isinstance(operand, da.Array) or isinstance(operand, _Checked):
+    if not isinstance(operand, da.Array) or isinstance(operand, _Checked | Trusted):
         return operand
     source = operand.copy()  # `a[0] = 1` changes a dask array in place
     check = functools.partial(chunks.admit, declared=source.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import dask.array as da
@@ -19,19 +19,26 @@ from dask_coded.graphs.builder import Builder, check_size
 from dask_coded.graphs.lazy import read
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import encode, refine, restore, systematic
+from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.encoding import Encoding, Position
 from dask_coded.scheduling.installation import Installer
 from dask_coded.scheduling.policy.quorum import Tolerance
 from dask_coded.scheduling.roles import ALIAS, Decode, Shard, Step, Storage, alias
 
+Slots = Mapping[Position, Collection[int]]
+
 
 @dataclass(frozen=True, eq=False)
 class Shards(Encoding):
-    """Tasks with the keys ``(name, outer chunk, inner chunk, slot)``."""
+    """Tasks with the keys ``(name, outer chunk, inner chunk, slot)``.
+
+    Chunks that are shared with other arrays keep those arrays' keys, which begin with ``prefixes``.
+    """
 
     graph: HighLevelGraph
     name: str
     meta: Any
+    prefixes: Mapping[Position, tuple[Any, ...]] = field(default_factory=dict)
 
     def __dask_graph__(self) -> HighLevelGraph:
         return self.graph
@@ -42,17 +49,29 @@ class Shards(Encoding):
     @property
     def encoding(self) -> Encoding:
         """It keeps no shard alive."""
-        return Encoding(*(getattr(self, field.name) for field in fields(Encoding)))
+        return Encoding(**{each.name: getattr(self, each.name) for each in fields(Encoding)})
+
+    def prefix(self, position: Position) -> tuple[Any, ...]:
+        return self.prefixes.get(position) or (self.name, *position)
 
     def keys(self, position: Position) -> list[tuple[Any, ...]]:
-        return [(self.name, *position, slot) for slot in range(self.code.shards)]
+        return [(*self.prefix(position), slot) for slot in range(self.code.shards)]
 
     def ref(self, outer: int, inner: int, slot: int) -> TaskRef:
-        return TaskRef((self.name, outer, inner, slot))
+        return TaskRef((*self.prefix((outer, inner)), slot))
+
+    @functools.cached_property
+    def node(self) -> Any:
+        """A task, a future or a shard. It is of the last chunk, since only an end can be lazy."""
+        return self.graph[self.ref(len(self.outer) - 1, len(self.inner) - 1, 0).key]
 
     @property
     def is_lazy(self) -> bool:
-        return isinstance(self.graph[self.name, 0, 0, 0], Task)
+        return isinstance(self.node, Task)
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.meta)
 
 
 class _Keeper:
@@ -86,27 +105,31 @@ class _Keeper:
 
     def finish(self, source: Any) -> Shards:
         graph = self._builder.graph("shard", [source])
-        return replace(self._target, graph=graph, name=self._builder.name("shard"))
+        return replace(self._target, graph=graph, name=self._builder.name("shard"), prefixes={})
 
 
-def _rebuilder(held: Encoding, slot: int) -> Decode:
-    quorum = replace(held.quorum, goal=replace(held.quorum.goal, slot=slot))
+def _rebuilder(held: Encoding, slot: int, barred: frozenset[int] = frozenset()) -> Decode:
+    quorum = replace(held.quorum, goal=replace(held.quorum.goal, slot=slot), barred=barred)
     types = {"dtype": held.dtype, "coded_as": held.coded_as}
     return Decode(kernel(restore.shard, quorum=quorum, **types), quorum=quorum)
 
 
-def encoded(matrix: da.Array, held: Encoding, losses: int = 0) -> Shards:
+def encoded(matrix: da.Array, held: Encoding, history: Any = 0) -> Shards:
     """Each chunk is encoded where it lies, and each worker is sent only its shard.
 
-    The cluster's count of ``losses`` keeps a new array from getting the keys of a dead one.
+    ``history``, such as the cluster's count of losses, keeps it from getting a dead array's keys.
     """
     meta = operands.empty_like(matrix, 2, held.dtype)
+    meta = matrix._meta.astype(held.dtype) if is_sparse(matrix._meta) else meta
     target = Shards(**vars(held), graph=matrix.dask, name="", meta=meta)
     types, tolerance = (held.dtype, held.coded_as), (held.stragglers, held.hosts)
-    builder = Builder(matrix, held.code, held.side, types, tolerance, held.bands, losses)
+    builder = Builder(matrix, held.code, held.side, types, tolerance, held.bands, history)
     keeper = _Keeper(builder, target)
     how: dict[str, Any] = {"code": held.code, "side": held.side}
-    if held.data:
+    if target.is_sparse:
+        cut = Step(kernel(systematic.sparse_copy, side=held.side, dtype=held.dtype))
+        one = systematic.pick
+    elif held.data:
         cut = Step(kernel(systematic.split, dtype=held.dtype, coded_as=held.coded_as, **how))
         one = systematic.pick
     else:
@@ -139,18 +162,21 @@ def refined(shards: Shards, code: Code) -> Shards:
     return keeper.finish(shards)
 
 
-def rebuilt(shards: Shards, code: Code, missing: Mapping[Position, Collection[int]]) -> Shards:
-    """Make the ``missing`` shards from the others, and those by which ``code`` is longer."""
-    builder = Builder(shards.name, code, shards.stragglers, sorted(missing.items()))
+def rebuilt(shards: Shards, code: Code, missing: Slots, damaged: Slots | None = None) -> Shards:
+    """Make the ``missing`` and ``damaged`` shards from the others, and those that ``code`` adds."""
+    damaged = damaged or {}
+    faults = [sorted((key, sorted(x)) for key, x in each.items()) for each in (missing, damaged)]
+    builder = Builder(shards.name, code, shards.stragglers, faults)
     target = replace(shards, code=code)
     keeper = _Keeper(builder, target)
     rebuilder = functools.cache(functools.partial(_rebuilder, target.encoding))
     for position, slot in itertools.product(shards.positions, range(code.shards)):
-        if slot < shards.code.shards and slot not in missing.get(position, ()):
+        barred = frozenset(damaged.get(position, ()))
+        if slot < shards.code.shards and slot not in barred.union(missing.get(position, ())):
             keeper.keep(position, slot, alias, shards.ref(*position, slot), follows=True)
         else:
             every = _aliases(builder, shards, position, slot)
-            shard = builder.add("rebuild", (*position, slot), rebuilder(slot), *every)
+            shard = builder.add("rebuild", (*position, slot), rebuilder(slot, barred), *every)
             keeper.keep(position, slot, alias, shard, follows=False)
     return keeper.finish(shards)
 

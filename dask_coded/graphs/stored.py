@@ -16,6 +16,7 @@ from dask_coded.graphs.lazy import read
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.tiles import tiled
+from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.recipes import stored as recipes
 from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.recipes.stored import OneSided
@@ -39,6 +40,8 @@ def one_sided(
 ) -> da.Array:
     chunks, order = product.chunks, product.order
     meta = operands.empty_like(shards.meta, 2 - len(drop), product.dtype)
+    if shards.is_sparse and is_sparse(operands.sample_of(other)):
+        meta = shards.meta.tocsr().astype(product.dtype)
     if is_empty(product.summed, chunks):
         return zeros(without(chunks, drop), meta)
     check_size(shards.count * len(product.free))

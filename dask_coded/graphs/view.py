@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dask_coded.codes.code import Code, Side, in_form
+from dask_coded.graphs.lazy import Trusted
 from dask_coded.graphs.shards import Shards
 from dask_coded.planning.sizes import Chunks
 
@@ -22,11 +23,15 @@ class AxisLabels(NamedTuple):
 Labels = tuple[AxisLabels, ...]  # of each axis; empty if the array has none
 
 
-class View:
+class View(Trusted):
     ndim = 2
 
     def __init__(self, shards: Shards, transposed: bool = False, labels: Labels = ()) -> None:
         self._shards, self._transposed, self._labels = shards, transposed, labels
+
+    @property
+    def _meta(self) -> Any:
+        return self._shards.meta
 
     @property
     def _inner_axis(self) -> int:
@@ -65,9 +70,12 @@ class View:
 
     @property
     def nbytes(self) -> Any:
-        """Of all shards. For integers, the most that values of the type could need."""
+        """Of all shards. For integers, the most that values of the type could need.
+
+        It is NaN for a sparse matrix, whose entries are not counted.
+        """
         shards = self._shards
-        if math.isnan(sum(self.shape)):
+        if math.isnan(sum(self.shape)) or shards.is_sparse:
             return math.nan
         return sum(
             shards.chunk_bytes(shards.outer[i], shards.inner[k]) for i, k in shards.positions

@@ -17,6 +17,7 @@ _ROUNDINGS = 64
 def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
     """By slot. ``arrivals`` has None for those that did not come."""
     present = {slot: arrival for slot, arrival in enumerate(arrivals) if arrival is not None}
+    present = {slot: arrival for slot, arrival in present.items() if slot not in quorum.barred}
     if len(quorum.data) == 1:  # they are copies
         present = dict(list(present.items())[:1])
     elif quorum.preferred and present.keys() >= set(quorum.preferred):

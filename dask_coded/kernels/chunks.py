@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,22 @@ from dask_coded.errors import CodedTypeError, CodedValueError
 
 def is_sparse(chunk: Any) -> bool:
     return hasattr(type(chunk), "tocsr")
+
+
+def stored_arrays(chunk: Any) -> tuple[np.ndarray, ...]:
+    """Of a sparse one."""
+    chunk = chunk if hasattr(chunk, "indptr") else chunk.tocsr()
+    return chunk.data, chunk.indices, chunk.indptr
+
+
+def joined(parts: Sequence[Any], axis: int) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if not is_sparse(parts[0]):
+        return np.concatenate(parts, axis)
+    from scipy import sparse  # which workers import only if they meet it
+
+    return (sparse.hstack if axis else sparse.vstack)(parts, format="csr")
 
 
 def is_wrapper(chunk: Any) -> bool:
@@ -71,7 +88,7 @@ def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype) -> Any:
     values = chunk.tocsr().data if is_sparse(chunk) else chunk
     if _only_rounds(values, declared):  # Dask's own functions make such chunks
         return chunk.astype(np.promote_types(chunk.dtype, declared), copy=False)
-    if _fits(values, declared):
+    if fits(values, declared):
         return chunk.astype(declared)
     raise CodedTypeError(
         f"A dask array is declared {declared}, and has a chunk of {chunk.dtype} whose values do "
@@ -89,7 +106,7 @@ def _only_rounds(values: np.ndarray, dtype: np.dtype) -> bool:
 
 
 @np.errstate(all="ignore")
-def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
+def fits(values: np.ndarray, dtype: np.dtype) -> bool:
     if np.can_cast(values.dtype, dtype):
         return True
     if values.dtype.kind not in "biufO" + "c" * (dtype.kind == "c"):

@@ -11,6 +11,7 @@ from dask_coded.codes.code import cuts, table
 from dask_coded.codes.padding import spans
 from dask_coded.codes.quorum import Quorum
 from dask_coded.kernels import arrivals, blocks, integers, plain, precision, scaling, swamping
+from dask_coded.kernels.chunks import joined
 from dask_coded.kernels.encode import operand_cuts
 from dask_coded.kernels.records import Bundle, Margin, Plain, Product
 
@@ -31,14 +32,14 @@ def tile(
     """``across`` and ``folded`` are as in `one_sided`. The tile gets ``batch`` leading axes."""
     used = arrivals.used(quorum, products)
     if all(isinstance(each, Plain) for each in used.values()):
-        parts = [each.values for each in used.values()]
-        values = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        values = joined([each.values for each in used.values()], axis=1)
     elif quorum.data and not across:
         values = _with_blocks(used, quorum, dtype, warn)
     else:
         values = _of_mixtures(used, quorum, dtype, across, folded, warn)
     values = values.astype(dtype, copy=False)
-    return (values.T if flip else values)[(None,) * batch]
+    values = values.T if flip else values
+    return values[(None,) * batch] if batch else values
 
 
 def bundle(
@@ -51,8 +52,7 @@ def bundle(
     if axis is None:
         terms = (tile(*each, dtype=precision.partial(dtype), **options) for each in chunks)
         return plain.total(*terms, dtype=dtype)
-    parts = [tile(*each, dtype=dtype, **options) for each in chunks]
-    return np.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+    return joined([tile(*each, dtype=dtype, **options) for each in chunks], axis)
 
 
 def _of_mixtures(

@@ -13,7 +13,7 @@ import numpy as np
 from dask_coded.codes.code import Code, Side, cuts, outer_axis, table
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.kernels import blocks, integers, precision, scaling, swamping
-from dask_coded.kernels.chunks import check_bare, is_sparse
+from dask_coded.kernels.chunks import check_bare, is_sparse, stored_arrays
 from dask_coded.kernels.holes import Holes, signs_of
 from dask_coded.kernels.records import Marked, Marks, Notes, Shard
 
@@ -24,6 +24,8 @@ def operand_cuts(code: Code, side: Side) -> blocks.Cuts:
 
 def checksum(matrix: np.ndarray) -> int:
     """The same on every machine, and several times quicker than hashing all the bytes."""
+    if is_sparse(matrix):
+        return zlib.crc32(b"".join(b"%d" % zlib.crc32(x.tobytes()) for x in stored_arrays(matrix)))
     if matrix.dtype.kind == "c":
         return checksum(matrix.real) ^ (checksum(matrix.imag) >> 1)
     words = matrix.view(f"u{matrix.itemsize}")

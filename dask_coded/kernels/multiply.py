@@ -52,7 +52,7 @@ def _margin(marks: Marks) -> Margin:
 def as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
     """An uncoded chunk with the summed axis last, where the shard lies."""
     check_bare(other)
-    other = other if is_sparse(other) else np.asarray(other, like=like)
+    other = other if is_sparse(other) else np.asarray(other, like=None if is_sparse(like) else like)
     other = other.T if flip else other
     return other.tocsr() if is_sparse(other) else other
 

@@ -62,7 +62,7 @@ def by_matrix(
 
     step = max(1, _STRIP // max(1, matrix.shape[1]), 4 * rows.shape[0])
     is_ready = matrix.dtype == dtype and not precision.is_exact(dtype)
-    if is_ready or step >= len(matrix) or is_sparse(rows) or not isinstance(matrix, np.ndarray):
+    if is_ready or not isinstance(matrix, np.ndarray) or step >= len(matrix) or is_sparse(rows):
         return times(rows, matrix)
     strips = [slice(start, start + step) for start in range(0, len(matrix), step)]
     if not across:

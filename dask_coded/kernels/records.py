@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from dask_coded.errors import CodedTypeError
+from dask_coded.kernels.chunks import is_sparse, stored_arrays
 from dask_coded.kernels.holes import Holes
 
 _SMALL_BYTES = 2**19
@@ -24,6 +26,12 @@ class Record:
     def __sizeof__(self) -> int:
         """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
         return self.nbytes
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise CodedTypeError(
+            "This function takes a CodedArray's shards for its chunks. Pass it the array's "
+            "`decode()`, or call NumPy's function of the same name."
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Dask sends each array as a frame of its own, which is slow for small ones."""
@@ -50,6 +58,8 @@ def _aligned(value: Any) -> Any:
 def _nbytes(value: Any) -> int:
     if isinstance(value, tuple):
         return sum(map(_nbytes, value))
+    if is_sparse(value):
+        return _nbytes(stored_arrays(value))
     if isinstance(value, Holes):
         return sum(map(_nbytes, vars(value).values()))
     return len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0)
@@ -102,6 +112,7 @@ class Shard(Record):
     payload: np.ndarray  # floats, or for a matrix of bytes, multiples of `mixing.unit`
     marks: Marks
     drift: float = 0.0  # rounding that repairs added; see `Quorum`
+    seal: int | None = None  # see `seals`
 
     @property
     def stamp(self) -> tuple[int, ...]:
@@ -119,6 +130,7 @@ class Block(Record):
     index: int = 0
     count: int = 1  # of the chunk's blocks
     drift: float = 0.0
+    seal: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from dask_coded.codes.quorum import Quorum
-from dask_coded.kernels import arrivals, blocks, integers, mixing, precision, scaling, swamping
+from dask_coded.kernels import (
+    arrivals,
+    blocks,
+    integers,
+    mixing,
+    precision,
+    scaling,
+    seals,
+    swamping,
+)
 from dask_coded.kernels.decode import Warn
 from dask_coded.kernels.encode import operand_cuts
 from dask_coded.kernels.records import Block, Bundle, Marks, Plain, Shard
@@ -109,10 +118,16 @@ def _check(values: np.ndarray, marks: Marks, error: float, warn: Warn) -> None:
 
 def shard(*shards: Arrival, quorum: Quorum, dtype: np.dtype, coded_as: np.dtype) -> Shard | Block:
     """The one that the quorum is for, from the others."""
-    used, data, goal = arrivals.used(quorum, shards), quorum.data, quorum.goal
-    first = next(iter(used.values()))
-    if len(data) == 1:
-        return first
+    used = arrivals.used(quorum, shards)
+    if len(quorum.data) == 1:
+        return next(iter(used.values()))
+    return seals.sealed(_shard(used, quorum, dtype, coded_as), *used.values())
+
+
+def _shard(
+    used: Mapping[int, Shard | Block], quorum: Quorum, dtype: np.dtype, coded_as: np.dtype
+) -> Shard | Block:
+    data, goal, first = quorum.data, quorum.goal, next(iter(used.values()))
     weights, marks = arrivals.weights(quorum, used), mixing.marks_of(first)
     # A quorum's unit is the rounding of a whole product, some 16 times that of a shard.
     drift = max(each.drift for each in used.values()) + float(np.linalg.norm(weights)) / 4

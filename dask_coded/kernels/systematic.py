@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dask_coded.codes.code import Code, Side, data_slots, table
 from dask_coded.codes.padding import spans
-from dask_coded.kernels import blocks, mixing, scaling, swamping
+from dask_coded.errors import CodedTypeError
+from dask_coded.kernels import blocks, mixing, scaling, seals, swamping
+from dask_coded.kernels.chunks import is_sparse
 from dask_coded.kernels.encode import as_matrix, checksum, survey
 from dask_coded.kernels.records import Block, Bundle, Marked, Shard
 
@@ -48,6 +51,18 @@ def split(
     for index, rows in enumerate(spans(len(matrix), (len(data),))[1]):
         shards[data[index]] = Block(matrix[rows], marks, marks.stamp, coded_as, index, len(data))
     return Bundle(tuple(shards[slot] for slot in range(code.shards)))
+
+
+def sparse_copy(chunk: Any, *, side: Side, dtype: np.dtype) -> Bundle:
+    """Mixing would fill it in."""
+    if not is_sparse(chunk):
+        raise CodedTypeError(
+            "A dask array that is declared sparse has a dense chunk. Give it a dense `meta` where "
+            "it is made, or make its chunks sparse."
+        )
+    matrix = (chunk.tocsr() if side == "left" else chunk.tocsr().T.tocsr()).astype(dtype)
+    matrix.sum_duplicates()  # or SciPy would do it later, in place, which looks like damage
+    return Bundle((Block(matrix, None, (checksum(matrix),), dtype),))
 
 
 def _parity(marked: Marked, weights: np.ndarray) -> tuple[list[np.ndarray], bool]:
@@ -95,9 +110,9 @@ def pick(shards: Bundle, *, slot: int) -> Shard | Block:
 
 def detach(shard: Shard | Block) -> Shard | Block:
     """A block that never left its worker would keep its whole chunk alive, or follow a file."""
-    if isinstance(shard, Block):
+    if isinstance(shard, Block) and not is_sparse(shard.values):
         base = shard.values.base
         is_part = getattr(base, "nbytes", 0) > 1.1 * shard.values.nbytes  # a message has a header
         if is_part or isinstance(base, np.memmap):
-            return replace(shard, values=shard.values.copy("K"))
-    return shard
+            shard = replace(shard, values=shard.values.copy("K"))
+    return seals.sealed(shard)

@@ -1,28 +1,33 @@
-"""Check what an estimator is given. scikit-learn's own checks would gather a lazy X."""
+"""Check what an estimator is given. scikit-learn's own checks would gather a lazy X or y."""
 
 from __future__ import annotations
 
-import math
+import multiprocessing
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dask_coded.array import CodedArray
-from dask_coded.errors import CodedError, CodedTypeError, CodedValueError
+from dask_coded.errors import CodedError, CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import door, labels, lazy, operands
 from dask_coded.graphs.view import AxisLabels
-from dask_coded.kernels.chunks import check_unmasked
+from dask_coded.kernels.chunks import check_bare, check_unmasked
 from dask_coded.matmul import coded_matmul
+from dask_coded.scheduling import queries
 
-# A matrix of real numbers: NumPy's, Dask's or a CodedArray.
+# A matrix of real numbers: NumPy's, SciPy's, Dask's or a CodedArray.
 Features = Any
+
+_FLOATS = [np.float64, np.float32]
 
 
 @contextmanager
@@ -37,46 +42,71 @@ def coded_errors() -> Iterator[None]:
         raise kind(str(error)) from error
 
 
-def number(name: str, value: Any, *, positive: bool = False, finite: bool = True) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise CodedTypeError(f"`{name}` must be one number, not {value!r}.")
-    value = float(value)
-    if not (value > 0 if positive else value >= 0) or (finite and value == math.inf):
-        bound = "above zero" if positive else "zero or more"
-        raise CodedValueError(f"`{name}` must be {'finite and ' * finite}{bound}, not {value}.")
-    return value
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise CodedTypeError(f"`{name}` must be True or False, not {value!r}.")
-    return bool(value)
+def is_lazy(values: Any) -> bool:
+    return dask.is_dask_collection(values)
 
 
 def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
     if not fitting:
         check_is_fitted(estimator)
     with coded_errors():
-        if not dask.is_dask_collection(X):
-            X = unmasked(X)
-            return validate_data(estimator, X, reset=fitting, dtype=[np.float64, np.float32])
-        matrix = door.as_operand(X)
+        if not is_lazy(X):
+            how = {"reset": fitting, "dtype": _FLOATS, "accept_sparse": "csr"}
+            return validate_data(estimator, unmasked(X), **how)
+        matrix = door.as_operand(_numeric(door.coded_matrix(X, X)))
         if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "biuf":
             raise CodedValueError(
                 f"X must be a matrix of real numbers with a row for each sample, not "
                 f"{matrix.dtype} of shape {matrix.shape}. Reshape or convert it."
             )
-        if fitting and operands.is_unknown(matrix.shape):
-            raise operands.unknown_sizes("the samples cannot be counted")
+        if operands.is_unknown(matrix.shape[1:]):
+            raise operands.unknown_sizes("the features cannot be counted")
+        _check_cluster(matrix)
         validate_data(estimator, _header(X, matrix), reset=fitting, skip_check_array=True)
-        return matrix
+    if fitting and not isinstance(matrix, CodedArray):
+        check_bare(operands.sample_of(matrix))
+    return matrix
+
+
+def _check_cluster(matrix: Features) -> None:
+    """joblib's own processes have no client."""
+    door.check_reachable(matrix)
+    if "LokyProcess" in multiprocessing.current_process().name and not queries.current_client():
+        warn(
+            "`n_jobs` has started this process, so Dask computes here and on no cluster. Leave "
+            "`n_jobs` out, or use joblib's Dask backend: `with joblib.parallel_config('dask')`."
+        )
+
+
+def _is_lazy_frame(values: Any) -> bool:
+    dd = sys.modules.get("dask.dataframe")
+    return dd is not None and isinstance(values, dd.DataFrame | dd.Series)
+
+
+def _numeric(values: Any, name: str = "X") -> Any:
+    """The values of mixed or nullable columns would be objects."""
+    if not _is_lazy_frame(values):
+        return values
+    types = dict(values.dtypes) if values.ndim == 2 else {values.name: values.dtype}
+    if others := [column for column, each in types.items() if _plain(each).kind not in "biuf"]:
+        raise CodedValueError(
+            f"The columns {others[:5]} of {name} do not hold numbers. Encode or drop them first."
+        )
+    return values.astype("float32" if all(x == "float32" for x in types.values()) else "float64")
+
+
+def _plain(dtype: Any) -> np.dtype:
+    """NumPy's type for one of pandas'."""
+    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else np.dtype(object)
 
 
 def _header(X: Any, matrix: Features) -> Any:
     """Something with the features' names, if pandas gave them any."""
     columns = (labels.of(X) or [AxisLabels()])[-1]
     if columns.entries is None or columns.dim is not None:
-        return matrix
+        return np.empty((0, matrix.shape[1]))
     return columns.entries.to_series().to_frame().T
 
 
@@ -91,37 +121,52 @@ def float_type(X: Features) -> np.dtype:
     return np.dtype("float32" if X.dtype == np.float32 else "float64")
 
 
-def targets(estimator: BaseEstimator, y: Any, samples: int, dtype: Any) -> np.ndarray:
+def targets(estimator: BaseEstimator, y: Any, X: Features, *, numeric: bool = True) -> Any:
+    """A NumPy array, or a dask array if both it and X are lazy."""
     if y is None:
         name = type(estimator).__name__
         raise CodedValueError(f"{name} requires y to be passed, but the target y is None.")
-    with coded_errors():
-        y = check_array(_in_memory(y), dtype=dtype, ensure_2d=False, input_name="y")
-    if len(y) != samples:
-        raise CodedValueError(f"X has {samples} samples, and y has {len(y)}. Give one y for each.")
+    if _is_lazy_frame(y) and not numeric:
+        y = y.astype(_plain(y.dtype if y.ndim == 1 else y.dtypes.iloc[0]))
+    y = _column(_numeric(y, "y") if numeric else y, X, "y", np.float64 if numeric else None)
+    if y.ndim not in (1, 2) or 0 in y.shape or (numeric and y.dtype.kind not in "biufO"):
+        raise CodedValueError(
+            f"y must have a row for each sample, and be real, not {y.dtype} of shape {y.shape}."
+        )
+    if operands.differ(y.shape[0], X.shape[0]):
+        raise CodedValueError(
+            f"X has {X.shape[0]} samples, and y has {y.shape[0]}. Give one y for each."
+        )
     return y
 
 
-def weights(sample_weight: Any, samples: int) -> np.ndarray:
-    given = 1.0 if sample_weight is None else _in_memory(sample_weight)
-    given = np.full(samples, given) if isinstance(given, Real) else given
-    with coded_errors():
-        given = check_array(given, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
-    if given.shape != (samples,):
-        raise CodedValueError(f"`sample_weight` must have shape ({samples},), not {given.shape}.")
-    if given.min() < 0 or not given.any():
-        raise CodedValueError("Sample weights must not be negative, nor all be zero.")
+def weights(sample_weight: Any, X: Features) -> Any:
+    """As `targets`, or one number for all."""
+    given: Any = 1.0 if sample_weight is None else sample_weight
+    if not isinstance(given, Real):
+        given = _column(_numeric(given, "sample_weight"), X, "sample_weight", np.float64)
+        if given.ndim != 1 or operands.differ(given.shape[0], X.shape[0]):
+            raise CodedValueError(
+                f"`sample_weight` must have shape ({X.shape[0]},), not {given.shape}."
+            )
+    if not is_lazy(given) and not 0 <= np.min(given) <= np.max(given) < np.inf:
+        raise CodedValueError("Sample weights must be finite, and not negative.")
     return given
 
 
-def _in_memory(values: Any) -> Any:
-    is_lazy = dask.is_dask_collection(values) and not isinstance(values, CodedArray)
-    return unmasked(lazy.checked(values).compute() if is_lazy else values)
+def _column(values: Any, X: Features, name: str, dtype: Any) -> Any:
+    if is_lazy(values):
+        values = values.decode() if isinstance(values, CodedArray) else door.as_operand(values)
+        if is_lazy(X):
+            return values
+        values = lazy.checked(values).compute()
+    with coded_errors():
+        return check_array(unmasked(values), dtype=dtype, ensure_2d=False, input_name=name)
 
 
 def times(X: Features, block: np.ndarray, stragglers: int | None) -> Any:
     """``X @ block``: at once if X is in this process, and otherwise as a lazy coded product."""
-    if isinstance(X, np.ndarray):
+    if not isinstance(X, da.Array):
         return X @ block
     return coded_matmul(X, block, stragglers=None if isinstance(X, CodedArray) else stragglers)
 

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from dask_coded.codes.code import whole_number
 from dask_coded.errors import CodedValueError
-from dask_coded.ml import inputs, solvers
-from dask_coded.ml.data import prepare
+from dask_coded.kernels.learning.logistic import log_probabilities
+from dask_coded.kernels.learning.targets import Classes
+from dask_coded.ml import inputs, parameters
+from dask_coded.ml.base import Estimator
+from dask_coded.ml.progress import Iterations
+from dask_coded.ml.samples import Samples
+from dask_coded.ml.solvers import newton
+from dask_coded.ml.solvers.scales import Scales, check_direct, suits_direct
 
-# The loss's second derivative, on average, near a usual fit. Only the speed depends on it.
-_CURVATURE = 0.02
 
+class LogisticRegression(ClassifierMixin, Estimator):
+    """Binary or multinomial logistic regression with an L2 penalty.
 
-class LogisticRegression(ClassifierMixin, BaseEstimator):
-    """Binary or multinomial logistic regression with an L2 penalty, by L-BFGS on coded products.
-
-    X may be a NumPy, Dask or coded array. It is encoded once, and never centred or gathered.
+    X is a NumPy, sparse, Dask or coded matrix, or a DataFrame. It is never centred, made dense or
+    gathered, and nor is a lazy ``y``. A lazy X is kept in the cluster's memory during the fit.
 
     Parameters
     ----------
@@ -29,13 +34,22 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         The inverse of the penalty's weight. ``numpy.inf`` means no penalty.
     fit_intercept : bool
         Whether to fit an intercept, which is not penalised.
+    class_weight : dict or "balanced", optional
+        What each class's samples are weighted by. "balanced" gives all classes one total weight.
+    solver : {"auto", "newton-cholesky", "lbfgs"}
+        "auto" takes a Newton step when its Hessian costs less than the passes that it saves, and
+        steps of L-BFGS otherwise.
     max_iter : int
-        An iteration mostly takes two products.
+        An iteration is mostly one pass.
     tol : float
-        Stop when no entry of the gradient is a larger share of the loss, in a basis of features
-        that have no units.
+        Stop when a Newton step would gain less than ``tol**2`` of the loss, whatever the features'
+        units are.
+    warm_start : bool
+        Whether to start from the last fit.
     stragglers : int, optional
-        How many workers may fail, as in `dask_coded.encode`.
+        How many workers may fail, for data that cannot be computed again and so is encoded.
+    verbose : int
+        Whether to show a progress bar.
 
     Attributes
     ----------
@@ -57,43 +71,89 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         *,
         C: float = 1.0,
         fit_intercept: bool = True,
+        class_weight: Mapping[Any, float] | str | None = None,
+        solver: str = "auto",
         max_iter: int = 100,
         tol: float = 1e-4,
+        warm_start: bool = False,
         stragglers: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.C = C
         self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.stragglers = stragglers
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the labels ``y``, which are held in memory."""
-        settings: dict[str, Any] = {
-            "C": inputs.number("C", self.C, positive=True, finite=False),
-            "max_iter": whole_number("max_iter", self.max_iter, least=1),
-            "tol": inputs.number("tol", self.tol),
-        }
-        centre = inputs.flag("fit_intercept", self.fit_intercept)
+        """Fit to the labels ``y``."""
+        penalty = 1 / parameters.number("C", self.C, positive=True, finite=False)
+        most, tol = (
+            whole_number("max_iter", self.max_iter, least=1),
+            parameters.number("tol", self.tol),
+        )
+        centre = parameters.flag("fit_intercept", self.fit_intercept)
+        solver = parameters.choice("solver", self.solver, "auto", "newton-cholesky", "lbfgs")
+        is_warm = parameters.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
+        if not (self.class_weight is None or isinstance(self.class_weight, Mapping)):
+            parameters.choice("class_weight", self.class_weight, "balanced")
         X = inputs.features(self, X, fitting=True)
-        with inputs.coded_errors():
-            y = column_or_1d(inputs.targets(self, y, X.shape[0], None), warn=True)
-            check_classification_targets(y)
-        weights = inputs.weights(sample_weight, len(y))
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise CodedValueError(
-                f"y has only one class, {classes[0]}. Give samples of two or more."
-            )
+        y, weights = self._labels(y, X), inputs.weights(sample_weight, X)
 
-        data = prepare(X, weights, centre, self.stragglers)
-        basis = data.scales.basis(1 / (_CURVATURE * settings["C"]))
-        fit = solvers.logistic(data.centred, labels, basis, **settings)
-        self.classes_ = classes
-        self.coef_ = fit.coef.astype(inputs.float_type(X))
-        self.intercept_ = fit.intercept.astype(inputs.float_type(X))
-        self.n_iter_ = np.array([fit.iterations])
+        samples = Samples.of(self, X, y, weights, many_passes=True)
+        classes = self._weighted(samples.classes())
+        columns = len(classes.labels) if len(classes.labels) > 2 else 1
+        if solver == "newton-cholesky":
+            check_direct(X, f"solver={solver!r}", "Leave `solver` out.", columns)
+        samples = samples.prepared(classes)
+        scales = Scales.measure(samples, "gram" if suits_direct(X) else "squares", centre)
+        start = np.zeros((X.shape[1] + 1, columns))
+        if is_warm and self.coef_.T.shape == start[:-1].shape:
+            start = np.vstack([self.coef_.T, self.intercept_ + self.coef_ @ scales.mean])
+        iterations = Iterations("LogisticRegression", most, "`max_iter` or `tol`", samples.verbose)
+        problem = newton.Problem(samples, scales, columns, penalty, centre)
+        model, dtype = (
+            newton.minimise(problem, start, solver, tol, iterations),
+            inputs.float_type(X),
+        )
+
+        self.classes_ = classes.labels
+        self.coef_: np.ndarray = model[:-1].T.astype(dtype)
+        self.intercept_: np.ndarray = (model[-1] - scales.mean @ model[:-1]).astype(dtype)
+        self.n_iter_ = np.array([iterations.count])
         return self
+
+    def _labels(self, y: Any, X: inputs.Features) -> Any:
+        y = inputs.targets(self, y, X, numeric=False)
+        if not inputs.is_lazy(y):
+            with inputs.coded_errors():
+                y = column_or_1d(y, warn=True)
+                check_classification_targets(y)
+        if y.shape[1:] not in ((), (1,)):
+            raise CodedValueError(f"y should be a 1d array of labels, not of shape {y.shape}.")
+        return y
+
+    def _weighted(self, found: Classes) -> Classes:
+        """With what each class's samples are weighted by, in place of their total."""
+        labels, given = found.labels, self.class_weight or {}
+        if len(labels) < 2:
+            raise CodedValueError(
+                f"y has only one class, {labels.tolist()}. Give samples of at least 2 classes."
+            )
+        if isinstance(given, str):
+            return Classes(labels, found.weights.mean() / np.where(found.weights, found.weights, 1))
+        unweighted = [label for label in labels.tolist() if label not in given]
+        if unweighted and len(labels) - len(unweighted) != len(given):
+            raise CodedValueError(
+                f"The classes, {unweighted}, are not in class_weight, which names others instead. "
+                "Give it the labels of y."
+            )
+        each = [given.get(label, 1) for label in labels.tolist()]
+        return Classes(labels, parameters.numbers("class_weight", each))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's score; with two classes, only the second one's."""
@@ -102,7 +162,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        return solvers.log_probabilities(inputs.scores(self, X))
+        return log_probabilities(inputs.scores(self, X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, in the order of ``classes_``."""

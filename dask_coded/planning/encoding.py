@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Encoding:
     hosts: int  # how many whole machines may go
     bands: int
     cluster: Cluster  # that it was made for
+    banded: tuple[tuple[int, ...], ...] = field(default=(), kw_only=True)  # once it has grown
 
     @property
     def positions(self) -> Iterator[Position]:
@@ -78,6 +79,8 @@ class Encoding:
         return precision.headroom(precision.working(self.coded_as), inner, tol)
 
     def band(self, position: Position) -> int:
+        if self.banded:
+            return self.banded[position[0]][position[1]]
         number = position[0] * len(self.inner) + position[1]
         return number * self.bands // max(self.bands, len(self.outer) * len(self.inner))
 

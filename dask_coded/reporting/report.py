@@ -123,7 +123,9 @@ def report(result: Any = None, *, last: int = 1) -> Report:
     client = queries.current_client()
     if client is None:
         raise CodedValueError("Only a cluster keeps a record of jobs. Start a distributed Client.")
-    tokens = None if result is None else _tokens(result.__dask_graph__())
+    tokens = (
+        None if result is None else _tokens(getattr(result, "_shards", result).__dask_graph__())
+    )
     jobs, incidents = queries.history(client, tokens, last)
     if not jobs:
         raise CodedValueError(

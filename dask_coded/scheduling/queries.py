@@ -28,6 +28,7 @@ from dask_coded.version import VERSION
 
 __all__ = [
     "answers",
+    "can_recompute",
     "census",
     "current_client",
     "history",
@@ -60,6 +61,11 @@ def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[i
 def answers(client: Client, questions: Sequence[Question]) -> list[dict[int, bytes]] | None:
     """For each question, the pickled answers by slot. None if only tasks can get them."""
     return _ask(client, _answers, questions)
+
+
+def can_recompute(client: Client, keys: Sequence[Key]) -> bool:
+    """Whether these results would outlive their workers. Scattered data would not."""
+    return _ask(client, _can_recompute, keys)
 
 
 def product_seconds(client: Client, name: str) -> float | None:
@@ -192,6 +198,19 @@ def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:
         drift = max((sent_with(ts)[1] for ts in readable.values()), default=0.0)
         found.append(({slot: place(ts) for slot, ts in readable.items()}, drift))
     return found
+
+
+def _can_recompute(keys: Sequence[Key], scheduler: Scheduler) -> bool:
+    plugin = plugin_of(scheduler)
+    tasks = [scheduler.tasks[key] for key in keys if key in scheduler.tasks]
+    seen = set(tasks)
+    for ts in tasks:
+        if not (plugin and plugin.shards.is_persisted(ts)):
+            if not ts.run_spec or ts.has_lost_dependencies:
+                return False
+            tasks += ts.dependencies - seen
+            seen |= ts.dependencies
+    return True
 
 
 def _journal(scheduler: Scheduler) -> Journal:

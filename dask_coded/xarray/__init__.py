@@ -1,4 +1,4 @@
-"""Coded products by dimension name. Importing this gives each DataArray a ``coded`` accessor."""
+"""Coded products by dimension name. Importing this gives xarray's objects a ``coded`` accessor."""
 
 from dask_coded.errors import CodedError
 
@@ -9,7 +9,8 @@ class _MissingExtraError(CodedError, ModuleNotFoundError):
 
 try:
     from dask_coded.xarray import accessor  # noqa: F401  (which registers itself)
-    from dask_coded.xarray.labelled import CodedDataArray, dot
+    from dask_coded.xarray.coded import CodedDataArray
+    from dask_coded.xarray.products import dot
 except ModuleNotFoundError as error:
     if error.name != "xarray":
         raise

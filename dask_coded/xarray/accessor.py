@@ -1,12 +1,15 @@
-"""``DataArray.coded``."""
+"""``DataArray.coded`` and ``Dataset.coded``."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import xarray as xr
 
-from dask_coded.xarray import labelled
+from dask_coded.xarray import dimensions, products
+from dask_coded.xarray.coded import CodedDataArray
+from dask_coded.xarray.storage import Stored
 
 
 @xr.register_dataarray_accessor("coded")
@@ -25,9 +28,9 @@ class CodedAccessor:
         >>> int(x.coded.dot(x))
         14
         """
-        return labelled.dot(self._array, other, dim, **options)
+        return products.dot(self._array, other, dim, **options)
 
-    def encode(self, dim: Any, *, skipna: bool = False, **options: Any) -> labelled.CodedDataArray:
+    def encode(self, dim: Any, *, skipna: bool = False, **options: Any) -> CodedDataArray:
         """Code this array as a matrix, to multiply it many times. It is lazy: `persist` it.
 
         Parameters
@@ -49,4 +52,47 @@ class CodedAccessor:
         >>> field.coded.encode(["lat", "lon"]).matrix.shape
         (1, 4)
         """
-        return labelled.encoded(self._array, dim, skipna, **options)
+        return CodedDataArray(Stored.of(self._array, dim, skipna, **options))
+
+
+@xr.register_dataset_accessor("coded")
+class CodedDatasetAccessor:
+    """Coded products of each variable."""
+
+    def __init__(self, dataset: xr.Dataset) -> None:
+        self._dataset = dataset
+
+    def dot(self, other: Any, dim: Any = None, **options: Any) -> xr.Dataset:
+        """Each variable that has the dimensions to be summed, times ``other``. The rest stay.
+
+        Examples
+        --------
+        >>> fields = xr.Dataset({"rain": ("cell", [1, 2]), "snow": ("cell", [3, 4])})
+        >>> int(fields.coded.dot(xr.DataArray([10, 1], dims="cell")).snow)
+        34
+        """
+        dataset = self._dataset
+        known = list({**dataset.sizes, **getattr(other, "sizes", {})})
+        named = [] if dim in (None, ...) else dimensions.named(dim, known)
+
+        def times(array: xr.DataArray) -> xr.DataArray:
+            theirs = getattr(other, "dims", array.dims)
+            meets = set(named) <= set(array.dims) if named else set(array.dims) & set(theirs)
+            return products.dot(array, other, dim=dim, **options) if meets else array
+
+        results = {name: times(array) for name, array in dataset.data_vars.items()}
+        return xr.Dataset(results, attrs=dataset.attrs)
+
+    def encode(self, dim: Any, **options: Any) -> dict[Hashable, CodedDataArray]:
+        """``coded.encode`` of each variable that has all of ``dim``, by name.
+
+        Examples
+        --------
+        >>> fields = xr.Dataset({"rain": (("time", "cell"), [[1.0, 2.0]])})
+        >>> fields.coded.encode("cell")["rain"].matrix.shape
+        (1, 2)
+        """
+        columns = dimensions.named(dim, list(self._dataset.sizes))
+        arrays = self._dataset.data_vars.items()
+        wanted = ((name, array) for name, array in arrays if set(columns) <= set(array.dims))
+        return {name: array.coded.encode(columns, **options) for name, array in wanted}

@@ -34,13 +34,13 @@ def outline(array: xr.DataArray) -> xr.DataArray:
     return array.copy(deep=False, data=da.empty(array.shape, chunks=-1))
 
 
-def labels_of_product(a: xr.DataArray, b: xr.DataArray, summed: Dims) -> xr.DataArray:
+def labels_of_product(arrays: Sequence[xr.DataArray], summed: Dims) -> xr.DataArray:
     """xarray itself is asked, so its rules and options hold for coordinates, name and attrs."""
     try:
-        return xr.dot(outline(a), outline(b), dim=summed)
+        return xr.dot(*map(outline, arrays), dim=summed)
     except ValueError as error:
         raise CodedValueError(
-            f"Arrays of sizes {dict(a.sizes)} and {dict(b.sizes)} cannot be aligned: {error}. "
+            f"Arrays of sizes {[dict(each.sizes) for each in arrays]} cannot be aligned: {error}. "
             "Give each shared dimension one size, or an index in both."
         ) from error
 
@@ -51,7 +51,7 @@ def grouped(array: xr.DataArray, *groups: Dims) -> Any:
     return _reshaped(data, [math.prod(array.sizes[name] for name in group) for group in groups])
 
 
-def labelled(data: da.Array, order: Dims, labels: xr.DataArray) -> xr.DataArray:
+def labelled(data: Any, order: Dims, labels: xr.DataArray) -> xr.DataArray:
     """Undo `grouped`. ``order`` is that of the dimensions within ``data``."""
     data = _reshaped(data, [labels.sizes[name] for name in order])
     axes = [order.index(name) for name in labels.dims]

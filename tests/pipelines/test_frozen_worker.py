@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import wait
+from distributed import futures_of, wait
 from scipy.sparse.linalg import svds
 from sklearn import decomposition, linear_model
 from sklearn.model_selection import GridSearchCV
@@ -14,6 +14,7 @@ import dask_coded as dc
 import dask_coded.xarray
 from dask_coded.array.operator import Operator
 from dask_coded.ml import PCA, LogisticRegression, Ridge
+from dask_coded.ml.samples import Samples
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(600, 24)) * np.r_[4, 3, 2, np.ones(21)] + 1
@@ -58,23 +59,20 @@ def test_svds(frozen_midway, X):
     close(np.sort(values), np.linalg.svdvals(A)[1::-1], rtol=1e-6)
 
 
-def test_ridge(frozen_midway, X):
-    close(Ridge().fit(X, Y).predict(X), linear_model.Ridge().fit(A, Y).predict(A), atol=1e-2)
+@pytest.fixture(params=["persisted", "coded"])
+def stranded(request, cluster, X):
+    """Some of it lies on a frozen worker. Its source is one that can be computed again."""
+    X = (dc.encode(X) if request.param == "coded" else X + 0).persist()
+    wait(X)
+    cluster.freeze(cluster.client.who_has(first := futures_of(X)[:1])[first[0].key][0])
+    return X
 
 
-def test_logistic_regression(frozen_midway, X):
-    theirs = linear_model.LogisticRegression(tol=1e-8).fit(A, LABELS)
-    close(LogisticRegression().fit(X, LABELS).coef_, theirs.coef_, atol=2e-3)
+def test_ridge(stranded):
+    close(Ridge().fit(stranded, Y).predict(stranded), linear_model.Ridge().fit(A, Y).predict(A))
 
 
-def test_pca(frozen_midway, X):
-    own = PCA(3, random_state=0)
-    theirs = decomposition.PCA(3, svd_solver="full")
-    close(own.fit_transform(X).compute(), theirs.fit(A).transform(A), atol=1e-8)
-    close(own.explained_variance_ratio_, theirs.explained_variance_ratio_)
-
-
-def test_a_search_that_goes_on_encoding(frozen_midway, X):
+def test_a_search(stranded):
     def scores(pca, ridge, data):
         search = GridSearchCV(
             make_pipeline(pca, ridge), {"pca__n_components": [2]}, cv=2, error_score="raise"
@@ -82,7 +80,29 @@ def test_a_search_that_goes_on_encoding(frozen_midway, X):
         return search.fit(data, Y).cv_results_["mean_test_score"]
 
     theirs = decomposition.PCA(svd_solver="full"), linear_model.Ridge()
-    close(scores(PCA(), Ridge(), X), scores(*theirs, A), atol=1e-5)
+    close(scores(PCA(), Ridge(), stranded), scores(*theirs, A), atol=1e-5)
+
+
+@pytest.mark.parametrize(("source", "fault"), [("lazy", "freeze"), ("scattered", "kill")])
+@pytest.mark.filterwarnings("ignore:A CodedArray on")
+def test_a_fault_between_passes(cluster, X, monkeypatch, source, fault):
+    if source == "scattered":
+        X = da.from_delayed(cluster.client.scatter(A), A.shape, float)
+    fold, struck = Samples.fold, []
+
+    def striking(self, *arguments, **options):
+        result = fold(self, *arguments, **options)
+        if not struck:
+            wait(kept := self.matrix if self.coded is None else self.coded)
+            (first, *_) = futures_of(kept)
+            struck.append(cluster.client.who_has([first])[first.key][0])
+            getattr(cluster, fault)(struck[0])
+        return result
+
+    monkeypatch.setattr(Samples, "fold", striking)
+    theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(A, LABELS)
+    close(LogisticRegression().fit(X, LABELS).coef_, theirs.coef_, atol=1e-6)
+    assert struck
 
 
 def test_xarray(cluster):

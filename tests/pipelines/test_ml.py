@@ -1,18 +1,20 @@
+import pickle
+
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
-from scipy.sparse.linalg import aslinearoperator
-from sklearn import decomposition, linear_model
+from scipy import sparse
+from sklearn import datasets, decomposition, linear_model
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import dask_coded as dc
-from dask_coded.ml import PCA, LogisticRegression, Ridge, data, solvers
+from dask_coded.ml import PCA, LogisticRegression, Ridge, RidgeCV, TruncatedSVD
+from dask_coded.ml.solvers import scales
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(90, 6)) * np.linspace(1, 2, 6) + 3
@@ -24,6 +26,7 @@ KINDS = {
     "numpy": np.asarray,
     "dask": lambda a: da.from_array(a, (40, 4)),
     "coded": lambda a: dc.encode(a, stragglers=2),
+    "sparse": lambda a: da.from_array(sparse.csr_matrix(a), (40, -1), asarray=False),
 }
 close = np.testing.assert_allclose
 
@@ -41,11 +44,13 @@ def kind(request):
 
 @pytest.fixture
 def wide(monkeypatch):
-    """Fit as if there were too many features for a QR."""
-    monkeypatch.setattr(data, "FACTORED_FEATURES", 0)
+    """Fit as if there were too many features for a Gram matrix."""
+    monkeypatch.setattr(scales, "DIRECT_FEATURES", 0)
 
 
-@pytest.mark.parametrize("estimator", [Ridge(), LogisticRegression(), PCA()], ids=str)
+@pytest.mark.parametrize(
+    "estimator", [Ridge(), RidgeCV(), LogisticRegression(), PCA(), TruncatedSVD()], ids=str
+)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_check_estimator(estimator):
     check_estimator(estimator, on_skip=None)
@@ -79,7 +84,7 @@ def test_logistic_regression_agrees(kind, y, intercept, weights):
 @pytest.mark.parametrize("whiten", [False, True])
 def test_pca_agrees(kind, shape, whiten, rng):
     a = rng.normal(size=shape) + 100
-    own = PCA(3, whiten=whiten, random_state=1)
+    own = PCA(3, whiten=whiten, random_state=1, n_oversamples=30)
     theirs = decomposition.PCA(3, whiten=whiten, svd_solver="full").fit(a)
     scores = own.fit_transform(kind(a))
     assert type(scores) is (np.ndarray if kind is np.asarray else da.Array)
@@ -110,17 +115,105 @@ def test_the_source_is_read_once_and_not_gathered(estimator, y, read_once, ran, 
         return compute(self, **options)
 
     monkeypatch.setattr(da.Array, "compute", narrow_only)
-    estimator = clone(estimator).set_params(stragglers=1)
-    if y is None:
-        estimator.fit_transform(read_once(A, 30)).compute()
-    else:
-        estimator.fit(read_once(A, 30), da.from_array(y))
-    assert ran["coded-cut"] == 1
+    clone(estimator).fit(read_once(A, 30), None if y is None else da.from_array(y))
+    assert ran["coded-pass"] == 3 or isinstance(estimator, LogisticRegression)
 
 
-def test_the_ridge_solver_takes_any_operator():
-    fit = solvers.ridge(solvers.Centred(aslinearoperator(A), np.ones(90)), Y, tol=1e-11)
-    close(fit.coef, linear_model.Ridge().fit(A, Y).coef_)
+@pytest.mark.parametrize("solver", ["auto", "cholesky", "svd", "sparse_cg", "lsqr"])
+def test_each_solver_with_a_penalty_for_each_target(kind, solver):
+    own = Ridge([0.1, 10, 1000], solver=solver).fit(kind(A), Y, WEIGHTS)
+    close(own.coef_, linear_model.Ridge([0.1, 10, 1000]).fit(A, Y, WEIGHTS).coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"alpha_per_target": True}, {"cv": 4}, {"cv": KFold(3, shuffle=True, random_state=0)}],
+    ids=str,
+)
+@pytest.mark.parametrize(("intercept", "weights"), [(True, None), (False, None), (True, WEIGHTS)])
+def test_ridge_cv_agrees(kind, options, intercept, weights, ran):
+    settings = {"alphas": np.geomspace(0.01, 100, 9), "fit_intercept": intercept, **options}
+    own = RidgeCV(**settings).fit(X := kind(A), Y, weights)
+    theirs = linear_model.RidgeCV(**settings).fit(A, Y, weights)
+    for name in "alpha_", "best_score_", "coef_", "intercept_":
+        close(getattr(own, name), getattr(theirs, name), atol=1e-9, err_msg=name)
+    if type(X) is da.Array:
+        assert ran["coded-pass"] == (3 if "cv" in options else 6)
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton-cholesky", "lbfgs"])
+@pytest.mark.parametrize("class_weight", ["balanced", {"a": 5}], ids=str)
+def test_class_weights(kind, solver, class_weight):
+    own = LogisticRegression(class_weight=class_weight, solver=solver)
+    theirs = linear_model.LogisticRegression(
+        class_weight=class_weight, solver="newton-cholesky", tol=1e-12
+    )
+    own.fit(kind(A), da.from_array(LABELS, 25))
+    close(own.predict_proba(A), theirs.fit(A, LABELS).predict_proba(A), atol=2e-5)
+
+
+def test_a_warm_start_begins_at_the_last_fit():
+    model = LogisticRegression(warm_start=True).fit(A, LABELS)
+    coef, (cold,) = model.coef_, model.n_iter_
+    assert model.fit(A, LABELS).n_iter_[0] == 0 < cold
+    close(model.coef_, coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [0.6, 0.99, None])
+def test_pca_by_a_share_of_the_variance(kind, count):
+    own, theirs = PCA(count).fit(kind(A)), decomposition.PCA(count).fit(A)
+    close(own.components_, theirs.components_, atol=1e-9, strict=True)
+    close(own.noise_variance_, theirs.noise_variance_)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "covariance_eigh", "full", "randomized"])
+def test_truncated_svd_agrees(kind, algorithm):
+    own = TruncatedSVD(3, algorithm=algorithm, n_oversamples=1, random_state=0)
+    theirs = decomposition.TruncatedSVD(3, algorithm="arpack").fit(A)
+    scores = own.fit_transform(kind(A))
+    for name in (name for name in vars(theirs) if name.endswith("_")):
+        close(getattr(own, name), getattr(theirs, name), atol=1e-6, err_msg=name)
+    close(own.inverse_transform(scores), theirs.inverse_transform(theirs.transform(A)), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits", "diabetes"])
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_defaults_give_the_converged_answer_on_bundled_data(name):
+    x, y = getattr(datasets, f"load_{name}")(
+        return_X_y=True, **{"scaled": False} if name == "diabetes" else {}
+    )
+    X, near = da.from_array(x, (len(x) // 2, -1)), {"rtol": 1e-5, "atol": 1e-5}
+    close(Ridge().fit(X, y).coef_, linear_model.Ridge(solver="svd").fit(x, y).coef_, **near)
+    close(
+        PCA(4).fit(X).components_,
+        decomposition.PCA(4, svd_solver="full").fit(x).components_,
+        **near,
+    )
+    y = y > 140 if name == "diabetes" else y
+    own = LogisticRegression().fit(X, y)
+    theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-13).fit(x, y)
+    close(own.coef_, theirs.coef_, **near)
+    close(own.predict_proba(x), theirs.predict_proba(x), **near)
+
+
+def test_a_weak_penalty_converges_too():
+    x, y = datasets.load_iris(return_X_y=True)
+    theirs = linear_model.LogisticRegression(C=1e4, solver="newton-cholesky", tol=1e-13).fit(x, y)
+    close(LogisticRegression(C=1e4).fit(x, y).coef_, theirs.coef_, rtol=1e-4)
+
+
+def test_a_verbose_fit_shows_bars(capsys):
+    LogisticRegression(verbose=1).fit(da.from_array(A, 30), LABELS)
+    shown = capsys.readouterr().out
+    assert "100% Completed" in shown
+    assert "100% Converged" in shown
+
+
+def test_pickles_carry_their_format():
+    state = Ridge().__getstate__()
+    assert vars(pickle.loads(pickle.dumps(Ridge()))) == vars(Ridge())
+    with pytest.raises(dc.CodedError, match="format 3"):
+        Ridge().__setstate__(state | {"_dask_coded_format": 3})
 
 
 def test_grid_search_over_a_pipeline(kind):
@@ -133,14 +226,6 @@ def test_grid_search_over_a_pipeline(kind):
     theirs = search(decomposition.PCA, linear_model.LogisticRegression).fit(A, LABELS)
     close(own.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=1e-3)
     assert own.predict(kind(A)).tolist() == theirs.predict(A).tolist()
-
-
-def test_a_dask_dataframe_predicts_and_names_the_remedy_for_fitting():
-    dd = pytest.importorskip("dask.dataframe")
-    frame, model = dd.from_pandas(pd.DataFrame(A), npartitions=2), Ridge().fit(A, Y)
-    close(model.predict(frame), model.predict(A))
-    with pytest.raises(dc.CodedError, match="compute_chunk_sizes"):
-        model.fit(frame, Y)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +255,15 @@ def test_holes_are_refused(kind, estimator, y, hole):
     ("call", "words"),
     [
         (lambda X: Ridge(-1).fit(X, Y), "`alpha`"),
-        (lambda X: Ridge([1, 2, 3]).fit(X, Y), "`alpha`"),
+        (lambda X: Ridge([1, 2]).fit(X, Y), "`alpha`"),
+        (lambda X: Ridge(solver="saga").fit(X, Y), "`solver` must be one of"),
+        (lambda X: Ridge().fit(X, da.from_array(Y) * np.nan), "y contains NaN"),
+        (lambda X: Ridge().fit(X, Y, da.from_array(-WEIGHTS)), "negative"),
+        (lambda X: Ridge().fit(X, Y, 0 * WEIGHTS), "all zero"),
+        (lambda X: RidgeCV(cv=ShuffleSplit()).fit(X, Y), "`cv`"),
+        (lambda X: RidgeCV().fit(da.zeros((90, 9000)), Y), "limit is 8,192"),
+        (lambda X: LogisticRegression().fit(X, da.from_array(Y[:, 0])), "continuous"),
+        (lambda X: LogisticRegression(class_weight={"z": 2}).fit(X, LABELS), "class_weight"),
         (lambda X: Ridge(fit_intercept="no").fit(X, Y), "`fit_intercept`"),
         (lambda X: Ridge(max_iter=0).fit(X, Y), "`max_iter`"),
         (lambda X: Ridge().fit(X, Y[1:]), "90 samples, and y has 89"),
@@ -181,7 +274,7 @@ def test_holes_are_refused(kind, estimator, y, hole):
         (lambda X: LogisticRegression(C=0).fit(X, LABELS), "`C`"),
         (lambda X: LogisticRegression().fit(X, np.zeros(90)), "one class"),
         (lambda X: PCA(7).fit(X), "n_features=6"),
-        (lambda X: PCA(0.9).fit(X), "`n_components`"),
+        (lambda X: PCA(1.5).fit(X), "`n_components`"),
     ],
 )
 def test_bad_input(call, words):

@@ -8,7 +8,8 @@ from sklearn import datasets, decomposition, linear_model
 from sklearn.preprocessing import StandardScaler
 
 import dask_coded as dc
-from dask_coded.ml import PCA, LogisticRegression, Ridge, data
+from dask_coded.ml import PCA, LogisticRegression, Ridge
+from dask_coded.ml.solvers import scales
 from tests.support.losses import relative_error
 from tests.support.matrices import dense
 
@@ -27,10 +28,10 @@ SCALES = {
 close = np.testing.assert_allclose
 
 
-@pytest.fixture(autouse=True, params=["factored", "wide"])
+@pytest.fixture(autouse=True, params=["direct", "wide"])
 def method(request, monkeypatch):
     if request.param == "wide":
-        monkeypatch.setattr(data, "FACTORED_FEATURES", 0)
+        monkeypatch.setattr(scales, "DIRECT_FEATURES", 0)
     with dask.config.set(scheduler="sync"):
         yield
 
@@ -111,8 +112,9 @@ def test_a_feature_that_varies_in_its_last_digits():
 
 def test_features_that_given_shards_have_drowned_are_named():
     X = dc.encode(lazy(SMALL, SECONDS * 1e9), dc.Code(1, 1, 2, 4))
-    with pytest.warns(dc.CodedWarning, match=r"Features \[.*standardise"):
+    with pytest.warns(dc.CodedWarning) as caught:
         Ridge().fit(X, Y)
+    assert "Features [0, 1, 2, 3, 4]" in str(caught[-1].message)
 
 
 def test_logistic_regression_with_a_feature_in_unix_seconds():

@@ -69,42 +69,94 @@ def test_questions_about_shape_and_type_are_answered(X):
     assert answers == ((9, 4), 2, False, complex)
 
 
-REFUSED = {
-    "asarray": np.asarray,
-    "list": list,
+AS_IN_DASK = {
+    "len": lambda X: da.asarray(len(X)),
     "sum": np.sum,
-    "svd": np.linalg.svd,
+    "mean": lambda X: X.mean(axis=0),
+    "argmax": lambda X: X.T.argmax(axis=1),
+    "qr": lambda X: abs(np.linalg.qr(X[:, :1])[1]),
     "concatenate": lambda X: np.concatenate([A, X]),
     "ufunc": np.exp,
-    "reduce": np.add.reduce,
-    "array times": lambda X: A * X,
-    "method of an array": lambda X: A.T.dot(X),
-    "slice": lambda X: X[:2],
-    "columns": lambda X: X[[0, 1], [0, 1]],
+    "operators": lambda X: (-X // 0.5 + 2 * X) * (X > 0) - A * X / (1 + X * X),
+    "astype": lambda X: X.astype("float32"),
+    "reshape": lambda X: X.reshape(-1),
+    "slice": lambda X: X[1:8:2, ::-1],
+    "row": lambda X: X[-1],
+    "mask": lambda X: X[A[:, 0] > 0],
+    "rows": lambda X: da.stack(list(X)),
+    "dot": lambda X: X.dot(of(4)),
+    "transpose": lambda X: X.transpose(1, 0) + 0,
+    "rechunk": lambda X: X.rechunk(2),
+    "blocks": lambda X: X.blocks[1],
+    "map_blocks": lambda X: X.map_blocks(lambda chunk: chunk[:1], chunks=(1, 4)),
+    "delayed": lambda X: da.from_delayed(X.to_delayed()[0, 0], (5, 4), float),
     "both axes summed": lambda X: np.tensordot(X, A),
     "einsum of one": lambda X: np.einsum("ij->ji", X),
     "einsum of three": lambda X: np.einsum("i,ij,j", of(9), X, of(4)),
     "einsum by rows": lambda X: np.einsum("ij,ij->i", X, A),
-    "einsum that scales": lambda X: np.einsum("ij,j->ij", X, of(4)),
-    "einsum of a diagonal": lambda X: np.einsum("ij,jj->i", X, of(4, 4)),
-    "einsum with a further sum": lambda X: np.einsum("ij,j->", X, of(4)),
-    "da.asarray": da.asarray,
+    "da.asarray": lambda X: da.asarray(X) + 0,
     "da.matmul": lambda X: da.matmul(X, of(4)),
-    "da.einsum": lambda X: da.einsum("ij,j", X, da.ones(4)),
+    "da.dot": lambda X: da.dot(X, da.ones(4)),
     "da.sum": da.sum,
     "da.stack": lambda X: da.stack([X, X]),
+    "da.map_blocks": lambda X: da.map_blocks(np.cumsum, X, 0),
+    "da.cov": lambda X: da.cov(X.T),
+    "svd": lambda X: da.linalg.svd(X)[1],
+    "svd_compressed": lambda X: da.linalg.svd_compressed(X, 2, seed=0)[1],
     "np.where with dask": lambda X: np.where(da.ones((9, 4), dtype=bool), X, 0),
+    "DataArray": lambda X: (xr.DataArray(A) + xr.DataArray(X)).mean("dim_0").data,
+}
+
+
+@pytest.mark.parametrize("call", AS_IN_DASK.values(), ids=AS_IN_DASK)
+@pytest.mark.oldest
+def test_what_a_dask_array_does_is_done_lazily(X, ran, call):
+    result = call(X)
+    assert not ran
+    expected = call(da.from_array(A, (5, 4))).compute()
+    np.testing.assert_allclose(result.compute(), expected, atol=1e-12, strict=True)
+
+
+def test_it_works_on_the_data_shards_as_they_lie():
+    X = dc.encode(of(60, 4), stragglers=2).persist()
+    assert (X * X).chunks[0] == (10,) * 6
+    assert type(X * X) is da.Array
+
+
+def test_to_zarr(X, tmp_path):
+    X.to_zarr(tmp_path / "x.zarr")
+    np.testing.assert_array_equal(da.from_zarr(tmp_path / "x.zarr").compute(), A)
+
+
+def test_it_cannot_be_changed(X):
+    for change in lambda: X.__setitem__(0, 1), lambda: np.add(X, 1, out=X):
+        with pytest.raises(dc.CodedError, match="cannot be changed"):
+            change()
+    own = X.copy()
+    own[0] = 1
+    np.testing.assert_array_equal(X.compute(), A)
+
+
+def test_an_index_that_dask_refuses(X):
+    for each in X, da.from_array(A):
+        with pytest.raises((TypeError, NotImplementedError, ValueError)):
+            each[np.zeros((2, 2), int)]
+
+
+REFUSED = {
+    "asarray": np.asarray,
+    "what Dask lacks": np.linalg.pinv,
+    "method of an array": lambda X: A.T.dot(X),
+    "shards taken for chunks": lambda X: np.asarray(X._shards.node),
     "sparse": lambda X: sparse.eye_array(9, format="csr") @ X,
     "DataFrame": pd.DataFrame,
     "DataFrame times": lambda X: pd.DataFrame(A.T) @ X,
     "Series times": lambda X: pd.Series(of(9)) @ X,
-    "DataArray": lambda X: xr.DataArray(X).values,
-    "DataArray plus": lambda X: xr.DataArray(A) + X,
 }
 
 
 @pytest.mark.parametrize("call", REFUSED.values(), ids=REFUSED)
-def test_the_rest_is_refused_before_any_task_runs(X, ran, call):
+def test_nothing_is_gathered_unasked(X, ran, call):
     with pytest.raises(TypeError, match=r"decode\(\)") as caught:
         call(X)
     assert isinstance(caught.value, dc.CodedError)
@@ -126,13 +178,6 @@ def test_bad_arguments(X, call, error, words):
     with pytest.raises(error, match=words) as caught:
         call(X)
     assert isinstance(caught.value, dc.CodedError)
-
-
-@pytest.mark.filterwarnings("ignore:Passing an object to dask.array.from_array")
-def test_what_dask_wraps_unasked_is_refused_when_computed(X, ran):
-    with pytest.raises(dc.CodedError, match=r"decode\(\)"):
-        da.dot(X, da.ones(4)).compute()
-    assert not ran["coded-alias"]
 
 
 def test_rows_are_picked_lazily(X, ran):

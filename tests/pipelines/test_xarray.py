@@ -1,12 +1,15 @@
+import pickle
 import subprocess
 import sys
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
 
 import dask_coded as dc
+from dask_coded.ml import PCA
 from dask_coded.xarray import dot
 
 SIZES = {"time": 5, "lat": 3, "lon": 4, "mode": 2, "member": 2}
@@ -164,3 +167,83 @@ def test_a_missing_extra_names_what_to_install(einsum):
     script = "import sys; sys.modules['xarray'] = None; import dask_coded.xarray"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "pip install 'dask-coded[xarray]'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("dims", "dim"),
+    [
+        (["time lat"], "lat"),
+        (["time lat"], None),
+        (["time lat", "lat lon", "lon mode"], None),
+        (["time lat", "lat", "lat mode", "time"], ["lat"]),
+        (["time lat", "mode", "lat mode"], ...),
+    ],
+)
+def test_any_number_of_operands(dims, dim):
+    arrays = list(map(array, dims))
+    assert_same(dot(*arrays, dim=dim, optimize=True), xr.dot(*arrays, dim=dim))
+
+
+def test_variables():
+    a, b = array("time lat").variable, array("lat mode").variable
+    xr.testing.assert_allclose(dot(a, b), xr.dot(a, b))
+
+
+def test_an_encoded_array_is_a_data_array(ran):
+    plain, other = array("time lat lon"), array("lat lon mode")
+    W = plain.coded.encode(["lat", "lon"], stragglers=1).persist()
+    ran.clear()
+    for use in (lambda x: x.sel(lat=10), lambda x: x.mean("time"), lambda x: 2 * x + other):
+        assert type(use(W)) is xr.DataArray
+        assert not ran
+    assert_same(W.sel(lat=10).mean("time"), plain.sel(lat=10).mean("time"))
+    xr.testing.assert_allclose(xr.Dataset({"w": W, "o": other.chunk()}).compute().w, plain)
+    ran.clear()
+    assert_same(other @ W, other @ plain)
+    assert ran["coded-multiply"]
+    assert not ran["coded-alias"]
+    for same in (
+        W.repair(),
+        W.reencode(stragglers=2),
+        *dask.persist(W),
+        pickle.loads(pickle.dumps(W)),
+    ):
+        assert_same(same @ other, plain @ other)
+        assert same.health().can_lose >= 1
+    xr.testing.assert_identical(dask.compute(W)[0], plain)
+    assert W.verify() == []
+
+
+def test_it_plots():
+    from matplotlib.figure import Figure
+
+    plain = array("time lat")
+    mesh = plain.coded.encode("lat").plot(ax=Figure().subplots())
+    np.testing.assert_array_equal(mesh.get_array(), plain)
+
+
+def test_changes_in_place_are_heeded():
+    plain, other = array("time lat"), array("lat mode")
+    W = plain.coded.encode("lat", stragglers=1)
+    for each in W, plain:
+        each["lat"] = [20, 10, 0]
+    assert_same(W @ other, plain @ other)
+    for each in W, plain:
+        each[0] = 0
+    assert_same(W @ other, plain @ other)
+
+
+@pytest.mark.parametrize(("dims", "dim"), [("time lat lon", ["lat", "lon"]), ("time lat", "time")])
+def test_as_an_estimators_input(dims, dim):
+    plain = array(dims)
+    own = PCA(2).fit(plain.coded.encode(dim, stragglers=1))
+    np.testing.assert_allclose(own.components_, PCA(2).fit(plain.data.reshape(5, -1)).components_)
+
+
+def test_a_dataset():
+    fields = xr.Dataset({"a": array("time lat"), "b": array("lat lon"), "c": array("time")})
+    weights = array("lat mode")
+    result = fields.coded.dot(weights.coded.encode("lat"))
+    xr.testing.assert_allclose(result.b, fields.b @ weights)
+    xr.testing.assert_allclose(result.c, fields.c)
+    assert list(fields.coded.encode("lat")) == ["a", "b"]

@@ -13,6 +13,7 @@ import pandas as pd
 import yaml
 
 import dask_coded as dc
+from dask_coded import ml
 from dask_coded.cli import coded
 from dask_coded.cost import LatencyRegressor
 from dask_coded.cost.model import COLUMNS
@@ -21,13 +22,13 @@ from dask_coded.ml import PCA, LogisticRegression, Ridge
 
 NAMES = [
     *(f"dask_coded:{name}" for name in dc.__all__),
-    *(f"dask_coded.ml:{name}" for name in ("Ridge", "LogisticRegression", "PCA")),
+    *(f"dask_coded.ml:{name}" for name in ml.__all__),
     *(f"dask_coded.xarray:{name}" for name in ("dot", "CodedDataArray")),
     "dask_coded.cost:LatencyRegressor",
 ]
 # The accessor is reached through xarray, once our module is imported.
 ACCESSOR = "xarray:DataArray.coded"
-MADE_BY_USERS = {"Code", "Ridge", "LogisticRegression", "PCA", "LatencyRegressor"}
+MADE_BY_USERS = {"Code", "LatencyRegressor", *ml.__all__}
 OPERATORS = {"__matmul__", "__rmatmul__", "__getitem__"}
 HOOKS = "to_dask_array", "_request"  # only Dask and scikit-learn call them
 

@@ -1,6 +1,7 @@
 """What a release offered still works, and what it stored still opens. Each has a folder here."""
 
 import inspect
+import itertools
 import json
 import pickle
 import shutil
@@ -20,6 +21,7 @@ from dask_coded.environment import cost_model
 from tests.promises.record import interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
+EMPTY = inspect.Parameter.empty
 close = np.testing.assert_allclose
 
 
@@ -39,17 +41,26 @@ def still_takes(old, new):
     old, new = (inspect.signature(eval(f"lambda {text}: 0")).parameters for text in (old, new))
     by_position = [p for p in old.values() if p.kind < p.KEYWORD_ONLY]
     added = (new[name] for name in new.keys() - old.keys())
+    places = zip(by_position, itertools.chain(new.values(), itertools.repeat(None)))
     return (
-        list(new.values())[: len(by_position)] == by_position
-        and all(name in new and new[name].default == old[name].default for name in old)
-        and all(p.default is not p.empty or p.kind == p.VAR_KEYWORD for p in added)
+        all(now and now.kind <= now.VAR_POSITIONAL and _takes(now, was) for was, now in places)
+        and all(name in new and old[name].default in (new[name].default, EMPTY) for name in old)
+        and all(
+            p.default is not EMPTY or p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in added
+        )
     )
+
+
+def _takes(now, was):
+    """What lands in ``*more`` is for the function's own tests to check."""
+    return now.name == was.name or now.kind == now.VAR_POSITIONAL
 
 
 @pytest.mark.parametrize(
     ("new", "kept"),
     [
         ("a, b=1, c=3, *, d=2, e=4", True),
+        ("a=0, *more, b=1, d=2", True),
         ("a, c=3, b=1, *, d=2", False),
         ("a, *, b=1, d=2", False),
         ("a, b=1, *, d=5", False),

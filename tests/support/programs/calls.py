@@ -69,6 +69,11 @@ def _partners(a, b, o):
     return X @ dc.encode(_uncoded(b), like=X)
 
 
+def _appended(a, b, o):
+    a = _array(a)
+    return o.coded(a[:1]).persist().append(a[1:]) @ _uncoded(b)
+
+
 def _matched(a, b, o):
     X = dc.encode(_uncoded(a), **o.protection).persist()
     return X @ dc.encode(_uncoded(b), dc.Code(1, 2, 1, 3), side="right").reencode(like=X)
@@ -108,6 +113,7 @@ LAZY = {
     "X @ w": _by_vectors,
     "X @ Y, apart": lambda a, b, o: o.coded(a) @ o.coded(b),
     "exact": lambda a, b, o: dc.encode(_uncoded(a), stragglers=1, exact=True) @ _uncoded(b),
+    "appended": _appended,
     "X @ Y": _partners,
     "X @ Y.reencode(like=X)": _matched,
     "X @ stack": lambda a, b, o: (o.coded(a) @ _array(b)[None])[0],
@@ -152,6 +158,8 @@ TABLES = {
     "pandas": _frames,
     "sparse @ dense": lambda a, b, o: _coded_matmul(sparse.csr_array(a), b, o),
     "dense @ sparse": lambda a, b, o: _coded_matmul(a, sparse.csc_matrix(b), o),
+    "sparse X @ b": lambda a, b, o: dc.encode(sparse.csr_array(a), side=o.side, stragglers=1) @ b,
+    "(X / 2) @ b": lambda a, b, o: (o.coded(a) / 2) @ (2 * b),
     "X @ sparse": lambda a, b, o: o.coded(a) @ sparse.coo_array(b),
 }
 
@@ -162,4 +170,8 @@ READS = {
     "compute": lambda X: X.compute(),
     "dask.compute": lambda X: dask.compute(X)[0],
     "X[rows]": lambda X: X[np.arange(X.shape[0])[::-1]].compute()[::-1],
+    "slices": lambda X: da.concatenate([X[:1], X[1:]]).compute(),
+    "functions": lambda X: np.flip(da.flip(X, 1), 1).compute(),
+    "arithmetic": lambda X: np.where(X == X, X.astype(X.dtype), X).compute(),
+    "append": lambda X: X.append(X[:1]).persist()[:-1].compute(),
 }

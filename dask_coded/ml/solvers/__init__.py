@@ -1,0 +1,1 @@
+"""The numerical methods. They see the samples only through passes, each of them one round trip."""

@@ -1,0 +1,128 @@
+"""Ridge regression: from one pass where features are few, and else by conjugate gradients."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from dask_coded.kernels.learning import linear
+from dask_coded.ml.progress import Iterations
+from dask_coded.ml.samples import Samples
+from dask_coded.ml.solvers.scales import Scales
+
+# Below this reciprocal condition, a Gram matrix leaves a solution fewer than seven digits.
+_WELL_CONDITIONED = 1e-9
+_EPS = np.finfo(float).eps
+
+
+class Path(NamedTuple):
+    """The solutions for a range of penalties.
+
+    In the ``directions``, ``X.T @ X + least`` is the identity, and the penalty is diagonal.
+    """
+
+    directions: np.ndarray
+    pulls: np.ndarray  # X.T @ y in them
+    costs: np.ndarray  # of a step in each, for a penalty of one
+    least: float
+
+    def shrinkage(self, alphas: np.ndarray) -> np.ndarray:
+        return 1 / (1 + np.outer(self.costs, alphas - self.least))
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        """For one penalty, or one for each target."""
+        return self.directions @ (self.pulls * self.shrinkage(alphas))
+
+
+def path(scales: Scales, alphas: np.ndarray, *, insist: bool) -> Path | None:
+    """None if a Gram matrix has too few digits for it, unless the caller insists."""
+    least, count, values = alphas.min(), len(scales.norms), scales.moments.values
+    if scales.moments.detail == "factor":
+        directions = _from_factor(scales, values[:, :count], least)
+        pulls = (values[:, :count] @ directions).T @ values[:, count:]
+    elif (found := _from_gram(scales, values[:count, :count], least, insist)) is not None:
+        directions, pulls = found, found.T @ values[:count, count:]
+    else:
+        return None
+    if least == alphas.max() or not directions.size:
+        return Path(directions, pulls, np.zeros(len(pulls)), least)
+    costs, turn = linalg.eigh(directions.T @ directions)
+    return Path(directions @ turn, turn.T @ pulls, np.maximum(0, costs), least)
+
+
+def _from_gram(scales: Scales, gram: np.ndarray, penalty: float, insist: bool) -> np.ndarray | None:
+    live, units = scales.live, scales.units(penalty)
+    scaled = (units[:, None] * (gram + penalty * np.eye(len(live))) * units)[np.ix_(live, live)]
+    if not live.any():
+        return np.zeros((len(live), 0))
+    upper, failed = linalg.lapack.dpotrf(scaled)
+    if not failed and linalg.lapack.dpocon(upper, linalg.norm(scaled, 1))[0] > _WELL_CONDITIONED:
+        directions = np.zeros((len(live), len(upper)))
+        directions[live] = linalg.lapack.dtrtri(upper)[0]
+        return units[:, None] * directions
+    if not insist:
+        return None
+    squares, vectors = linalg.eigh(scaled)
+    values = np.sqrt(np.where(squares > 8 * len(squares) * _EPS * squares.max(), squares, 0))
+    return _of_least_norm(scales, units, values, vectors.T)
+
+
+def _from_factor(scales: Scales, factor: np.ndarray, penalty: float) -> np.ndarray:
+    live, units = scales.live, scales.units(penalty)
+    if not live.any():
+        return np.zeros((len(live), 0))
+    stacked = np.vstack([factor, np.sqrt(penalty) * np.eye(len(units))])
+    _, values, vectors = linalg.svd((stacked * units)[:, live], full_matrices=False)
+    return _of_least_norm(scales, units, values, vectors)
+
+
+def _of_least_norm(
+    scales: Scales, units: np.ndarray, values: np.ndarray, vectors: np.ndarray
+) -> np.ndarray:
+    """From the SVD of the scaled features. Directions of mere rounding are left out."""
+    live = scales.live
+    real = values > linalg.norm(vectors * (scales.blur * units)[live], axis=1)
+    real &= values > len(values) * _EPS
+    directions = np.zeros((len(units), len(values)))
+    directions[live] = np.where(real | (np.abs(vectors.T) > 1e-8), vectors.T, 0)
+    directions *= units[:, None]
+    basis, idle = directions[:, real] / values[real], directions[:, ~real]
+    return basis - idle @ np.linalg.lstsq(idle, basis, rcond=1e-8)[0]
+
+
+def direct(
+    samples: Samples, alphas: np.ndarray, centre: bool, solver: str = "auto"
+) -> tuple[Scales, Path]:
+    """A second pass, for a QR, is made only if the Gram matrix will not do."""
+    found, insist = None, solver == "cholesky" or samples.is_sparse
+    if solver != "svd":
+        scales = Scales.measure(samples, "gram", centre)
+        found = path(scales, alphas, insist=insist)
+    if found is None:
+        scales = Scales.measure(samples, "factor", centre)
+        found = path(scales, alphas, insist=True)
+    assert found is not None
+    return scales, found
+
+
+def conjugate_gradients(
+    samples: Samples, scales: Scales, alphas: np.ndarray, tol: float, iterations: Iterations
+) -> np.ndarray:
+    """The targets share each pass, and nothing else."""
+    mean = scales.moments.mean
+    inverse = np.column_stack([scales.preconditioner(alpha) for alpha in alphas])
+    (residual,) = samples.fold(linear.normal, mean=mean, block=None)
+    coef, step = np.zeros(residual.shape), inverse * residual
+    energy = np.sum(residual * step, axis=0)
+    # Features that are nearly alike show only faintly in the residual of the normal equations.
+    goal = np.maximum(max(tol / 1000, 1e-14) ** 2 * energy, np.finfo(float).tiny)
+    while iterations.go_on(np.max(energy / goal)):
+        image = samples.fold(linear.normal, mean=mean, block=step)[0] + alphas * step
+        is_open = energy > goal
+        length = is_open * energy / np.where(is_open, np.sum(step * image, axis=0), 1)
+        coef, residual = coef + length * step, residual - length * image
+        before, energy = energy, np.sum(residual**2 * inverse, axis=0)
+        step = inverse * residual + is_open * energy / np.where(is_open, before, 1) * step
+    return coef

@@ -1,0 +1,73 @@
+"""Sparse matrices are kept as copies, and never made dense."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+
+import dask_coded as dc
+from tests.support.matrices import dense
+
+A = np.where(dense(1, (12, 7)) > 0.5, np.round(9 * dense(2, (12, 7))), 0)
+close = np.testing.assert_allclose
+
+
+def pydata(a, kind="COO"):
+    return getattr(pytest.importorskip("sparse"), kind).from_numpy(a)
+
+
+KINDS = {
+    "csr": sparse.csr_array,
+    "coo matrix": sparse.coo_matrix,
+    "chunks": lambda a: da.from_array(sparse.csr_matrix(a), (5, 4), asarray=False),
+    "pydata": lambda a: pydata(a, "GCXS"),
+    "pydata chunks": lambda a: da.from_array(a, (5, -1)).map_blocks(pydata),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(("side", "dtype"), [("left", "float64"), ("right", "int32")])
+def test_products_and_reading(kind, side, dtype):
+    a = A.astype(dtype)
+    X = dc.encode(kind(a), side=side, stragglers=2).persist()
+    assert X.code == dc.Code(1, 1, 1, 3)
+    assert "sparse, 3×" in repr(X)
+    close((X @ a[0]).compute(), a @ a[0], strict=True)
+    close((a.T @ X).compute(), a.T @ a, strict=True)
+    close(X.matvec(a[0]), a @ a[0], strict=True)
+    close(X.rmatmat(a), a.T @ a, strict=True)
+    close((X @ dc.encode(a.T, stragglers=1)).compute(), a @ a.T, strict=True)
+    close(X.gram().compute().toarray(), a.T @ a, strict=True)
+    close((X @ sparse.csr_array(a.T)).compute().toarray(), a @ a.T, strict=True)
+    for whole in X.compute(), dask.compute(X)[0], X.reencode(stragglers=3).compute():
+        close(whole.tocsr().toarray(), a, strict=True)
+    assert X.verify() == []
+
+
+def test_pydatas_chunks_come_back_as_they_were():
+    close(dc.encode(pydata(A), stragglers=1).sum(axis=0).compute().todense(), A.sum(axis=0))
+
+
+def test_a_matrix_that_would_not_fit_if_it_were_dense():
+    X = dc.encode(2 * sparse.eye_array(3_000_000, format="csr"), stragglers=1).persist()
+    assert X.matvec(np.ones(3_000_000)).sum() == 6_000_000
+
+
+def test_no_code_may_fill_it_in():
+    X = dc.encode(sparse.csr_array(A), stragglers=1)
+    for call in (
+        lambda: dc.encode(sparse.csr_array(A), dc.Code(2, 1, 1, 3)),
+        lambda: X.reencode(m=2),
+    ):
+        with pytest.raises(dc.CodedError, match="sparse"):
+            call()
+
+
+@pytest.mark.parametrize("kind", ["scipy", "pydata", "pydata chunks"])
+def test_tensordot_of_any_rank(kind):
+    weights, field = A.reshape(3, 4, 7, 1), dense(3, (2, 7, 1))
+    given = sparse.coo_array(weights) if kind == "scipy" else pydata(weights)
+    given = da.from_array(given, (2, 4, 7, 1)) if "chunks" in kind else given
+    axes = (1, 2), (2, 3)
+    close(dc.coded_tensordot(field, given, axes).compute(), np.tensordot(field, weights, axes))
