@@ -26,7 +26,7 @@ CHUNKS, FACTORS, ENTRIES_A_ROW = 8, 10, 25
 @click.option("--matrix", "matrices", type=click.Choice(list(SHAPES)), multiple=True)
 @click.option("--model", "models", type=click.Choice(MODELS), multiple=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
-@click.option("--peers/--no-peers", default=True, help="dask-ml runs only if it is installed.")
+@click.option("--dask-ml/--no-dask-ml", "peers", default=True, help="If it is installed.")
 @click.option("--toy", is_flag=True, help="Use tiny matrices, only to see that it runs.")
 def fits(matrices: tuple, models: tuple, rounds: int, peers: bool, toy: bool) -> None:
     """Print the table as Markdown. Each contender first has a small fit that is not timed."""
@@ -52,7 +52,9 @@ def _race(
         y = {"Ridge": target, "PCA": None, "LogisticRegression": target > 0}[model]
         lazy_y = None if y is None else finished(da.from_array(y, X.chunks[:1]).map_blocks(np.copy))
 
-        def timed(make: Callable, data: Any, y: Any, condition: str = "healthy") -> list[Reading]:
+        def timed(
+            make: Callable, data: Any, y: Any, condition: str = "healthy", rounds: int = rounds
+        ) -> list[Reading]:
             make().fit(data[:200], None if y is None else y[:200])
             how = {"fault": CONDITIONS[condition], "kept": X}
             return [
@@ -63,8 +65,8 @@ def _race(
         with warnings.catch_warnings(action="ignore"):
             bench.prepare(coded=False)
             theirs = _dask_ml(model) if peers and name == "tall" else None
-            cells = [timed(theirs, X, lazy_y) if theirs else []]
-            cells.append(timed(_maker(model, linear_model, decomposition), x, y) if peers else [])
+            cells = [timed(theirs, X, lazy_y, rounds=1) if theirs else []]
+            cells.append(timed(_maker(model, linear_model, decomposition), x, y))
         bench.prepare(coded=True)
         for condition in "healthy", "5%", "frozen":
             is_wanted = name == "tall" or condition == "healthy"
@@ -76,7 +78,7 @@ def _race(
 
 
 def _matrix(rows: int, columns: int, is_sparse: bool) -> da.Array:
-    """Noise, under a few factors that stand out. Sparse columns differ in how often they occur."""
+    """Noise. A wide matrix has a few factors that stand out, and sparse columns differ in fill."""
     height = -(-rows // CHUNKS)
 
     def chunk(block_id: tuple[int, int]) -> Any:
@@ -85,8 +87,8 @@ def _matrix(rows: int, columns: int, is_sparse: bool) -> da.Array:
             places = (columns * rng.random((height, ENTRIES_A_ROW)) ** 3).astype(int)
             index = np.arange(height).repeat(ENTRIES_A_ROW), places.ravel()
             return sparse.csr_matrix((rng.random(places.size), index), (height, columns))
-        values = rng.random((height, columns)) - 0.5
-        values[:, :FACTORS] *= np.linspace(20, 10, FACTORS)
+        values = rng.standard_normal((height, columns))
+        values[:, :FACTORS] *= np.linspace(20, 10, FACTORS) if columns > rows else 1
         return values
 
     meta = sparse.csr_matrix((0, 0)) if is_sparse else np.empty((0, 0))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import default_client
@@ -124,6 +125,16 @@ def _storing(keep: Callable[[da.Array], Any], product: Product) -> Job:
     return Job(lambda limit: finished(keep(a), limit), functools.partial(_checked, a, unit))
 
 
+def _gram(multiply: Callable[..., da.Array], product: Product) -> Job:
+    a = product.right()
+    return Job(lambda limit: finished(multiply(a.T, a), limit), functools.partial(_checked, a.T, a))
+
+
+def _all_at_once(a: da.Array, b: da.Array) -> da.Array:
+    with dask.config.set({"coded.spares": CODE.shards - CODE.threshold}):
+        return dc.coded_matmul(a, b, code=CODE)
+
+
 def _cubed(product: Product) -> Job:
     """On the same workers, through its Dask executor. It passes all data through Zarr files."""
     import cubed.array_api as xp
@@ -163,6 +174,10 @@ _SINGLE: dict[str, Contender] = {
     DASK: functools.partial(_lazy, operator.matmul),
     OURS: functools.partial(_lazy, dc.coded_matmul),
 }
+_GRAM: dict[str, Contender] = {
+    DASK: functools.partial(_gram, operator.matmul),
+    OURS: functools.partial(_gram, dc.coded_matmul),
+}
 _SQUARE_GRIDS = (8, 1, 8), (8, 1, 4), (4, 1, 4), (4, 1, 2), (2, 2, 2), (2, 1, 2)
 
 WORKLOADS = {
@@ -173,9 +188,34 @@ WORKLOADS = {
         {
             **_SINGLE,
             CODED: functools.partial(_lazy, functools.partial(dc.coded_matmul, code=CODE)),
-            REPLICATION: functools.partial(_lazy, _replicated),
             CUBED: _cubed,
         },
+    ),
+    "codes": Workload(
+        "4800², by other codes",
+        (4800, 4800, 4800),
+        _SQUARE_GRIDS[2:4],
+        {
+            **_SINGLE,
+            f"{CODED}, all at once": functools.partial(_lazy, _all_at_once),
+            "dask-coded, systematic": functools.partial(_lazy, lambda a, b: _stored(a) @ b),
+        },
+        blas=None,
+        conditions=("healthy", "shares, 5%"),
+    ),
+    "gram": Workload(
+        "a.T @ a, 3000×6000",
+        (6000, 3000, 6000),
+        ((1, 1, 8), (1, 1, 4), (1, 1, 2)),
+        _GRAM,
+        blas=lambda _, a: a.T @ a,
+    ),
+    "tall gram": Workload(
+        "a.T @ a, 120000×800",
+        (800, 120000, 800),
+        ((1, 16, 1), (1, 8, 1), (1, 4, 1), (1, 2, 1)),
+        _GRAM,
+        blas=lambda _, a: a.T @ a,
     ),
     "persisted": Workload(
         "4800², both operands persisted",

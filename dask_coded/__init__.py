@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 import dask.config
@@ -12,15 +13,17 @@ from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewSha
 if TYPE_CHECKING:
     from dask_coded.array import CodedArray, Health, encode
     from dask_coded.codes.code import Code
-    from dask_coded.matmul import coded_matmul, coded_tensordot, plan
+    from dask_coded.matmul import coded_matmul, coded_tensordot, multi_dot, plan
     from dask_coded.planning.plan import Plan
-    from dask_coded.reporting import Report, WorkerReport, report
+    from dask_coded.protection import protect
+    from dask_coded.reporting import BackupReport, Report, WorkerReport, report
     from dask_coded.scheduling.queries import uninstall
 
 __version__ = version.VERSION
 
 __all__ = [
     "AccuracyError",
+    "BackupReport",
     "Code",
     "CodedArray",
     "CodedError",
@@ -33,7 +36,9 @@ __all__ = [
     "coded_matmul",
     "coded_tensordot",
     "encode",
+    "multi_dot",
     "plan",
+    "protect",
     "report",
     "uninstall",
 ]
@@ -42,6 +47,7 @@ dask.config.update_defaults(copy.deepcopy(settings.DEFAULTS))
 
 # Every `dask` command imports this package, so NumPy and dask.array wait until they are needed.
 _HOMES = {
+    "BackupReport": "reporting",
     "Code": "codes.code",
     "CodedArray": "array",
     "Health": "array",
@@ -51,10 +57,16 @@ _HOMES = {
     "coded_matmul": "matmul",
     "coded_tensordot": "matmul",
     "encode": "array",
+    "multi_dot": "matmul",
     "plan": "matmul",
+    "protect": "protection",
     "report": "reporting",
     "uninstall": "scheduling.queries",
 }
+
+# This reads the setting `coded.protect` whenever a client submits a graph.
+if "distributed" in sys.modules or settings.protect():
+    importlib.import_module(f"{__name__}.protection")
 
 
 def __getattr__(name: str) -> Any:

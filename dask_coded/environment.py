@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
-from dask_coded import settings
+from dask_coded import learning, settings
 from dask_coded.codes.code import Code, whole_number
 from dask_coded.cost.model import LatencyModel, shipped_model
-from dask_coded.cost.profiles import Profile, load_profile
+from dask_coded.cost.profiles import LEARNED, Profile, load_profile
 from dask_coded.errors import CodedTypeError, warn
 from dask_coded.planning.sizes import LOOPBACK, Cluster
 from dask_coded.planning.tolerance import resolve_stragglers
@@ -50,12 +50,15 @@ class Environment:
         code: Code | None = None,
         workers: int | None = None,
         hosts: int = 0,
+        on_device: bool = False,
     ) -> Environment:
         if code is not None and not isinstance(code, Code):
             raise CodedTypeError(f"`code` must be a Code, such as Code(2, 1, 1, 4), not {code!r}.")
         cls.check(stragglers)
         client = queries.current_client()
         census = queries.census(client) if client else {}
+        if on_device and census.get("device_memory"):
+            census["memory"] = census["device_memory"]
         found = _measured(census) if census.get("workers") else None
         spared = max(stragglers or 0, hosts)
         will_grow = found and census["adapts"] and found.workers <= spared
@@ -78,8 +81,11 @@ class Environment:
 
 
 def cost_model() -> LatencyModel:
+    learning.catch_up(lambda: asdict(Environment.find().cluster))
     profile = current_profile()
-    if profile and len(profile.measurements) >= FEWEST_MEASUREMENTS:
+    rows = profile.measurements if profile else ()
+    is_adapted = any(row.get("method") == LEARNED for row in rows)  # from the shipped model
+    if profile and (is_adapted or len(rows) >= FEWEST_MEASUREMENTS):
         return profile.model
     if profile:
         warn(
@@ -93,7 +99,7 @@ def cost_model() -> LatencyModel:
 def current_profile() -> Profile | None:
     path = settings.profile()
     profile = load_profile(path) if path else None
-    if path and not profile and not settings.is_default_profile(path):
+    if path and not (profile or settings.is_default_profile(path) or settings.learn()):
         warn(
             f"The setting `coded.profile` names {path}, and there is no such file, so the shipped "
             "model plans this. Mend the path, or make the file with `dask coded calibrate`."

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +23,14 @@ from dask_coded.graphs import contraction, door, operands, single
 from dask_coded.graphs.builder import without
 from dask_coded.graphs.pairing import Pairing
 from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import is_sparse, is_wrapper
-from dask_coded.planning import tolerance
+from dask_coded.kernels.chunks import is_on_device, is_sparse, is_wrapper
+from dask_coded.planning import chain, tolerance
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
+from dask_coded.planning.sizes import Axis
 
 _BOOL = np.dtype(bool)  # which converts to every type
+_LONGEST_CHAIN = 256  # finding the order takes the cube of that
 
 
 def coded_matmul(
@@ -115,6 +119,47 @@ def coded_tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> da.Array:
     return contraction.tensordot(a, b, axes, functools.partial(coded_matmul, **options), chunks)
 
 
+def multi_dot(arrays: Sequence[Any], **options: Any) -> da.Array:
+    """`numpy.linalg.multi_dot`: a chain of `coded_matmul`, in the order of least arithmetic.
+
+    Parameters
+    ----------
+    arrays : sequence of array_like
+        From 2 to 256 matrices. The first and the last may be vectors.
+    **options
+        As in `coded_matmul`. ``chunks`` are the result's, and ``tol`` holds for each product.
+
+    Returns
+    -------
+    dask.array.Array
+
+    Examples
+    --------
+    >>> multi_dot([np.ones((100, 2)), np.ones((2, 100)), np.ones(100)])[:2].compute()
+    array([200., 200.])
+    """
+    if not isinstance(arrays, Sequence) or not 2 <= len(arrays) <= _LONGEST_CHAIN:
+        raise CodedValueError(f"`arrays` must be a list of 2 to {_LONGEST_CHAIN} operands.")
+    shapes, chunks = [door.as_operand(x).shape for x in arrays], options.pop("chunks", "auto")
+    for pair in itertools.pairwise(shapes):
+        operands.check_shapes(*pair)
+    if any(len(shape) != 2 for shape in shapes[1:-1]) or max(map(len, shapes)) > 2:
+        raise CodedValueError(
+            f"The shapes are {shapes}. Give matrices; only the first and the last may be vectors."
+        )
+    first, last = (1, *shapes[0])[-2], (*shapes[-1], 1)[1]
+    sides = [first, *(shape[0] for shape in shapes[1:]), last]
+    middles = chain.splits([Axis((side,)).length for side in sides])
+
+    def product(start: int, stop: int, chunks: Any = "auto") -> Any:
+        if stop == start + 1:
+            return arrays[start]
+        at = middles[start, stop]
+        return coded_matmul(product(start, at), product(at, stop), chunks=chunks, **options)
+
+    return product(0, len(arrays), chunks)
+
+
 def plan(
     a: Any,
     b: Any,
@@ -190,7 +235,8 @@ def _weigh(
     tol: float | None,
 ) -> tuple[Planner, list[Code]]:
     """A planner for this product, and the codes that it may choose from."""
-    environment = Environment.find(stragglers, code, workers)
+    on_device = any(is_on_device(operands.sample_of(x)) for x in (pairing.a, pairing.b))
+    environment = Environment.find(stragglers, code, workers, on_device=on_device)
     cluster, spared = environment.cluster, environment.stragglers
     if obstacle := _obstacle(pairing):
         spared = code.shards - code.threshold if code else spared
@@ -203,7 +249,8 @@ def _weigh(
     if code is None:
         headroom = precision.headroom(pairing.dtype, problem.inner.length, tol)
         codes = list(tolerance.product_codes(cluster.workers, spared, headroom))
-        codes = [each for each in codes if is_plain(each) or _suits(each, pairing)]
+        mixes = not problem.is_symmetric  # a mixture of blocks has no triangle to spare
+        codes = [each for each in codes if is_plain(each) or (mixes and _suits(each, pairing))]
     else:
         codes, quorum = [code], Quorum(Goal(code, _coded_side(pairing)))
         if not is_plain(code):

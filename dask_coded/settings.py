@@ -63,3 +63,18 @@ def spares() -> int:
             f"The setting `coded.spares` is {setting!r}. Give a whole number, 0 or more."
         )
     return int(setting)
+
+
+def protect() -> bool:
+    return _switch("coded.protect")
+
+
+def learn() -> bool:
+    return _switch("coded.learn")
+
+
+def _switch(name: str) -> bool:
+    setting = dask.config.get(name, False)
+    if setting not in (True, False):
+        raise CodedValueError(f"The setting `{name}` is {setting!r}. Give true or false.")
+    return bool(setting)

@@ -33,7 +33,7 @@ def test_speed(tmp_path):
 
 
 def test_fits():
-    options = "--matrix=tall", "--model=Ridge", "--rounds=1", "--no-peers"
+    options = "--matrix=tall", "--model=Ridge", "--rounds=1", "--no-dask-ml"
     assert "| tall, 2400×20 | Ridge |" in run("fits", "--toy", *options)
 
 
@@ -41,6 +41,10 @@ def test_keeping():
     assert "| PageRank" in run(
         "keeping", "--toy", "--part=appends", "--part=pagerank", "--rounds=1"
     )
+
+
+def test_protecting():
+    assert "| group-by |" in run("protecting", "--toy", "--job=group-by", "--rounds=1", "--healthy")
 
 
 def test_chaos():
@@ -54,6 +58,8 @@ def test_differential():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
+        ("crowd", "| `coded_matmul` |"),
+        ("learning", "| after 20 jobs |"),
         ("endurance", "| dask-coded, spans off |"),
         ("growth", "Simulated"),
         ("guarantees", "Gram matrix"),

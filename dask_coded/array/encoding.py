@@ -20,7 +20,7 @@ from dask_coded.graphs import door, labels, lazy, operands, shards
 from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import check_bare, is_sparse, stored_arrays
+from dask_coded.kernels.chunks import check_bare, is_on_device, is_sparse, stored_arrays
 from dask_coded.planning import storage, tolerance
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
@@ -98,7 +98,8 @@ def encode(
     if hosts is None:
         hosts = 0 if like is None else like._shards.hosts
     hosts = whole_number("hosts", hosts, least=0)
-    environment = Environment.find(stragglers, code, hosts=hosts)
+    on_device = is_on_device(operands.sample_of(matrix))
+    environment = Environment.find(stragglers, code, hosts=hosts, on_device=on_device)
     cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
 
     if operands.is_auto(chunks) and sparse:

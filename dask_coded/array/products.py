@@ -46,7 +46,7 @@ class _Way(NamedTuple):
     describe: Callable[..., Recipe]
     arguments: tuple[Any, ...]
     held: Encoding
-    build: Callable[..., da.Array]  # takes the predicted seconds
+    build: Callable[..., da.Array]  # takes the plan
 
 
 def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da.Array:
@@ -55,14 +55,14 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da
         return _by_stack(a, b, functools.partial(matmul, dtype=dtype, tol=tol))
     way = _way(a, b, dtype, tol)
     is_modelled = not any(is_sparse(x._meta) for x in (a, b) if isinstance(x, View))
-    return way.build(_seconds(*way[:3], cost_model()) if is_modelled else None)
+    return way.build(_forecast(*way[:3], cost_model()) if is_modelled else None)
 
 
 @functools.lru_cache(maxsize=64)
-def _seconds(
+def _forecast(
     describe: Callable[..., Recipe], arguments: tuple[Any, ...], held: Encoding, model: LatencyModel
-) -> float:
-    return stored_plan(describe(*arguments), held, (), held.cluster, model).seconds
+) -> Plan:
+    return stored_plan(describe(*arguments), held, (), held.cluster, model)
 
 
 def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
@@ -79,7 +79,7 @@ def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
         return _Way(_gram, arguments, shards.encoding, build)
     if is_dense and (partners := _partners(a, b)):
         way = _of_partners(*partners, dtype, tol)
-        return way._replace(build=lambda seconds: way.build(seconds).T) if a._transposed else way
+        return way._replace(build=lambda plan: way.build(plan).T) if a._transposed else way
     # One stays coded: a sparse one, that whose shards hold whole sums, or else the larger.
     of_a = shards.is_sparse, a._inner_axis == 1, a.shape[0]
     if of_a >= (b._shards.is_sparse, b._inner_axis == 0, b.shape[1]):

@@ -5,6 +5,7 @@ Every ``dask`` command imports this module, so each of ours imports what it need
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from typing import Any
@@ -47,6 +48,12 @@ _PROFILE = click.option(
     show_default="the setting coded.profile",
     help="A profile's name, or the path of its .json file.",
 )
+_ADDRESS = click.argument("address", required=False)
+_FILE = click.option(
+    "--scheduler-file",
+    type=click.Path(exists=True, dir_okay=False),
+    help="What `dask scheduler --scheduler-file` wrote, in place of ADDRESS.",
+)
 
 
 @click.group(cls=_Group, context_settings={"show_default": True})
@@ -69,28 +76,47 @@ def demo(quick: bool) -> None:
 @coded.command()
 @_A
 @_B
-@click.option("--workers", type=click.IntRange(min=1), show_default="as calibrated, or 8")
+@_ADDRESS
+@_FILE
+@click.option("--workers", type=click.IntRange(min=1), show_default="as found or calibrated, or 8")
 @_STRAGGLERS
 @_DTYPE
 @_PROFILE
 def plan(
-    a: Shape, b: Shape, workers: int | None, stragglers: int | None, dtype: str, profile: str | None
+    a: Shape,
+    b: Shape,
+    address: str | None,
+    scheduler_file: str | None,
+    workers: int | None,
+    profile: str | None,
+    **options: Any,
 ) -> None:
     """Show how shapes A and B would be multiplied, and how fast.
 
+    With a scheduler's ADDRESS, the plan is for its workers.
+
     For example: dask coded plan 20000x4000 4000x20000 --workers 16
     """
-    from dask_coded.cli import advice
+    from dask_coded.cli import advice, clusters
 
-    click.echo(advice.plan(a, b, profile, workers, stragglers=stragglers, dtype=dtype))
+    is_live = address or scheduler_file
+    with clusters.remote(address, scheduler_file) if is_live else contextlib.nullcontext():
+        click.echo(advice.plan(a, b, profile, workers, **options))
 
 
 @coded.command()
-@click.argument("address", required=False)
+@_ADDRESS
+@_FILE
 @click.option("--seconds", type=click.IntRange(min=1), default=120, help="How long to measure.")
 @click.option("--price", type=click.FloatRange(min=0), help="What one worker costs for an hour.")
 @_PROFILE
-def calibrate(address: str | None, seconds: int, price: float | None, profile: str | None) -> None:
+def calibrate(
+    address: str | None,
+    scheduler_file: str | None,
+    seconds: int,
+    price: float | None,
+    profile: str | None,
+) -> None:
     """Time products on a cluster, so that plans fit it.
 
     ADDRESS is the scheduler's. Without it, Dask's setting scheduler-address is used, or else a
@@ -98,7 +124,7 @@ def calibrate(address: str | None, seconds: int, price: float | None, profile: s
     """
     from dask_coded.cli import calibration
 
-    calibration.run(address, seconds, price, profile)
+    calibration.run(address, scheduler_file, seconds, price, profile)
 
 
 @coded.command()

@@ -15,6 +15,7 @@ from dask_coded.environment import EXPECTED_WORKERS, FEWEST_MEASUREMENTS, curren
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.text import amount, duration, table
+from dask_coded.scheduling.queries import current_client
 
 
 class _Offer(NamedTuple):
@@ -29,7 +30,7 @@ def plan(a: Shape, b: Shape, name: str | None, workers: int | None, **options: A
     with dask.config.set({"coded.profile": shelf.path_of(name)} if name else {}):
         profile = current_profile()
         usual = round(profile.machine["workers"]) if profile else EXPECTED_WORKERS
-        return _plan(a, b, workers=workers or usual, **options)
+        return _plan(a, b, workers=workers or (None if current_client() else usual), **options)
 
 
 def advise(a: Shape, b: Shape, names: Sequence[str], counts: Sequence[int], **options: Any) -> str:

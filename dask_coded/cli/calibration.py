@@ -28,17 +28,19 @@ _TIMEOUT = 120
 _SMALLEST_SIDE = 128
 
 
-def run(address: str | None, seconds: int, price: float | None, name: str | None) -> None:
+def run(
+    address: str | None, file: str | None, seconds: int, price: float | None, name: str | None
+) -> None:
     if price is not None and not math.isfinite(price):
         raise CodedValueError(f"--price must be a number such as 0.25, not {price}.")
     path = shelf.path_of(name)
     earlier = load_profile(path)  # a damaged one is refused before any time is spent
-    address = address or dask.config.get("scheduler-address", None)
+    address = address or (None if file else dask.config.get("scheduler-address", None))
     rows: list[Row] = []
     usable = earlier and len(earlier.measurements) >= FEWEST_MEASUREMENTS
     with (
         dask.config.set({"coded.profile": path if usable else None}),
-        clusters.remote(address) if address else clusters.local(),
+        clusters.remote(address, file) if address or file else clusters.local(),
     ):
         cluster = Environment.find().cluster
         _say(f"Timing products on {counted(cluster.workers, 'worker')} for {seconds} s.")

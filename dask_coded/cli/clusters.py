@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -35,7 +37,10 @@ def local(workers: int | None = None, **options: Any) -> Iterator[Client]:
 
 
 @contextmanager
-def remote(address: str) -> Iterator[Client]:
+def remote(address: str | None, file: str | None = None) -> Iterator[Client]:
+    if address and file:
+        raise CodedValueError("Give an address or a --scheduler-file, and not both.")
+    address = _address_in(file) if file else address
     try:
         # A default client that fails to connect stays the default.
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -52,6 +57,17 @@ def remote(address: str) -> Iterator[Client]:
                 f"The cluster at {address} has no workers. Start some."
             ) from error
         yield client
+
+
+def _address_in(file: str) -> str:
+    """A client would read it, but wait for ever if it were empty."""
+    try:
+        return json.loads(Path(file).read_bytes())["address"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise CodedValueError(
+            f"{file} holds no scheduler's address ({error!r}). Give the file that "
+            "`dask scheduler --scheduler-file` wrote."
+        ) from error
 
 
 def finished(collection: Any, timeout: float | None = None) -> Any:

@@ -23,6 +23,7 @@ from dask_coded.cli.faults import Faults
 from dask_coded.errors import CodedValueError, CodedWarning
 from dask_coded.matmul import coded_matmul
 from dask_coded.planning.text import duration, table
+from dask_coded.protection import protect
 
 
 class Sizes(NamedTuple):
@@ -51,6 +52,7 @@ class _Job(NamedTuple):
 
     products: Callable[[], Iterator[tuple[da.Array, Callable[[], np.ndarray]]]]
     kept: Any = None
+    context: Callable[[], Any] = contextlib.nullcontext
 
 
 def run(sizes: Sizes) -> None:
@@ -60,6 +62,7 @@ def run(sizes: Sizes) -> None:
     races = {
         f"One product of two {sizes.side} × {sizes.side} matrices": _single,
         f"A persisted {rows} × {columns} matrix times vectors, {sizes.vectors} in turn": _kept,
+        "Dask's own svd_compressed, and the same under dc.protect()": _protected,
     }
     _say(f"Starting {sizes.workers} worker processes")
     lines: list[tuple[str, ...]] = []
@@ -71,7 +74,7 @@ def run(sizes: Sizes) -> None:
             lines += [("", "", ""), (title, *_CONTENDERS)]
             lines += zip((f"  {_described(fault)}" for fault in _FAULTS), *times)
     click.echo(table(lines, left=1))
-    click.echo("\nEvery result matches NumPy's. Times are of single runs.")
+    click.echo("\nEvery result was checked. Times are of single runs.")
     click.echo("Plain Dask waits five minutes for a frozen worker; the demo gives up sooner.")
 
 
@@ -109,6 +112,20 @@ def _kept(sizes: Sizes) -> Iterator[_Job]:
     yield job(coded)
 
 
+def _protected(sizes: Sizes) -> Iterator[_Job]:
+    rows, columns = sizes.tall
+    a = da.random.default_rng(3).random(
+        (rows, columns // 2), chunks=(rows // 2 // sizes.workers, -1)
+    )
+
+    def values(a: da.Array) -> da.Array:
+        return da.linalg.svd_compressed(a, 5, seed=0)[1]
+
+    expected = values(a).compute(scheduler="sync")
+    for context in contextlib.nullcontext, protect:
+        yield _Job(lambda: iter([(clone(values(a)), lambda: expected)]), None, context)
+
+
 def _times(client: Client, contender: str, job: _Job, sizes: Sizes) -> list[str]:
     """A cell of the table for each fault."""
     _timed(job, _TIMEOUT)  # so that neither contender is timed while workers import or connect
@@ -133,9 +150,10 @@ def _timed(job: _Job, limit: float) -> tuple[float | None, list[Any]]:
     """Seconds until every result is in the cluster's memory; None if over the limit."""
     start, results = time.perf_counter(), []
     try:
-        for product, expected in job.products():
-            left = max(0.01, start + limit - time.perf_counter())
-            results.append((clusters.finished(product, left), expected))
+        with job.context():
+            for product, expected in job.products():
+                left = max(0.01, start + limit - time.perf_counter())
+                results.append((clusters.finished(product, left), expected))
     except TimeoutError:
         return None, []
     return time.perf_counter() - start, results

@@ -2,8 +2,9 @@
 
 import functools
 import json
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,6 +39,8 @@ COLUMNS = (
 )
 VERSION = 1
 SHIPPED = Path(__file__).with_name("shipped.json")
+_LEAST_NOISE, _USUAL_NOISE, _FOREIGN_NOISE = 0.1, 0.2, 0.6  # the last is on an unknown cluster
+_FOUR_IN_FIVE = 1.28  # deviations
 
 
 class NewerFormatError(CodedValueError):
@@ -65,6 +68,7 @@ class LatencyModel:
 
     columns: tuple[str, ...]
     formula: Formula = field(repr=False)
+    noise: float = field(default=_USUAL_NOISE, repr=False)  # the deviation of its log errors
 
     @classmethod
     def fit(
@@ -78,7 +82,25 @@ class LatencyModel:
         from dask_coded.cost.regressor import LatencyRegressor
 
         regressor = LatencyRegressor(tune=tune).fit(table, seconds, products_of(measurements))
-        return cls.from_regressor(regressor, columns)
+        return cls.from_regressor(regressor, columns)._with_noise(table, seconds)
+
+    def adapted(self, measurements: Sequence[Row]) -> Self:
+        """To another cluster, from rows that are too few or too much alike for `fit`."""
+        table, seconds = table_of(measurements, self.columns), seconds_of(measurements)
+
+        from dask_coded.cost.adaptation import adapted
+
+        formula = adapted(self.formula, features_of(table), seconds)
+        return replace(self, formula=formula)._with_noise(table, seconds)
+
+    def _with_noise(self, table: np.ndarray, seconds: np.ndarray) -> Self:
+        """By the prior's errors. The trees' are too small on rows that they have seen."""
+        errors = np.log(seconds / self.predict(table, trees=False))
+        return replace(self, noise=max(_LEAST_NOISE, 1.4826 * float(np.median(np.abs(errors)))))
+
+    def doubt(self, extrapolates: bool) -> float:
+        """The factor by which four in five times stay within a prediction."""
+        return math.exp(_FOUR_IN_FIVE * math.hypot(self.noise, _USUAL_NOISE * extrapolates))
 
     @classmethod
     def from_regressor(
@@ -108,6 +130,7 @@ class LatencyModel:
             "version": VERSION,
             "columns": list(self.columns),
             "prior": dict(zip(term_names(self.columns), formula.coefficients.tolist())),
+            "noise": self.noise,
             "low": formula.low.tolist(),
             "high": formula.high.tolist(),
             "trees": {
@@ -133,7 +156,9 @@ class LatencyModel:
                 raise ValueError("the prior could predict a time that is not positive")
             if low.min() < 0 or (low > high).any():
                 raise ValueError("a measured range is negative or empty")
-            return cls(columns, Formula(coefficients, _forest(stored["trees"], count), low, high))
+            formula = Formula(coefficients, _forest(stored["trees"], count), low, high)
+            noise = _numbers([stored.get("noise", _USUAL_NOISE)], 1).clip(0, 10).item()
+            return cls(columns, formula, noise)
         except NewerFormatError:
             raise
         except (LookupError, TypeError, ValueError, OverflowError) as error:
@@ -155,7 +180,8 @@ class LatencyModel:
 def shipped_model() -> LatencyModel:
     """The model that comes with the package, for clusters that were never calibrated."""
     try:
-        return LatencyModel.from_dict(json.loads(SHIPPED.read_bytes()))
+        model = LatencyModel.from_dict(json.loads(SHIPPED.read_bytes()))
+        return replace(model, noise=_FOREIGN_NOISE)
     except (OSError, ValueError) as error:
         raise CodedValueError(
             f"Cannot load {SHIPPED} ({error}). Reinstall dask-coded, or in a checkout of it run "

@@ -12,11 +12,20 @@ from typing import Any
 import numpy as np
 
 from dask_coded.cost.measurements import Row, is_amount, seconds_of, table_of
-from dask_coded.cost.model import COLUMNS, LatencyModel, NewerFormatError, check_version, reason
+from dask_coded.cost.model import (
+    COLUMNS,
+    LatencyModel,
+    NewerFormatError,
+    check_version,
+    reason,
+    shipped_model,
+)
 from dask_coded.errors import CodedValueError
 
 VERSION = 1
 MACHINE = ("workers", "threads", "cores", "memory", "bandwidth", "hosts")
+LEARNED = "job"  # the method of a measurement that was a user's own product
+_MOST_LEARNED = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +142,13 @@ def add_measurements(
     if earlier := load_profile(path):
         rows = earlier.measurements + rows
         price = earlier.price if price is None else price
-    profile = Profile(name, dict(machine), price, rows, LatencyModel.fit(rows))
+    dropped = set(
+        [n for n, row in enumerate(rows) if row.get("method") == LEARNED][:-_MOST_LEARNED]
+    )
+    rows = tuple(row for n, row in enumerate(rows) if n not in dropped)
+    has_learned = any(row.get("method") == LEARNED for row in rows)
+    model = shipped_model().adapted(rows) if has_learned else LatencyModel.fit(rows)
+    profile = Profile(name, dict(machine), price, rows, model)
     stored = {
         "version": VERSION,
         "name": name,

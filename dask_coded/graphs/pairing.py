@@ -13,6 +13,7 @@ import numpy as np
 from dask_coded.errors import CodedValueError
 from dask_coded.graphs import door, operands
 from dask_coded.graphs.builder import check_size, without
+from dask_coded.graphs.lazy import source_of
 from dask_coded.graphs.operands import Operand, chunks_of, is_unknown
 from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.sizes import Axis, Chunks, Problem
@@ -30,6 +31,7 @@ class Pairing:
     b: Operand
     dtype: np.dtype
     drop: tuple[int, ...]
+    original: int | None = None  # the operand that the other is the transpose of
 
     @classmethod
     def of(cls, a: Any, b: Any, dtype: Any) -> Pairing:
@@ -37,7 +39,7 @@ class Pairing:
         ndim = max(a.ndim, b.ndim, 2)
         drop = (ndim - 2,) * (a.ndim == 1) + (ndim - 1,) * (b.ndim == 1)
         a, b = a[None, :] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        pairing = cls(a, b, dtype, drop)
+        pairing = cls(a, b, dtype, drop, None if drop or ndim > 2 else _original(a, b))
         if any(pairing.sparse) and ndim > 2:
             raise CodedValueError(
                 f"A sparse matrix cannot multiply a stack: the shapes are {a.shape} and {b.shape}. "
@@ -94,6 +96,7 @@ class Pairing:
             batch=batch,
             density=(_density(self.a), _density(self.b)),
             tol=tol,
+            is_symmetric=self.original is not None and rows == columns and not unstacked,
         )
 
     def _axis(self, which: int, axis: int) -> Axis:
@@ -128,6 +131,17 @@ class Pairing:
             axes.append(axis.regrouped(size))
             room //= axis.largest
         return tuple(axes[::-1])
+
+
+def _original(a: Operand, b: Operand) -> int | None:
+    if a.shape[::-1] != b.shape and not is_unknown(a.shape):
+        return None
+    if type(a) is type(b) is np.ndarray:
+        return 1 if a.T.__array_interface__ == b.__array_interface__ else None
+    a, b = source_of(a), source_of(b)
+    if not all(isinstance(x, da.Array) and type(x._meta) is np.ndarray for x in (a, b)):
+        return None
+    return 1 if a.name == b.T.name else 0 if b.name == a.T.name else None
 
 
 def _chunk_shape(operand: Operand, outer: int, inner: int) -> tuple[int, int] | None:

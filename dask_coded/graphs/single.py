@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
+from dask.task_spec import Task
 
 from dask_coded.codes.code import Side, is_plain
 from dask_coded.graphs import operands, shards, stored
@@ -30,6 +33,8 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
     if stored.is_empty(inner, plan.chunks) and not all(pairing.sparse):
         meta = operands.empty_like(pairing.a, 1, dtype)
         return stored.zeros(without(plan.chunks, drop), meta)
+    if plan._recipe.is_symmetric:
+        return _triangle(pairing, plan, inner)
     a, b = _chunked(pairing.a, batch, rows, inner), _chunked(pairing.b, batch, inner, columns)
     if any(pairing.sparse) and not is_plain(plan.code):
         return _by_sparse(pairing, plan, a, b, tol)
@@ -45,7 +50,28 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
         meta=meta,
         inputs=(a, b),
         drop=drop,
-        seconds=plan.seconds,
+        forecast=plan,
+    )
+
+
+def _triangle(pairing: Pairing, plan: Plan, inner: Chunks) -> da.Array:
+    """Both operands are read from the chunks of one."""
+    is_left = pairing.original == 0
+    order = slice(None, None, 1 if is_left else -1)
+    matrix = operands.in_chunks(pairing.a if is_left else pairing.b, (plan.chunks[0], inner)[order])
+
+    def chunk(*at: int, turned: bool) -> Any:
+        own = read(matrix, at[order])
+        return Task(None, operator.attrgetter("T"), own) if turned else own
+
+    return tiled(
+        Builder(matrix, "triangle", is_left, plan.code, plan._inner, pairing.dtype),
+        plan._recipe,
+        {"a": partial(chunk, turned=not is_left), "b": partial(chunk, turned=is_left)},
+        chunks=plan.chunks,
+        meta=operands.empty_like(matrix, 2, pairing.dtype),
+        inputs=(matrix,),
+        forecast=plan,
     )
 
 
@@ -72,6 +98,4 @@ def _by_sparse(
     held = Encoding(plan.code, side, outer, inner, dtype, dtype, plan.stragglers, 0, bands, cluster)
     tol, free = tol or precision.default_tol(dtype), sparse.chunks[flip]
     product = OneSided(held, free, dtype, flip=flip, tol=tol, other="chunks", is_persisted=False)
-    return stored.one_sided(
-        product, shards.encoded(dense, held), sparse, pairing.drop, plan.seconds
-    )
+    return stored.one_sided(product, shards.encoded(dense, held), sparse, pairing.drop, plan)

@@ -17,6 +17,7 @@ from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.tiles import tiled
 from dask_coded.kernels.chunks import is_sparse
+from dask_coded.planning.plan import Plan
 from dask_coded.planning.recipes import stored as recipes
 from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.recipes.stored import OneSided
@@ -36,7 +37,7 @@ def one_sided(
     shards: Shards,
     other: Operand | Shards,
     drop: tuple[int, ...] = (),
-    seconds: float | None = None,
+    forecast: Plan | None = None,
 ) -> da.Array:
     chunks, order = product.chunks, product.order
     meta = operands.empty_like(shards.meta, 2 - len(drop), product.dtype)
@@ -64,7 +65,7 @@ def one_sided(
         meta=meta,
         inputs=(shards, other),
         drop=drop,
-        seconds=seconds,
+        forecast=forecast,
         warns=product.tol is None,
     )
 
@@ -79,7 +80,7 @@ def _partner(shards: Shards) -> Callable[..., Any]:
 
 
 def paired(
-    recipe: Recipe, left: Shards, right: Shards, dtype: np.dtype, tol: float | None, seconds: float
+    recipe: Recipe, left: Shards, right: Shards, dtype: np.dtype, tol: float | None, forecast: Plan
 ) -> da.Array:
     chunks, meta = (left.outer, right.outer), left.meta.astype(dtype)
     if is_empty(left.inner, chunks):
@@ -91,18 +92,18 @@ def paired(
         chunks=chunks,
         meta=meta,
         inputs=(left, right),
-        seconds=seconds,
+        forecast=forecast,
         warns=tol is None,
     )
 
 
-def gram(recipe: Recipe, shards: Shards, dtype: np.dtype, seconds: float) -> da.Array:
+def gram(recipe: Recipe, shards: Shards, dtype: np.dtype, forecast: Plan) -> da.Array:
     chunks, meta = (shards.inner, shards.inner), shards.meta.astype(dtype)
     if is_empty(shards.outer, chunks):
         return zeros(chunks, meta)
     builder = Builder(shards.name, "gram", recipe.groups, dtype)
     built = functools.partial(tiled, builder, recipe, {"shards": shards.ref}, inputs=(shards,))
-    return built(chunks=chunks, meta=meta, seconds=seconds, warns=True)
+    return built(chunks=chunks, meta=meta, forecast=forecast, warns=True)
 
 
 def decoded(shards: Shards, *, by_block: bool = False, warns: bool = True) -> da.Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,13 +14,17 @@ import distributed
 import numpy as np
 from dask.task_spec import TaskRef
 
+from dask_coded import settings
+from dask_coded.cost.model import COLUMNS
 from dask_coded.errors import CodedWarning
 from dask_coded.graphs.builder import Builder, Index, check_size, without
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import plain, precision
+from dask_coded.planning.plan import Plan
 from dask_coded.planning.recipes.recipe import BLOCK, FAN_IN, Recipe, Source, Stage
 from dask_coded.planning.sizes import Chunks
 from dask_coded.scheduling.installation import Installer
+from dask_coded.scheduling.journal import Lesson
 from dask_coded.scheduling.roles import Decode, Product, Step
 
 Place = dict[str, int]  # along each axis
@@ -34,7 +39,7 @@ def tiled(
     meta: Any,
     inputs: Sequence[Any],
     drop: tuple[int, ...] = (),
-    seconds: float | None = None,
+    forecast: Plan | None = None,
     warns: bool = False,
 ) -> da.Array:
     """``sources`` give a task's argument for a place along their axes.
@@ -47,7 +52,12 @@ def tiled(
     parts = list(tasks.places(recipe.summed_axes))
     options: dict[str, Any] = {"dtype": dtype if len(parts) == 1 else precision.partial(dtype)}
     options |= {"warn": _warn} if warns else {}
-    notes: dict[str, Any] = {"predicted_seconds": seconds, "outline": recipe.outline()}
+    notes: dict[str, Any] = {"outline": recipe.outline()}
+    if forecast:
+        notes["predicted_seconds"] = forecast.seconds
+    if forecast and settings.learn():
+        features = {name: forecast._work[name] for name in COLUMNS}
+        notes["lesson"] = Lesson(int(recipe.started(recipe.product)), features)
 
     @functools.cache
     def role(block: int | None) -> Decode:
@@ -60,15 +70,16 @@ def tiled(
         products = tasks.arguments(recipe.decode, place)
         return builder.add("decode", index, role(place.get(BLOCK)), *products)
 
-    indices = np.ndindex(*map(len, chunks))
+    indices, kind = np.ndindex(*map(len, chunks)), "decode" if len(parts) == 1 else "sum"
     for index, tile in zip(indices, tasks.places(recipe.tile_axes), strict=True):
         index = without(index, drop)
-        if len(parts) == 1:
+        if recipe.is_symmetric and index[0] > index[1]:
+            builder.add(kind, index, operator.attrgetter("T"), builder.has(kind, index[::-1]))
+        elif len(parts) == 1:
             decode(index, tile | parts[0])
         else:
             terms = [decode((*index, number), tile | part) for number, part in enumerate(parts)]
             _add_up(builder, index, terms, dtype)
-    kind = "decode" if len(parts) == 1 else "sum"
     return da.Array(
         builder.graph(kind, inputs), builder.name(kind), without(chunks, drop), meta=meta
     )

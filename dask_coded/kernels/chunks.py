@@ -31,10 +31,14 @@ def joined(parts: Sequence[Any], axis: int) -> Any:
     return (sparse.hstack if axis else sparse.vstack)(parts, format="csr")
 
 
+def is_on_device(chunk: Any) -> bool:
+    return hasattr(type(chunk), "__cuda_array_interface__")
+
+
 def is_wrapper(chunk: Any) -> bool:
     """Whether it is another library's array, whose own arithmetic may carry units or the like."""
     kind = type(chunk)
-    bare = isinstance(chunk, np.ndarray) or hasattr(kind, "__cuda_array_interface__")
+    bare = isinstance(chunk, np.ndarray) or is_on_device(chunk)
     return hasattr(kind, "__array_function__") and not bare and not is_sparse(chunk)
 
 

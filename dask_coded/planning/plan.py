@@ -24,6 +24,8 @@ class Plan:
         Those of the result.
     seconds : float
         The predicted time on a healthy cluster, once the operands are in memory.
+    seconds_range : (float, float)
+        Where about four in five such times fall. It is wide until the cluster has a profile.
     worker_bytes : int
         The predicted peak of the data in one worker's memory, the operands' share included.
     alternatives : tuple of Plan
@@ -59,6 +61,11 @@ class Plan:
     _overflows: bool = False  # whether the operands and the result exceed the workers' memory
     alternatives: tuple[Plan, ...] = ()
     dask_seconds: float | None = None
+    _doubt: float = field(default=1.0, compare=False)  # a factor
+
+    @property
+    def seconds_range(self) -> tuple[float, float]:
+        return self.seconds / self._doubt, self.seconds * self._doubt
 
     def __repr__(self) -> str:
         rows = [
@@ -85,6 +92,7 @@ class Plan:
         )
 
     def _notes(self) -> Iterator[str]:
+        yield f"Expect {' to '.join(map(duration, self.seconds_range))}."
         yield f"Tasks: {self._recipe.outline()}."
         if is_plain(self.code) and self.code.shards > 1:
             backups = counted(self.code.shards - 1, "parked backup")

@@ -83,7 +83,7 @@ class Planner:
         """What ``a @ b`` does: in the operands' chunks, or in its best if they have none."""
         rows, inner, columns = self.problem.axes
         left, right = self.problem.left, self.problem.right
-        unchunked = replace(self.problem, left=None, right=None)
+        unchunked = replace(self.problem, left=None, right=None, is_symmetric=False)
         if left or right:  # Dask takes a NumPy operand as one chunk.
             left, right = (
                 left or (rows.length, inner.length),
@@ -125,6 +125,7 @@ class Planner:
         operands = length * (height * problem.density[0] + width * problem.density[1])
         held = problem.dtype.itemsize * (operands + area)  # no way to multiply them needs less
         possible = area <= max(_LARGEST_TILE, area.min())
+        possible = possible & ((height == width) | (not problem.is_symmetric))
         possible = possible & (held <= max(room, held.min()))
         # Cutting far finer than memory and the cluster's threads demand only adds tasks.
         roomy = possible & (256 * self.cluster.threads * (operands + area) <= room)
@@ -187,6 +188,7 @@ def plan_of(
     stragglers: int,
 ) -> Plan:
     memory = cluster.memory or math.inf
+    extrapolates = bool(model.extrapolates(work.features[None])[0])
     return Plan(
         code=in_form(recipe.quorum.goal.code, "mixed"),
         chunks=chunks,
@@ -194,7 +196,8 @@ def plan_of(
         worker_bytes=math.ceil(min(float(work.working_bytes + work.resident_bytes), memory)),
         workers=cluster.workers,
         stragglers=stragglers,
-        extrapolates=bool(model.extrapolates(work.features[None])[0]),
+        extrapolates=extrapolates,
+        _doubt=model.doubt(extrapolates),
         _recipe=recipe,
         _tasks=int(work.tasks),
         _work={"flops": float(work.flops), **dict(zip(COLUMNS, work.features.tolist()))},

@@ -155,6 +155,7 @@ class Problem:
     batch: tuple[Chunks, ...] = ()
     density: tuple[float, float] = (1.0, 1.0)
     tol: float | None = None
+    is_symmetric: bool = False  # one operand is the other's transpose
 
     @property
     def axes(self) -> tuple[Axis, Axis, Axis]:

@@ -13,7 +13,7 @@ from dask_coded.codes.code import whole_number
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.reporting import tables
 from dask_coded.scheduling import queries
-from dask_coded.scheduling.journal import Incident, Job, Run, kind_of, token_of
+from dask_coded.scheduling.journal import Incident, Job, Rescue, Run, kind_of, token_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,6 +45,33 @@ class WorkerReport:
     events: tuple[tuple[float, str], ...]
 
 
+@dataclass(frozen=True)
+class BackupReport:
+    """A second attempt at a task.
+
+    Attributes
+    ----------
+    task : key
+    worker : str
+        The address of the worker that held the task up.
+    won : bool
+        Whether its result was used.
+    seconds : float
+        An estimate. If it lost, its thread's time, which was wasted. If it won, the time saved: for
+        as long as the worker has stayed frozen since, or else as long again as the task had taken.
+
+    Examples
+    --------
+    >>> BackupReport(("sum-1", 0), "tcp://127.0.0.1:4000", won=True, seconds=2.5).won
+    True
+    """
+
+    task: Any
+    worker: str
+    won: bool
+    seconds: float
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What happened in a job. Print it, show it in a notebook, or `plot` it. See `report`.
@@ -58,9 +85,12 @@ class Report:
         plan, such as `CodedArray.matvec`.
     started, used, backups : int
         How many products were started, how many were decoded, and how many of those that were
-        started stood in for a product that was late or lost.
+        started stood in for a product that was late or lost. Under `protect`, ``backups`` counts
+        those of tasks.
     workers : dict of str to WorkerReport
         By address.
+    task_backups : tuple of BackupReport
+        Each second attempt at one of our tasks or a protected one.
     """
 
     seconds: float
@@ -72,6 +102,7 @@ class Report:
     _runs: tuple[Run, ...] = field(compare=False)  # with times from the start
     _omitted: int = 0  # runs that the journal had no room for
     _outline: str = ""  # of the tasks, if all the jobs had the same
+    task_backups: tuple[BackupReport, ...] = ()
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each worker's tasks along time, on ``ax`` or a new figure. Needs matplotlib."""
@@ -96,7 +127,7 @@ def report(result: Any = None, *, last: int = 1) -> Report:
         coded products in its graph.
     last : int
         With no ``result``, cover this many of the scheduler's latest jobs, such as a solver's
-        products. It remembers 64.
+        products. A block of `protect` is one job. It remembers 64.
 
     Returns
     -------
@@ -126,13 +157,13 @@ def report(result: Any = None, *, last: int = 1) -> Report:
     tokens = (
         None if result is None else _tokens(getattr(result, "_shards", result).__dask_graph__())
     )
-    jobs, incidents = queries.history(client, tokens, last)
+    jobs, incidents, now = queries.history(client, tokens, last)
     if not jobs:
         raise CodedValueError(
             "The scheduler remembers no such coded job. Compute the result first. If it was "
             "persisted, pass the array from before `persist`, or nothing for the latest job."
         )
-    return summarise(jobs, incidents)
+    return summarise(jobs, incidents, now)
 
 
 def _tokens(graph: Any) -> set[str]:
@@ -143,7 +174,7 @@ def _tokens(graph: Any) -> set[str]:
     }
 
 
-def summarise(jobs: Sequence[Job], incidents: Iterable[Incident]) -> Report:
+def summarise(jobs: Sequence[Job], incidents: Sequence[Incident], now: float = 0.0) -> Report:
     start, end = min(job.started for job in jobs), max(job.finished for job in jobs)
     counts = sum((job.counts for job in jobs), Counter[str]())
     predictions = [job.predicted_seconds for job in jobs if job.predicted_seconds is not None]
@@ -160,7 +191,7 @@ def summarise(jobs: Sequence[Job], incidents: Iterable[Incident]) -> Report:
         predicted_seconds=sum(predictions) if len(predictions) == len(jobs) else None,
         started=counts["started"] + counts["backups"],
         used=counts["used"],
-        backups=counts["backups"],
+        backups=counts["backups"] + sum(len(job.rescues) for job in jobs if job.is_protected),
         workers={
             address: _worker(by_worker[address], events.get(address, []))
             for address in sorted(by_worker.keys() | events.keys())
@@ -168,7 +199,16 @@ def summarise(jobs: Sequence[Job], incidents: Iterable[Incident]) -> Report:
         _runs=runs,
         _omitted=counts["omitted"],
         _outline=jobs[0].outline * (len({job.outline for job in jobs}) == 1),
+        task_backups=tuple(_backup(each, incidents, now) for job in jobs for each in job.rescues),
     )
+
+
+def _backup(rescue: Rescue, incidents: Iterable[Incident], now: float) -> BackupReport:
+    seconds = rescue.seconds
+    if rescue.won and rescue.was_frozen:
+        news = (x.time for x in incidents if x.worker == rescue.worker and x.time > rescue.stop)
+        seconds = max(0.0, min(news, default=now) - rescue.stop)
+    return BackupReport(rescue.key, rescue.worker, rescue.won, seconds)
 
 
 def _events(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _HEADER = "worker", "what happened", "products used", "not used", "busy"
 _WORDS = 2  # the columns that hold words; the others hold numbers
-_MOST_EVENTS, _MOST_WORKERS = 4, 32
+_MOST_EVENTS, _MOST_WORKERS, _MOST_BACKUPS = 4, 32, 10
 
 
 def text(report: Report) -> str:
@@ -45,7 +45,8 @@ def _summary(report: Report) -> list[str]:
     return [
         f"The job took {duration(report.seconds)}{plan}.",
         f"{counted(report.started, 'product')} started, {report.used:,} used, "
-        f"{counted(report.backups, 'backup')}.",
+        * bool(report.started)
+        + f"{counted(report.backups, 'backup')}.",
         *[f"Tasks: {report._outline}."] * bool(report._outline),
     ]
 
@@ -72,6 +73,12 @@ def _story(worker: WorkerReport) -> str:
 def _notes(report: Report) -> list[str]:
     hidden = len(report.workers) - _MOST_WORKERS
     notes = [f"{counted(hidden, 'more worker')}: see `workers`."] if hidden > 0 else []
+    backups = sorted(report.task_backups, key=lambda each: -each.seconds)
+    for each in backups[:_MOST_BACKUPS]:
+        outcome = f"{'saved' if each.won else 'wasted'} about {duration(each.seconds)}"
+        notes.append(f"A backup of {each.task!r}, which was on {each.worker}, {outcome}.")
+    if len(backups) > _MOST_BACKUPS:
+        notes.append(f"{counted(len(backups) - _MOST_BACKUPS, 'more backup')}: see `task_backups`.")
     if report._omitted:
         notes.append(f"The workers' figures leave out the last {counted(report._omitted, 'task')}.")
     return notes

@@ -22,6 +22,7 @@ _COLOURS = {
     "product, used": "#0072b2",
     "product, not used": "#e69f00",
     "decoding": "#009e73",
+    "protected task": "#cc79a7",
     "abandoned": "#cccccc",
 }
 _MARKERS = {"late": "v", "slow": "s", "frozen": "D", "lost": "X", "recovered": "^"}
@@ -61,4 +62,6 @@ def _label(run: Run) -> str:
         return "abandoned"
     if run.is_product:
         return "product, used" if run.outcome == "used" else "product, not used"
+    if not kind_of(run.key):
+        return "protected task"
     return "decoding" if kind_of(run.key) in ("decode", "rebuild") else "encoding"

@@ -13,6 +13,7 @@ from dask_coded.scheduling.adapter import cluster, internals
 from dask_coded.scheduling.adapter.internals import NAME
 from dask_coded.scheduling.control.lineage import role_of
 from dask_coded.scheduling.plugin import CodedPlugin
+from dask_coded.scheduling.roles import PROTECTED
 from dask_coded.scheduling.wrappers import wrap
 from dask_coded.version import VERSION
 
@@ -79,12 +80,15 @@ class Unprotected(SchedulerPlugin):
         self._reason, self._warned = reason, set[str]()
 
     def update_graph(
-        self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any
+        self, scheduler: Scheduler, *, client: str, tasks: list[Key], annotations: Any, **_: Any
     ) -> None:
-        if client not in self._warned and any(role_of(scheduler.tasks[key]) for key in tasks):
+        if client in self._warned:
+            return
+        if PROTECTED in annotations or any(role_of(scheduler.tasks[key]) for key in tasks):
             self._warned.add(client)
             message = (
                 "Coded products on this scheduler wait for all their shards, because "
-                f"{self._reason}. Results are right, but a slow or frozen worker delays them."
+                f"{self._reason}. Nor does any job get backups. Results are right, but a slow or "
+                "frozen worker delays them."
             )
             cluster.warn(scheduler, client, message)

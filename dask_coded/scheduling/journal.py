@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dask.typing import Key
 
 _JOBS, _RUNS_OF_A_JOB, _INCIDENTS = 64, 5000, 1000
+_LEAST_SHARE = 0.3  # of the cluster's work meanwhile, such as loading its operands
 
 
 class Run(NamedTuple):
@@ -26,9 +28,27 @@ class Incident(NamedTuple):
     what: str  # "late", "slow", "frozen", "lost", "recovered", or "unwatched" between jobs
 
 
+class Lesson(NamedTuple):
+    """What a client wants back with the job's time, once it has used so many products."""
+
+    products: int
+    features: Any
+
+
+class Rescue(NamedTuple):
+    """A backup of a task, once it has ended."""
+
+    key: Any
+    worker: str  # that the first attempt, or its result, was on
+    stop: float
+    won: bool
+    was_frozen: bool
+    seconds: float  # if it won, the first attempt's so far; and else its own
+
+
 @dataclass
 class Job:
-    """The tasks that one call built."""
+    """The tasks that one call built, or that one block protected."""
 
     started: float
     finished: float
@@ -37,6 +57,16 @@ class Job:
     stored: Any = None  # the name of the shards that it multiplies
     counts: Counter[str] = field(default_factory=Counter)
     runs: dict[tuple[Key, str], Run] = field(default_factory=dict)
+    rescues: deque[Rescue] = field(default_factory=lambda: deque(maxlen=_RUNS_OF_A_JOB))
+    is_protected: bool = False
+    worked: float = 0.0  # seconds of its tasks
+    wasted: float = 0.0  # and of their backups that lost
+    lesson: Lesson | None = None
+    busy: tuple[float, float] = (0.0, 0.0)  # the journal's, when it started and finished
+
+    def note(self, rescue: Rescue) -> None:
+        self.rescues.append(rescue)
+        self.wasted += 0 if rescue.won else rescue.seconds
 
     def record(self, run: Run) -> None:
         self.finished = max(self.finished, run.stop)
@@ -51,13 +81,17 @@ class Job:
             self.runs[key, worker] = run._replace(outcome="used")
 
 
+def _name(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) and key else key)
+
+
 def token_of(key: Any) -> str:
-    return str(key[0]).rpartition("-")[2]
+    return _name(key).rpartition("-")[2]
 
 
 def kind_of(key: Any) -> str | None:
     """Such as "multiply", for the keys of our tasks."""
-    prefix, _, kind = str(key[0]).rpartition("-")[0].partition("-")
+    prefix, _, kind = _name(key).rpartition("-")[0].partition("-")
     return kind if prefix == "coded" else None
 
 
@@ -65,14 +99,43 @@ class Journal:
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
         self.incidents: deque[Incident] = deque(maxlen=_INCIDENTS)
+        self.busy = 0.0  # seconds of all tasks that have finished while we watched
 
     def job(self, key: Key, now: float) -> Job:
-        token = token_of(key)
+        return self.named(token_of(key), now)
+
+    def named(self, token: str, now: float) -> Job:
         if token not in self.jobs:
             if len(self.jobs) == _JOBS:
                 del self.jobs[next(iter(self.jobs))]
-            self.jobs[token] = Job(now, now)
+            self.jobs[token] = Job(now, now, busy=(self.busy, self.busy))
         return self.jobs[token]
+
+    def credit(self, job: Job, run: Run) -> None:
+        job.record(run)
+        job.worked += (run.stop - run.start) * (run.outcome != "abandoned")
+        job.busy = job.busy[0], self.busy
+
+    def lessons(self, under_way: Collection[str]) -> list[tuple[Any, float]]:
+        """Of the jobs that have ended undisturbed, each once, with its share of the time."""
+        found = []
+        for token, job in self.jobs.items():
+            if job.lesson and token not in under_way and job.counts["used"] >= job.lesson.products:
+                share = min(1, job.worked / max(job.busy[1] - job.busy[0], 1e-9))
+                if self._was_calm(job) and share >= _LEAST_SHARE and job.finished > job.started:
+                    found.append((job.lesson.features, share * (job.finished - job.started)))
+                job.lesson = None
+        return found
+
+    def _was_calm(self, job: Job) -> bool:
+        before = {x.worker: x.what for x in self.incidents if x.time < job.started}
+        during = {x.what for x in self.incidents if job.started <= x.time <= job.finished}
+        return not ({"slow", "frozen"} & {*before.values(), *during} or "lost" in during)
+
+    def protected(self, token: str, now: float) -> None:
+        """A block has submitted another graph, and so is the latest job."""
+        job = self.named(token, now)
+        self.jobs[token], job.is_protected = self.jobs.pop(token), True
 
     def forget(self, key: Key) -> None:
         """The job is about to be computed anew."""

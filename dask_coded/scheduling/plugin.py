@@ -22,7 +22,8 @@ from dask_coded.scheduling.control.backups import Backups
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.homes import Housing
-from dask_coded.scheduling.control.lineage import Lineage, is_barrier, role_of
+from dask_coded.scheduling.control.ledger import Ledger
+from dask_coded.scheduling.control.lineage import Lineage, Owner, is_barrier, role_of
 from dask_coded.scheduling.control.moves import Moves
 from dask_coded.scheduling.control.placement import Placement
 from dask_coded.scheduling.control.questions import Questions
@@ -30,7 +31,7 @@ from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tile, Tiles
 from dask_coded.scheduling.control.watchdog import FROZEN, Watchdog
 from dask_coded.scheduling.journal import Journal, Run
-from dask_coded.scheduling.roles import Decode, Shard
+from dask_coded.scheduling.roles import PROTECTED, Decode, Shard
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class CodedPlugin(SchedulerPlugin):
         parts = scheduler, edits, lineage, watchdog, shards, self.placement
         self.tiles: Tiles = Tiles(*parts, journal)
         self.gathers = Gathers(scheduler, watchdog)
-        self.backups = Backups(*parts, self.tiles, self.gathers)
+        self.ledger = Ledger(scheduler, lineage, watchdog, journal)
+        self.backups = Backups(*parts, self.tiles, self.gathers, self.ledger)
         self.questions = Questions(scheduler, watchdog, greetings, journal)
         self.live: set[Key] = set()  # related tasks that are under way
         self._last_busy = self._next_search = 0.0
@@ -71,12 +73,17 @@ class CodedPlugin(SchedulerPlugin):
 
     # Dask's hooks
 
-    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
+    def update_graph(
+        self, scheduler: Scheduler, *, client: str, tasks: list[Key], annotations: Any, **_: Any
+    ) -> None:
         submitted = [scheduler.tasks[key] for key in tasks]
-        if not self.lineage.extend(submitted):
+        token = next(iter(annotations.get(PROTECTED, {}).values()), None)
+        if not self.lineage.extend(submitted, token and Owner(client, token)):
             return
         with self.contained():
             self.wake()
+            if token:
+                self.journal.protected(token, time())
             shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
             self.tiles.shards_were_persisted(self.shards.add(shards))
             self.moves.review(time())  # shards that have their inputs are about to be placed
@@ -97,8 +104,11 @@ class CodedPlugin(SchedulerPlugin):
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
         ts = self.lineage.related.get(key)
-        if ts is None and self._timer and start == "processing" and finish == "memory":
-            self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
+        if self._timer and start == "processing" and finish == "memory":
+            if not self._scheduler.tasks[key].prefix.name.startswith("rechunk"):  # plans count it
+                self.journal.busy += sum(x["stop"] - x["start"] for x in _computed(details))
+            if ts is None:
+                self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
         if finish == "forgotten" and self.edits.is_committing:
             displays.leave_out(self._scheduler, key)
         if ts is None or start == finish:
@@ -135,7 +145,9 @@ class CodedPlugin(SchedulerPlugin):
             self.watchdog.task_finished(ts, timing, end - begin, now)
             run = run._replace(worker=details["worker"], start=begin, stop=end, outcome="done")
         if role_of(ts) and ts not in self.lineage.originals:
-            self.journal.job(ts.key, run.start).record(run)
+            self.journal.credit(self.journal.job(ts.key, run.start), run)
+        elif job := self.ledger.job_of(ts):
+            self.journal.credit(job, run)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._workers_changed()

@@ -22,7 +22,7 @@ from dask_coded.scheduling.adapter.edits import sent_with
 from dask_coded.scheduling.control.greetings import refusal
 from dask_coded.scheduling.control.watchdog import limits, silences
 from dask_coded.scheduling.installation import plugin_of
-from dask_coded.scheduling.journal import Incident, Job, Journal
+from dask_coded.scheduling.journal import Incident, Job, Journal, token_of
 from dask_coded.scheduling.roles import Question
 from dask_coded.version import VERSION
 
@@ -32,6 +32,7 @@ __all__ = [
     "census",
     "current_client",
     "history",
+    "lessons",
     "locate",
     "product_seconds",
     "uninstall",
@@ -73,10 +74,15 @@ def product_seconds(client: Client, name: str) -> float | None:
     return _ask(client, _product_seconds, name)
 
 
+def lessons(client: Client) -> list[tuple[Any, float]]:
+    """The features and the seconds of each job that has ended since the last such call."""
+    return _ask(client, _lessons)
+
+
 def history(
     client: Client, tokens: Collection[str] | None, last: int
-) -> tuple[list[Job], list[Incident]]:
-    """The jobs with these tokens, or else the ``last`` ones."""
+) -> tuple[list[Job], list[Incident], float]:
+    """The jobs with these tokens, or else the ``last`` ones, and the scheduler's time."""
     return _ask(client, _history, tokens, last)
 
 
@@ -225,7 +231,14 @@ def _product_seconds(name: str, scheduler: Scheduler) -> float | None:
     return statistics.median(times) if times else None
 
 
+def _lessons(scheduler: Scheduler) -> list[tuple[Any, float]]:
+    plugin = plugin_of(scheduler)
+    tiles = plugin.tiles.active if plugin else ()
+    return _journal(scheduler).lessons({token_of(tile.decode.key) for tile in tiles})
+
+
 def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> Any:
     journal = _journal(scheduler)
     tokens = list(journal.jobs)[-last:] if tokens is None else tokens
-    return [job for token, job in journal.jobs.items() if token in tokens], list(journal.incidents)
+    jobs = [job for token, job in journal.jobs.items() if token in tokens]
+    return jobs, list(journal.incidents), time()

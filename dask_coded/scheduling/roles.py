@@ -11,6 +11,9 @@ from dask.task_spec import Task
 from dask_coded.scheduling.adapter.worker import send_with_result
 from dask_coded.scheduling.policy.quorum import Quorum, Tolerance
 
+# Tasks that are not ours tell their part by annotations. The first holds a token for the journal.
+PROTECTED, EXEMPT = "coded_protected", "coded_backups"
+
 
 class RoleTask(Task):
     """A task that must reach the scheduler whole."""
@@ -58,6 +61,7 @@ class Decode(Role):
     spares: int = 0
     predicted_seconds: float | None = None
     outline: str = ""  # of the job's tasks
+    lesson: Any = None  # for the journal
 
 
 class Storage(NamedTuple):

@@ -56,8 +56,8 @@ def test_the_demo_finishes_where_plain_dask_is_given_up_on():
         output, _ = demo.communicate()
     assert demo.returncode == 0
     frozen = [line for line in output.splitlines() if "a worker frozen" in line]
-    assert [line.count("gave up") for line in frozen] == [1, 1]
-    assert output.count("gave up") == 2
+    assert [line.count("gave up") for line in frozen] == [1, 1, 1]
+    assert output.count("gave up") == 3
     assert all(line.split()[3] == "gave" for line in frozen)
     assert_gone(family)
 
@@ -112,3 +112,16 @@ def test_a_failed_product_is_not_taken_for_a_fast_one(three):
     broken = Product("square", (4, 4, 4), (2, 2, 2)).left().map_blocks(int, dtype=float)
     with pytest.raises(TypeError):
         finished(broken)
+
+
+def test_a_plan_for_a_live_cluster(three, tmp_path):
+    address, file = three.client.scheduler.address, tmp_path / "scheduler.json"
+    three.client.write_scheduler_file(file)
+    for where in [address], ["--scheduler-file", str(file)]:
+        assert (
+            "Plan for 3 workers" in CliRunner().invoke(coded, ["plan", "9x9", "9", *where]).output
+        )
+    file.write_text("")
+    for command in ["plan", "9x9", "9"], ["calibrate"]:
+        result = CliRunner().invoke(coded, [*command, "--scheduler-file", str(file)])
+        assert "holds no scheduler's address" in result.output

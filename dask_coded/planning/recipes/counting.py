@@ -125,7 +125,7 @@ class _Tally:
         tiles, nbytes = recipe.count(recipe.tile_axes), recipe.decode.nbytes
         parts = recipe.count([axis for axis in recipe.summed_axes if axis in recipe.product.axes])
         result, more = tiles * nbytes, parts - 1
-        left = parts
+        left, self.tasks = parts, self.tasks + recipe.mirrors
         while np.any(left > 1):
             is_level, left = left > 1, np.ceil(left / FAN_IN)
             self.hops, self.tasks = self.hops + is_level, self.tasks + is_level * tiles * left

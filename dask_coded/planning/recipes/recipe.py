@@ -70,6 +70,7 @@ class Recipe:
     arithmetic: Arithmetic
     within: Mapping[str, str] = field(default_factory=dict)  # an axis, and the one that groups it
     groups: Sequence[Sequence[int]] = ()  # its members, once the chunks are settled
+    is_symmetric: bool = False  # tiles below the diagonal are mirror images, and have no products
 
     @property
     def product(self) -> Stage:
@@ -103,7 +104,13 @@ class Recipe:
         total: Any = 1
         for axis in axes:
             total = total * self.counts[axis]
+        if self.is_symmetric and {"row", "column"} <= set(axes):
+            return total * (self.counts["row"] + 1) // (2 * self.counts["row"])
         return total
+
+    @property
+    def mirrors(self) -> Any:
+        return self.counts["row"] * (self.counts["row"] - 1) // 2 if self.is_symmetric else 0
 
     def needed(self, node: Source | Stage) -> int:
         """How many slots are used on a healthy cluster."""
@@ -119,6 +126,7 @@ class Recipe:
         for stage in self.stages:
             started, built = kinds.get(stage.kind, (0, 0))
             kinds[stage.kind] = started + self.started(stage), built + self.count(stage.axes)
+        kinds |= {"mirror": (self.mirrors,) * 2} if self.mirrors else {}
         return ", ".join(
             f"{int(started):,} {kind}"
             + f" ({int(built - started):,} spare)" * bool(built > started)

@@ -39,6 +39,8 @@ def piece_size(inner: Axis, size: Any) -> Any:
 
 def ours(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
     """``sizes`` has a tile's height, its parts' inner length and its width, along its last axis."""
+    if is_plain(code) and problem.is_symmetric:
+        return _Tiling(problem, sizes, joins=True).triangle(code)
     if is_plain(code):
         return _Tiling(problem, sizes, joins=True).plain(code)
     return _Tiling(problem, sizes).coded(code)
@@ -88,6 +90,16 @@ class _Tiling:
         )
         last = Stage("decode", self.unit, (product,), plain.first, self.tile_bytes, is_view=True)
         return self._recipe(last, Quorum(Goal(code)), self.height, self.length, self.width)
+
+    def triangle(self, code: Code) -> Recipe:
+        """A tile on the diagonal reads one chunk for both operands, and BLAS computes half."""
+        whole, side = self.plain(code), self.counts["row"]
+        a, b = whole.product.reads
+        assert isinstance(b, Source)
+        b = Source(b.name, b.axes, b.nbytes * (side - 1) / (side + 1))
+        decode = replace(whole.decode, reads=(replace(whole.product, reads=(a, b)),))
+        arithmetic = whole.arithmetic._replace(inner=self.length * side / (side + 1))
+        return replace(whole, decode=decode, arithmetic=arithmetic, is_symmetric=True)
 
     def coded(self, code: Code) -> Recipe:
         dtype, sources = self.problem.dtype, self._sources("part")

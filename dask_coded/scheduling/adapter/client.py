@@ -1,13 +1,15 @@
-"""Run a function on the scheduler and wait for its answer, whatever the kind of client."""
+"""What we do with a client, whatever its kind: find it, mark its graphs, and ask its scheduler."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import pickle
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import dask
 from dask.base import get_scheduler
 from distributed import Client, get_client, rpc
 from distributed.core import clean_exception
@@ -22,6 +24,20 @@ def current_client() -> Client | None:
     except RuntimeError:  # it is asynchronous
         return get_client()
     return client if isinstance(client, Client) else None
+
+
+def annotate_submissions(annotations: Callable[[Client], dict[str, Any]]) -> None:
+    """Annotate graphs as they are sent. Layers that were built annotated would not fuse."""
+    submit = Client._graph_to_futures
+
+    @functools.wraps(submit)
+    def annotated(client: Client, *arguments: Any, **options: Any) -> Any:
+        if not (found := annotations(client)):
+            return submit(client, *arguments, **options)
+        with dask.annotate(**found):
+            return submit(client, *arguments, **options)
+
+    Client._graph_to_futures = annotated
 
 
 def run_on_scheduler(

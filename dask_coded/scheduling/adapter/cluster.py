@@ -43,9 +43,15 @@ def census(scheduler: Scheduler, workers: Collection[WorkerState]) -> dict[str, 
         "threads": min((ws.nthreads for ws in workers), default=1),
         "cores": sum(min(n, CPU_COUNT) if host == here else n for host, n in threads.items()),
         "memory": min((ws.memory_limit for ws in workers if ws.memory_limit), default=None),
+        "device_memory": min(filter(None, map(_device_memory, workers)), default=None),
         "bandwidth": float(scheduler.bandwidth),
         "hosts": len(threads),
     }
+
+
+def _device_memory(ws: WorkerState) -> int | None:
+    """Workers tell of their GPU if they have NVML."""
+    return ws.extra.get("gpu", {}).get("memory-total")
 
 
 def heartbeat_interval(scheduler: Scheduler) -> float:

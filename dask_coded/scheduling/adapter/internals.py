@@ -24,6 +24,7 @@ PRIVATE_NAMES = {
     "worker's task": "previous startstops",
     "worker's module": "GatherDepBusyEvent",
     "utils_comm": "gather_from_workers",
+    "Client": "_graph_to_futures",
     "Cluster": "_adaptive",
     "shuffle": "active_shuffles",
     "dashboard": "update_layout",

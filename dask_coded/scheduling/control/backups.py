@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dask.base import tokenize
@@ -19,14 +19,16 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits, clients_of
 from dask_coded.scheduling.control.gathers import Gathers
+from dask_coded.scheduling.control.ledger import Ledger
 from dask_coded.scheduling.control.lineage import Lineage, role_of
 from dask_coded.scheduling.control.placement import Placement, bytes_at_hand
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tiles
 from dask_coded.scheduling.control.watchdog import FROZEN, LATE, PAUSED, SLOW, Watchdog
-from dask_coded.scheduling.journal import kind_of, token_of
+from dask_coded.scheduling.journal import Rescue, kind_of, token_of
 from dask_coded.scheduling.policy.backup import MOST_BACKUPS, Urgency
 from dask_coded.scheduling.policy.phases import WorkerPhase
+from dask_coded.scheduling.roles import Step
 
 # What is made in less time is made again sooner than a slow worker would send it.
 _CHEAP_SECONDS, _SLOW_BANDWIDTH = 1.0, 3e7
@@ -41,6 +43,8 @@ class Backup:
     reach: WorkerPhase  # it is needed until the original's result is on a better worker than this
     born: float
     head_start: float  # that the original had
+    trouble: WorkerState | None  # where the original, or its result, was
+    is_gamble: bool
     handed_over: float | None = None
 
 
@@ -55,19 +59,22 @@ class Backups:
         placement: Placement,
         tiles: Tiles,
         gathers: Gathers,
+        ledger: Ledger,
     ) -> None:
         self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
         self._watchdog, self._shards, self._placement = watchdog, shards, placement
-        self._tiles, self._gathers = tiles, gathers
+        self._tiles, self._gathers, self._ledger = tiles, gathers, ledger
         self.of: dict[TaskState, list[Backup]] = {}  # by the original
         self.failures = Counter[TaskState]()
         self.losers: dict[TaskState, float] = {}  # that still run, and when each should end
+        self._examined: set[TaskState] = set()  # for obstacles
         self._numbers = itertools.count()
 
     def start(self, now: float) -> None:
         needs = sorted(self._needs(now), key=lambda need: need[0].priority or ())
         if not needs:
             return
+        self._ledger.tell_of(self._obstacles(ts for ts, _ in needs))
         sound = [ws for ws in self._scheduler.running if self._watchdog.phase(ws) <= LATE]
         busy = {ws: self._watchdog.busy_tasks(ws) for ws in sound}
         for backup in itertools.chain(*self.of.values()):  # some wait for inputs to be made again
@@ -79,12 +86,22 @@ class Backups:
         for need, urgency in needs:
             if urgency is Urgency.IF_IDLE and max(free.values(), default=0) <= 0:
                 continue
-            for ts in self._first_steps(need) if free else ():
+            steps = self._first_steps(need) if free else []
+            for ts in steps if isinstance(steps, list) else ():
                 if self._may_add(ts, now) and (ws := self._worker_for(ts, free, urgency)):
                     self._add(ts, ws, now)
                     under_way[ws], free[ws] = under_way[ws] + 1, free[ws] - 1
                     if under_way[ws] == ws.nthreads:
                         del free[ws]
+
+    def _obstacles(self, needs: Iterable[TaskState]) -> Iterator[tuple[TaskState, TaskState]]:
+        for ts in needs if self._lineage.owners else ():
+            ws = _worker_of(ts)
+            if ts not in self._examined and ws and self._watchdog.phase(ws) is FROZEN:
+                self._examined.add(ts)
+                found = self._first_steps(ts)
+                if isinstance(found, TaskState) and not role_of(found):  # shards have their spares
+                    yield ts, found
 
     def _needs(self, now: float) -> Iterator[tuple[TaskState, Urgency]]:
         watchdog = self._watchdog
@@ -120,12 +137,18 @@ class Backups:
             waiters = filter(lineage.__contains__, ts.waiters or ())
             readers = [each for each in waiters if each.processing_on not in ts.who_has]
             if phase is SLOW:
+                readers = [x for x in readers if not clients_of(ts) or self._has_no_spare(x)]
                 if readers and ts.key not in tiles.by_product and self._is_cheap(ts, ws):
                     yield ts, Urgency.IF_IDLE
             elif ts.key in tiles.by_product and not tiles.awaits(ts):
                 yield from ((lineage.original(each), Urgency.NOW) for each in readers)
             elif readers or ts in self._gathers.wanted or tiles.awaits(ts):
                 yield ts, watchdog.urgency(ts, ws, now)
+
+    def _has_no_spare(self, ts: TaskState) -> bool:
+        """Only for such a reader is a persisted input on a slow worker made again."""
+        ts = self._lineage.original(ts)
+        return isinstance(role_of(ts), Step) or ts.key in self._lineage.owners
 
     def _sent(self, ts: TaskState, now: float) -> float:
         return timing.sent if (timing := self._watchdog.timings.get(ts)) else now
@@ -139,7 +162,15 @@ class Backups:
         group = self.of.get(ts, [])
         if len(group) + self.failures[ts] >= MOST_BACKUPS or not _is_ready_or_done(ts):
             return False
+        if self._is_gamble(ts):
+            gambles = sum(each.is_gamble for each in itertools.chain(*self.of.values()))
+            if not self._ledger.can_afford(ts, gambles + len(self.losers)):
+                return False
         return all(self._is_in_trouble(each, now, rank) for rank, each in enumerate(group, 1))
+
+    def _is_gamble(self, ts: TaskState) -> bool:
+        ws = ts.processing_on
+        return bool(ws) and not role_of(ts) and self._watchdog.is_doubtful(ws)
 
     def _is_in_trouble(self, backup: Backup, now: float, rank: int) -> bool:
         ts, watchdog = backup.task, self._watchdog
@@ -157,13 +188,13 @@ class Backups:
         tile = self._tiles.by_decode.get(ts.key)
         return tile.inputs if tile else ts.dependencies
 
-    def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]] | None:
-        """What a backup would compute, and what of frozen workers' it lacks. None if it cannot."""
+    def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]] | TaskState:
+        """What a backup would compute and what of frozen workers' it lacks, or what forbids it."""
         computed, stranded, seen = [ts], set(), {ts}
         for each in computed:
             is_data = self._shards.is_persisted(each) and each.key not in self._tiles.by_decode
             if is_data or each.state == "erred" or not self._lineage.may_run_again(each):
-                return None
+                return each
             for needed in self._inputs(each) - seen:
                 seen.add(needed)
                 if needed.state not in ACTIVE and not needed.who_has:
@@ -172,12 +203,12 @@ class Backups:
                     stranded.add(needed)
         return computed, stranded
 
-    def _first_steps(self, ts: TaskState) -> list[TaskState]:
-        """The task, or else the results that must be made again before it can be."""
+    def _first_steps(self, ts: TaskState) -> list[TaskState] | TaskState:
+        """The task, or the results that must be made again before it, or what forbids that."""
         pending, seen, steps = [ts], {ts}, []
         for each in pending:
-            if (ancestry := self._ancestry(each)) is None:
-                return []
+            if isinstance(ancestry := self._ancestry(each), TaskState):
+                return ancestry
             _, stranded = ancestry
             steps += [each] * (not stranded)
             pending += stranded - seen
@@ -185,10 +216,12 @@ class Backups:
         return steps
 
     def _is_cheap(self, ts: TaskState, ws: WorkerState) -> bool:
-        if clients_of(ts) or ts in self.of or not (ancestry := self._ancestry(ts)):
+        if ts in self.of or isinstance(ancestry := self._ancestry(ts), TaskState):
             return False
+        # What a client holds was perhaps made before we watched.
         usual = self._watchdog.usual_seconds
-        times = [usual(each, ws) or float("inf") for each in ancestry[0]]
+        known = (usual(each, ws) or each.prefix.duration_average for each in ancestry[0])
+        times = [each if each > 0 else float("inf") for each in known]
         return sum(times) < max(_CHEAP_SECONDS, ts.nbytes / _SLOW_BANDWIDTH)
 
     def _worker_for(
@@ -215,7 +248,8 @@ class Backups:
             self._placement.pins[ts] = ws
         reach = self._watchdog.reach(original) or FROZEN
         since = self._sent(original, now)
-        self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since))
+        why = _worker_of(original), self._is_gamble(original)
+        self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since, *why))
         self._edits.hold(ts)
         self._edits.start(ts)
 
@@ -232,10 +266,10 @@ class Backups:
                 if ts.state in ("erred", "forgotten") or ts.suspicious:
                     self.failures[original] += MOST_BACKUPS if ts.state == "erred" else 1
                     self._edits.share_blame(ts, original)
-                    self._drop(backup)
+                    self._drop(backup, now)
                 elif not self._is_needed(backup):
                     self._note_loser(backup, now)
-                    self._drop(backup)
+                    self._drop(backup, now)
             winners = [each for each in group if self._holder(each)]
             if winners and not any(self._is_handing_over(each, now) for each in winners):
                 self._hand_over(winners[0], now)
@@ -276,8 +310,16 @@ class Backups:
             self._placement.pins[backup.original] = ws
             self._edits.hand_over(backup.task, backup.original, ws)
 
-    def _drop(self, backup: Backup) -> None:
+    def _rescue(self, backup: Backup, now: float) -> Rescue:
+        ts, ws, won = backup.task, backup.trouble, backup.handed_over is not None
+        has_run = won or ts.state in ("processing", "memory", "erred")
+        seconds = (now - backup.born) * has_run + backup.head_start * (won or ts in self.losers)
+        is_frozen = ws is not None and self._watchdog.phase(ws) is FROZEN
+        return Rescue(backup.original.key, ws.address if ws else "", now, won, is_frozen, seconds)
+
+    def _drop(self, backup: Backup, now: float) -> None:
         ts, original = backup.task, backup.original
+        self._ledger.note(original, self._rescue(backup, now))
         self.of[original].remove(backup)
         if not self.of[original]:
             del self.of[original]
@@ -293,6 +335,8 @@ class Backups:
 
     def forget(self, ts: TaskState) -> None:
         self.failures.pop(ts, None)
+        self._examined.discard(ts)
+        self._ledger.told.discard(ts)
 
     def validate(self) -> None:
         for original, group in self.of.items():

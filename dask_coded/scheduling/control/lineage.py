@@ -1,15 +1,15 @@
-"""Which tasks have to do with a coded product. No others are ever touched."""
+"""Which tasks have to do with a coded product or a protected job. No others are ever touched."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed.scheduler import TaskState
 
 from dask_coded.scheduling.adapter.edits import GATE
-from dask_coded.scheduling.roles import Decode, Role
+from dask_coded.scheduling.roles import EXEMPT, Decode, Role
 
 
 def role_of(ts: TaskState) -> Any:
@@ -48,19 +48,27 @@ def upstream(
     return steps[count:], shards, inputs
 
 
+class Owner(NamedTuple):
+    """Of a protected task."""
+
+    client: str
+    token: str
+
+
 class Lineage:
-    """Our tasks, those that consume their results, and all that any of these need."""
+    """Our tasks, those that consume their results, protected ones, and all that these need."""
 
     def __init__(self) -> None:
         self.related: dict[Key, TaskState] = {}
         self.originals: dict[TaskState, TaskState] = {}  # of each backup
+        self.owners: dict[Key, Owner] = {}
         self._consumers: set[Key] = set()
         self._shuffled: set[Key] = set()
 
     def __contains__(self, ts: TaskState) -> bool:
         return ts.key in self.related
 
-    def extend(self, submitted: Iterable[TaskState]) -> bool:
+    def extend(self, submitted: Collection[TaskState], owner: Owner | None = None) -> bool:
         """Take in a graph, and say whether any of it is related."""
         found = [ts for ts in submitted if ts.key in self._consumers or role_of(ts)]
         self._consumers.update(ts.key for ts in found)
@@ -68,15 +76,18 @@ class Lineage:
             fresh = [each for each in ts.dependents if each.key not in self._consumers]
             self._consumers.update(each.key for each in fresh)
             found += fresh
+        found += submitted if owner else ()
         self.adopt(found)
         for ts in found:
-            fresh = [each for each in ts.dependencies if each not in self and each.key != GATE]
-            self.adopt(fresh)
-            found += fresh
-        for ts in found:
-            if is_barrier(ts) or any(map(is_barrier, ts.dependencies)):
-                self._shuffled.add(ts.key)
-                self._shuffled.update(each.key for each in ts.dependencies if is_barrier(ts))
+            if fresh := [x for x in ts.dependencies if x.key not in self.related and x.key != GATE]:
+                self.adopt(fresh)
+                found += fresh
+        barriers = {x for ts in found for x in (ts, *ts.dependencies) if is_barrier(x)}
+        for barrier in barriers:
+            tasks = barrier, *barrier.dependencies, *barrier.dependents
+            self._shuffled.update(ts.key for ts in tasks)
+        if owner:
+            self.owners.update(dict.fromkeys((ts.key for ts in found), owner))
         return bool(found)
 
     def adopt(self, tasks: Iterable[TaskState]) -> None:
@@ -85,6 +96,7 @@ class Lineage:
     def forget(self, ts: TaskState) -> None:
         self.related.pop(ts.key, None)
         self.originals.pop(ts, None)
+        self.owners.pop(ts.key, None)
         self._consumers.discard(ts.key)
         self._shuffled.discard(ts.key)
 
@@ -103,7 +115,9 @@ class Lineage:
     def may_run_again(self, ts: TaskState) -> bool:
         tied = is_restricted(ts) and not role_of(ts)
         lost = not ts.run_spec or ts.has_lost_dependencies
-        return not (tied or lost or self.has_state(ts))
+        exempt = not (ts.annotations or {}).get(EXEMPT, True)
+        calls_an_actor = any(each.actor for each in ts.dependencies)
+        return not (tied or lost or exempt or calls_an_actor or self.has_state(ts))
 
 
 def is_barrier(ts: TaskState) -> bool:

@@ -264,7 +264,7 @@ class Tiles:
     def _open(self, tile: Tile, now: float) -> None:
         tile.job = self._journal.job(tile.decode.key, now)
         tile.job.predicted_seconds = tile.role.predicted_seconds
-        tile.job.outline = tile.role.outline
+        tile.job.outline, tile.job.lesson = tile.role.outline, tile.role.lesson
         tile.job.stored = min((ts.key[0] for ts in tile.shards), default=None)
         tile.earlier_deaths = tile.deaths
         self.active.add(tile)

@@ -82,6 +82,10 @@ class Watchdog:
         """Its phase, or what a late answer is about to make it."""
         return max(self.phase(ws), LATE if ws in self._owed.values() else HEALTHY)
 
+    def is_doubtful(self, ws: WorkerState) -> bool:
+        """It is slow only by its tasks' times, which may be their own doing."""
+        return self.phase(ws) is SLOW and ws not in self._starved
+
     def answer_is_late(self, ws: WorkerState, answer: asyncio.Task[Any]) -> None:
         self._owed[answer] = ws
 

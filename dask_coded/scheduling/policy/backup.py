@@ -9,6 +9,7 @@ from dask_coded.scheduling.policy.phases import WorkerPhase
 from dask_coded.scheduling.policy.worker import Limits
 
 MOST_BACKUPS = 3  # of one task
+_WASTED_SHARE = 0.05  # of a protected job's threads and of its time, on tasks that are merely long
 
 
 class Urgency(IntEnum):
@@ -47,3 +48,9 @@ def urgency(attempt: Attempt, limits: Limits) -> Urgency:
     elif phase is WorkerPhase.LATE and not attempt.ours:
         return Urgency.NONE
     return Urgency.NONE if attempt.has_killed else Urgency.IF_IDLE
+
+
+def can_afford(wasted: float, worked: float, gambles: int, threads: int, limits: Limits) -> bool:
+    """Tasks of one kind can differ a hundredfold, and a backup that loses cannot be stopped."""
+    has_room = gambles < max(1, _WASTED_SHARE * threads)
+    return has_room and wasted < limits.silence + _WASTED_SHARE * worked

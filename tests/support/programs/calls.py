@@ -121,6 +121,7 @@ LAZY = {
     "np.dot": lambda a, b, o: np.dot(o.coded(a), _array(b)),
     "np.tensordot": lambda a, b, o: np.tensordot(o.coded(a), _array(b).T, (1, 1)),
     "np.einsum": lambda a, b, o: np.einsum("ij,jk->ki", o.coded(a), _array(b)).T,
+    "multi_dot": lambda a, b, o: dc.multi_dot([_uncoded(a), _uncoded(b)], **o.of_product),
     "plan": _planned,
     "stacks": lambda a, b, o: _coded_matmul(_array(a)[None], _uncoded(b), o)[0],
     "coded_tensordot": lambda a, b, o: dc.coded_tensordot(

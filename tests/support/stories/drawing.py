@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from random import Random
 
 WORKERS = 6
-KINDS = "single", "chained", "vectors", "partners", "reencoded"
+KINDS = "single", "chained", "vectors", "partners", "reencoded", "protected"
 FAULTS = "slow", "freeze", "stall", "kill"  # a stall is a freeze that ends
 UPKEEP = "pause", "grow", "retire", "replicate", "rebalance"
 COMPANY = "thread", "client", "cancel", "drop", "unrelated"

@@ -1,5 +1,7 @@
 """A story's job, for us or for plain Dask."""
 
+import contextlib
+
 import dask_coded as dc
 from tests.support.matrices import assert_close, dense, lazy
 
@@ -21,6 +23,9 @@ class Job:
 
     def steps(self, client):
         a, b, A, B, kind = self.a, self.b, self.A, self.B, self.story.kind
+        if kind == "protected":
+            yield from self._unchanged(client)
+            return
         if kind in ("single", "chained"):
             c = self._product(a, b, code=self.code, chunks=self.story.chunks[::2])
             if kind == "single":
@@ -44,6 +49,13 @@ class Job:
             X = self._keep(client, X.reencode(**{axis: 2 * getattr(X.code, axis)}))
         yield X.T @ A[:, :3], A.T @ A[:, :3]
         yield X.decode() if self.coded else X, A
+
+    def _unchanged(self, client):
+        """Plain Dask's job, from a persisted input."""
+        with dc.protect() if self.coded else contextlib.nullcontext():
+            a, A = client.persist(self.a), self.A
+            yield a @ self.b + 1, A @ self.B + 1
+            yield (a - a.mean(axis=0)).T @ a[:, :3], (A - A.mean(axis=0)).T @ A[:, :3]
 
     def _product(self, a, b, **options):
         return dc.coded_matmul(a, b, **options) if self.coded else a @ b

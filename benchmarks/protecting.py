@@ -1,0 +1,149 @@
+"""Other people's jobs, with and without `protect`: ``python -m benchmarks.protecting``."""
+
+import contextlib
+import importlib.util
+import statistics
+import tempfile
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import click
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import dask_coded as dc
+from benchmarks.rig import CONDITIONS, Rig, rig, spread
+from dask_coded.cli.clusters import finished
+from estimators.tables import print_table
+
+Job = Callable[[], Any]  # each is made afresh, with new keys and the same numbers
+
+
+def _random(shape: tuple[int, ...], rows: int) -> da.Array:
+    def chunk(block_id: tuple[int, ...]) -> np.ndarray:
+        return np.random.default_rng(block_id).standard_normal((rows, *shape[1:]))
+
+    chunks = (rows,) * (shape[0] // rows), *zip(shape[1:])
+    return da.map_blocks(
+        chunk,
+        chunks=chunks,
+        dtype=float,
+        name=f"load-{uuid.uuid4().hex}",
+        meta=np.empty((0,) * len(shape)),
+    )
+
+
+def _svd(scale: float) -> Job:
+    a = _random((round(64 * scale) * 3000, 1000), 3000)
+    return da.linalg.svd_compressed(a, 40, n_power_iter=2, seed=0)[1].compute
+
+
+def _pca(scale: float) -> Job:
+    from dask_ml.decomposition import PCA
+
+    a = finished(_random((round(64 * scale) * 4000, 400), 4000))
+    return lambda: PCA(10, svd_solver="full").fit(a).singular_values_
+
+
+def _logistic(scale: float) -> Job:
+    from dask_ml.linear_model import LogisticRegression
+
+    a = finished(_random((round(16 * scale) * 30_000, 200), 30_000))
+    y = finished(a[:, 0] + np.sin(1000 * a[:, 1]) > 0)
+    return lambda: LogisticRegression(solver="lbfgs").fit(a, y).coef_
+
+
+def _climatology(scale: float) -> Job:
+    days = round(40 * scale) * 360
+    time = pd.date_range("1980-01-01", periods=days)
+    field = xr.DataArray(_random((days, 150, 200), 90), {"time": time}, ("time", "lat", "lon"), "t")
+
+    def job() -> np.ndarray:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            field.groupby("time.month").mean().to_zarr(folder, mode="w", consolidated=False)
+            return xr.open_zarr(folder, chunks=None, consolidated=False).t.values
+
+    return job
+
+
+def _partition(number: int, salt: str) -> pd.DataFrame:
+    rng = np.random.default_rng(number)
+    return pd.DataFrame({"key": rng.integers(0, 10_000, 1_500_000), "x": rng.random(1_500_000)})
+
+
+def _group_by(scale: float) -> Job:
+    import dask.dataframe as dd
+
+    meta = {"key": "int64", "x": "float64"}
+    frame = dd.from_map(_partition, range(round(160 * scale)), salt=uuid.uuid4().hex, meta=meta)
+    return lambda: frame.groupby("key").x.agg(["mean", "std"]).compute().sort_index().to_numpy()
+
+
+def _small_tasks(scale: float) -> Job:
+    name = uuid.uuid4().hex
+    graph = {(name, n): (abs, n) for n in range(round(100_000 * scale))}
+    return lambda: sum(dask.base.get_scheduler()(graph, list(graph)))
+
+
+JOBS = {
+    "svd_compressed": _svd,
+    "dask-ml PCA": _pca,
+    "dask-ml LogisticRegression": _logistic,
+    "climatology": _climatology,
+    "group-by": _group_by,
+    "small tasks": _small_tasks,
+}
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--job", "names", type=click.Choice(list(JOBS)), multiple=True)
+@click.option("--rounds", type=click.IntRange(min=1), default=3)
+@click.option("--scale", default=1.0, help="Of each job.")
+@click.option("--healthy", is_flag=True, help="Leave out the faults.")
+@click.option("--toy", is_flag=True, help="Use tiny jobs, only to see that it runs.")
+def protecting(names: tuple[str, ...], rounds: int, scale: float, healthy: bool, toy: bool) -> None:
+    """Print the table as Markdown. dask-ml's jobs run only if it is installed."""
+    has_peer = importlib.util.find_spec("dask_ml")
+    names = [name for name in names or JOBS if has_peer or "dask-ml" not in name]
+    with rig(3 if toy else 8) as bench:
+        lines = [_line(bench, name, rounds, 0.04 if toy else scale, healthy) for name in names]
+    header = "job", "unprotected", "protected", "ratio", "frozen", "at 5%", "protected", "faster"
+    print_table("Protected jobs", header, lines)
+
+
+def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> list[str]:
+    results = []
+
+    def once(protected: bool, condition: str = "healthy", **how: Any) -> float:
+        bench.settle()
+        bench.prepare(coded=protected)
+        job = JOBS[name](scale)
+        with dc.protect() if protected else contextlib.nullcontext():
+            reading, result = bench.measure(job, CONDITIONS[condition], **how)
+        results.append(result)
+        np.testing.assert_allclose(result, results[0], rtol=1e-6, atol=1e-9)
+        click.echo(f"{name}, {condition}, {protected=}: {reading.seconds:.2f} s", err=True)
+        return reading.seconds
+
+    def both(condition: str) -> tuple[list[float], list[float], float]:
+        pairs = [[once(each, condition, turn=n) for each in (False, True)] for n in range(rounds)]
+        theirs, ours = map(list, zip(*pairs))
+        return theirs, ours, statistics.median(ours) / statistics.median(theirs)
+
+    JOBS[name](0.1 * scale + 0.04)()  # so that nobody is timed while workers import
+    theirs, ours, ratio = both("healthy")
+    line = [name, spread(theirs), spread(ours), f"{ratio:.2f}"]
+    if healthy or name == "small tasks":
+        return [*line, "", "", "", ""]
+    moments = np.linspace(0, min(ours), 2 * rounds + 1)[1::2]
+    frozen = [once(True, "frozen", after=after, turn=n) for n, after in enumerate(moments)]
+    theirs, ours, ratio = both("5%")
+    return [*line, spread(frozen), spread(theirs), spread(ours), f"{1 / ratio:.1f}×"]
+
+
+if __name__ == "__main__":
+    protecting()

@@ -1,0 +1,114 @@
+"""`protect`: backups for any Dask job.
+
+Each graph that a client submits under it is marked by an annotation, which the plugin reads.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask
+from dask.core import flatten
+from distributed import Client
+
+from dask_coded import settings
+from dask_coded.errors import warn
+from dask_coded.scheduling import queries
+from dask_coded.scheduling.adapter.client import annotate_submissions
+from dask_coded.scheduling.roles import EXEMPT, PROTECTED
+
+
+@dataclass(eq=False)
+class _Block:
+    client: Client | None = None  # whose jobs count, from whatever thread they come
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    prepared: weakref.WeakSet[Client] = field(default_factory=weakref.WeakSet)
+
+
+_innermost = ContextVar[_Block | None]("block", default=None)
+_open: list[_Block] = []
+_program = _Block()  # of the setting
+
+
+@contextlib.contextmanager
+def protect() -> Iterator[None]:
+    """Give every Dask job that starts inside backups, so that no slow or frozen worker stalls it.
+
+    A late task gets a second attempt beside it, and data on a frozen worker is computed again. So
+    **a task may run twice at once**. Actors, peer-to-peer shuffles and tasks that are tied to
+    workers get no backups, nor do those under ``dask.annotate(coded_backups=False)``.
+
+    It covers the current client's jobs from any thread, until they end. `report` shows the backups.
+
+    Warns
+    -----
+    CodedWarning
+        If there is no cluster, or a job waits for data that cannot be computed again.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import dask_coded as dc
+    >>> local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(n_workers=2, processes=False, **local), dc.protect():
+    ...     print(da.ones(10, chunks=2).sum().compute())
+    10.0
+    """
+    block = _Block(queries.current_client())
+    if block.client:
+        _prepare(block, block.client)
+    reset = _innermost.set(block)
+    _open.append(block)
+    try:
+        with dask.config.set(_preferences()):
+            yield
+    finally:
+        _open.remove(block)
+        _innermost.reset(reset)
+    if not (block.client or block.prepared):
+        warn("No job in this block ran on a cluster, so none was protected. Start a Client first.")
+
+
+def _annotations(client: Client) -> dict[str, str]:
+    block = _innermost.get() or next((x for x in _open[::-1] if x.client is client), None)
+    if block is None and settings.protect():
+        block = _program
+    if block is None:
+        return {}
+    _prepare(block, client)
+    return {PROTECTED: block.token}
+
+
+def _prepare(block: _Block, client: Client) -> None:
+    if client not in block.prepared:
+        queries.census(client)  # which installs the plugin
+        block.prepared.add(client)
+
+
+def _preferences() -> dict[str, Any]:
+    """Where the user has none. A peer-to-peer rechunk needs every worker."""
+    ours = {"array.rechunk.method": "tasks", "array_optimize": _optimized}
+    return {name: value for name, value in ours.items() if not dask.config.get(name, None)}
+
+
+def _optimized(graph: Any, keys: Any, **options: Any) -> Any:
+    """Dask's fusion of single tasks drops annotations, and so would drop an exemption."""
+    from dask.array import optimize
+    from dask.blockwise import optimize_blockwise
+
+    layers = getattr(graph, "layers", {}).values()
+    if not any(EXEMPT in (layer.annotations or {}) for layer in layers):
+        return optimize(graph, keys, **options)
+    keys = set(flatten(keys if isinstance(keys, list | set) else [keys]))
+    return optimize_blockwise(graph, keys).cull(keys)
+
+
+annotate_submissions(_annotations)
+if settings.protect():
+    dask.config.set(_preferences())

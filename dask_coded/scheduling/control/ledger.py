@@ -1,0 +1,62 @@
+"""What backups have saved and wasted, and what none can rescue."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from distributed import Scheduler
+from distributed.scheduler import TaskState
+
+from dask_coded.scheduling.adapter import cluster
+from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.watchdog import Watchdog
+from dask_coded.scheduling.journal import Job, Journal, Rescue, token_of
+from dask_coded.scheduling.policy import backup
+
+_NAMED = 5
+
+
+@dataclass
+class Ledger:
+    _scheduler: Scheduler
+    _lineage: Lineage
+    _watchdog: Watchdog
+    _journal: Journal
+    told: set[TaskState] = field(default_factory=set)
+
+    def job_of(self, ts: TaskState) -> Job | None:
+        """Of a protected task."""
+        owner = self._lineage.owners.get(ts.key)
+        return self._journal.jobs.get(owner.token) if owner else None
+
+    def note(self, ts: TaskState, rescue: Rescue) -> None:
+        if job := self._journal.jobs.get(token_of(ts.key)) if role_of(ts) else self.job_of(ts):
+            job.note(rescue)
+
+    def can_afford(self, ts: TaskState, gambles: int) -> bool:
+        """One more backup of a task that may just be a long one."""
+        job, threads = self.job_of(ts), self._scheduler.total_nthreads
+        limits = self._watchdog.limits
+        return not job or backup.can_afford(job.wasted, job.worked, gambles, threads, limits)
+
+    def tell_of(self, obstacles: Iterable[tuple[TaskState, TaskState]]) -> None:
+        """Each pair is a task that a frozen worker holds up, and why it can have no backup."""
+        stuck = defaultdict(list)
+        for ts, obstacle in obstacles:
+            owners = (self._lineage.owners.get(each.key) for each in (*(ts.waiters or ()), ts))
+            if obstacle not in self.told and (owner := next(filter(None, owners), None)):
+                self.told.add(obstacle)
+                ws = ts.processing_on or next(iter(ts.who_has))
+                stuck[owner.client, ws.address].append(repr(obstacle.key))
+        for (client, worker), names in stuck.items():
+            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+            cluster.warn(
+                self._scheduler,
+                client,
+                f"A protected job is waiting for {worker}, which does not answer. It needs "
+                f"{', '.join(sorted(names)[:_NAMED])}{more}, which cannot be computed elsewhere: "
+                "scattered data, or a task that may not run twice. Keep such data as "
+                "`dask_coded.encode(a).persist()`.",
+            )

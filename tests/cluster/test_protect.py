@@ -1,0 +1,169 @@
+"""`dc.protect()`, on jobs that know nothing of us."""
+
+import subprocess
+import sys
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, futures_of, wait
+
+import dask_coded as dc
+from dask_coded.scheduling.policy import backup
+from dask_coded.scheduling.policy.worker import Limits
+from tests.support.clusters import until
+from tests.support.matrices import dense, lazy
+
+A = dense(1, (160, 12))
+
+
+def holder(cluster, collection):
+    wait(collection)
+    first = futures_of(collection)[0]
+    return cluster.client.who_has([first])[first.key][0]
+
+
+def related(cluster):
+    return cluster.ask(lambda s: set(s.plugins["dask-coded"].lineage.related))
+
+
+@pytest.mark.deployed
+@pytest.mark.oldest
+def test_a_persisted_input_on_a_frozen_worker_is_computed_again(cluster):
+    a = lazy(1, A.shape, (20, 12)).persist()
+    cluster.freeze(frozen := holder(cluster, a))
+    with dc.protect():
+        values = da.linalg.svd_compressed(a, 3, seed=0)[1].compute()
+    np.testing.assert_allclose(values, np.linalg.svdvals(A)[:3])
+    report = dc.report()
+    won = [each for each in report.task_backups if each.won]
+    assert report.backups >= len(won) > 0
+    assert frozen in {each.worker for each in won}
+    assert "saved about" in repr(report)
+    cluster.wake(frozen)
+    del a
+    cluster.assert_clean()
+
+
+def test_a_group_by_from_another_thread(cluster):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"key": np.arange(160) % 3, "value": A[:, 0]})
+    cluster.watch().strike(cluster.freeze, "", "processing", 2)
+    with dc.protect(), ThreadPoolExecutor() as threads:
+        means = threads.submit(dd.from_pandas(frame, 16).groupby("key").value.mean().compute)
+        pd.testing.assert_series_equal(means.result(), frame.groupby("key").value.mean())
+
+
+def test_only_jobs_inside_are_touched(cluster):
+    client = cluster.client
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        before = client.submit(abs, -1)
+        with dc.protect(), ThreadPoolExecutor() as threads:
+            inside, theirs = client.submit(abs, -2), threads.submit(other.submit, abs, -3).result()
+        after = client.submit(abs, -4)
+        with dask.config.set({"coded.protect": True}):
+            by_setting = other.submit(abs, -5)
+        wait([before, inside, after]), other.gather([theirs, by_setting])
+        assert related(cluster) == {inside.key, by_setting.key}
+
+
+def test_the_setting_alone_protects_a_program(cluster):
+    program = (
+        "import sys, dask_coded, distributed; client = distributed.Client(sys.argv[1]);"
+        "client.submit(abs, -1).result(); print(dask_coded.report().backups)"
+    )
+    command = ["env", "DASK_CODED__PROTECT=true", sys.executable, "-c", program]
+    printed = subprocess.check_output([*command, cluster.client.scheduler.address], text=True)
+    assert printed.strip() == "0"  # without it, there is no job to report
+
+
+class Counter:
+    def next(self):
+        return 1
+
+
+def scattered(client, worker):
+    data = client.scatter(A, workers=[worker])
+    return data, lambda: client.submit(np.sum, data)
+
+
+def tied(client, worker):
+    return None, lambda: client.submit(abs, -1, workers=[worker], key="tied")
+
+
+def exempt(client, worker):
+    def submit():
+        with dask.annotate(coded_backups=False):
+            a = da.ones(80, chunks=1).map_blocks(np.exp, name="exempt")
+        return client.compute(a[::-1].sum())
+
+    return None, submit
+
+
+@pytest.mark.parametrize("kind", [scattered, tied, exempt])
+def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
+    worker = cluster.workers[0]
+    kept, submit = kind(cluster.client, worker)
+    with warnings.catch_warnings(record=True) as caught, dc.protect():
+        warnings.simplefilter("always")
+        watcher = cluster.watch()
+        if kind is exempt:
+            watcher.strike(cluster.freeze, "exempt", "processing")
+        else:
+            cluster.freeze(worker)
+        future = submit()
+        until(lambda: caught)
+    message = str(caught[0].message)
+    assert (kept.key if kept else kind.__name__) in message
+    assert "dask_coded.encode" in message
+    assert not future.done()
+    for each in cluster.workers:
+        cluster.wake(each)
+    assert future.result()
+
+
+def test_a_task_that_calls_an_actor_may_not_run_again(cluster):
+    counter = cluster.client.submit(Counter, actor=True)
+    with dc.protect():
+        future = cluster.client.submit(lambda each: each.next().result(), counter)
+    assert future.result() == 1
+    lineage = cluster.plugin.lineage
+    assert not cluster.ask(lambda s: lineage.may_run_again(s.tasks[future.key]))
+
+
+def test_long_tasks_among_short_ones_get_few_backups(cluster):
+    seconds = [0.01] * 40 + [2.5] * 3
+    with dc.protect():
+        wait(cluster.client.map(time.sleep, seconds, pure=False))
+    until(lambda: not cluster.plugin.backups.of)
+    assert sum(not each.won for each in dc.report().task_backups) <= 2
+
+
+@pytest.mark.parametrize(
+    ("wasted", "worked", "gambles", "affordable"),
+    [(0, 0, 0, True), (0, 0, 1, False), (2, 10, 0, False), (2, 100, 0, True)],
+)
+def test_the_budget(wasted, worked, gambles, affordable):
+    assert backup.can_afford(wasted, worked, gambles, 8, Limits(0.1, 1)) is affordable
+
+
+def test_rechunks_can_be_backed_up_unless_the_user_says_otherwise(cluster):
+    def is_peer_to_peer():
+        layers = da.ones((200, 200), chunks=(1, -1)).rechunk((-1, 1)).dask.layers
+        return any("p2p" in name for name in layers)
+
+    assert is_peer_to_peer()
+    with dc.protect():
+        assert not is_peer_to_peer()
+    with dask.config.set({"array.rechunk.method": "p2p"}), dc.protect():
+        assert is_peer_to_peer()
+
+
+def test_with_no_cluster_it_says_so():
+    with pytest.warns(dc.CodedWarning, match="Start a Client"), dc.protect():
+        assert da.ones(3).sum().compute() == 3
