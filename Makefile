@@ -4,13 +4,17 @@ BIN := .venv/bin
 # Each lower bound in pyproject.toml, as a pin.
 OLDEST := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
-.PHONY: demo test lint test-deployed test-oldest test-wheel
+.PHONY: demo test lint test-benchmarks test-deployed test-oldest test-wheel
 
 demo: .venv/.installed
 	$(BIN)/dask coded demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not toys"
+
+# Each starts clusters of its own, which takes too long for CI.
+test-benchmarks: .venv/.installed-dev
+	$(BIN)/pytest -n 2 -m toys
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

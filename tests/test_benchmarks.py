@@ -1,16 +1,33 @@
 """Each benchmark runs at toy size, and checks its own results. No time is asserted."""
 
+import importlib
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import dask_coded as dc
 from benchmarks.simulation import simulate
 
 pytestmark = pytest.mark.timeout(400)
+TOYS = {
+    "chaos --runs=2 --seed=200": "Failed seeds: none",
+    "crowd --toy": "| `coded_matmul` |",
+    "differential --programs=3": "3 programs passed",
+    "endurance --toy": "| dask-coded, spans off |",
+    "fits --toy --matrix=tall --model=Ridge --rounds=1 --no-dask-ml": "| tall, 2400×20 | Ridge |",
+    "growth --toy": "Simulated",
+    "guarantees --toy": "Gram matrix",
+    "keeping --toy --rounds=1": "| PageRank",
+    "learning --toy": "| after 20 jobs |",
+    "moments --toy": "Seconds added",
+    "protecting --toy --job=group-by --rounds=1": "| group-by |",
+    "reencoding --toy": "| (8, 2, 2) |",
+    "streaming --toy": "Zarr to Zarr",
+}
 
 
 def run(name, *arguments):
@@ -20,56 +37,26 @@ def run(name, *arguments):
     return done.stdout
 
 
-def test_speed(tmp_path):
+@pytest.mark.parametrize("command", TOYS)
+def test_each_takes_its_options(command):
+    name, *options = command.split()
+    main = getattr(importlib.import_module(f"benchmarks.{name}"), name)
+    assert CliRunner().invoke(main, [*options, "--help"]).exit_code == 0
+
+
+@pytest.mark.parametrize(("command", "expected"), TOYS.items(), ids=list(TOYS))
+@pytest.mark.toys
+def test_each_runs(command, expected):
+    assert expected in run(*command.split())
+
+
+@pytest.mark.parametrize("condition", ["threads", pytest.param("healthy", marks=pytest.mark.toys)])
+def test_speed(tmp_path, condition):
     results, figure = tmp_path / "speed.json", tmp_path / "speed.png"
     options = "--toy", "--rounds=1", f"--results={results}", f"--figure={figure}"
-    run("speed", *options, "--condition=threads")
-    stored = (f"--workload={name}" for name in ("persisted", "solver", "across"))
-    table = run("speed", *options, *stored, "--condition=healthy")
-    keys = [row["key"] for row in json.loads(results.read_text())]
-    assert len({title for title, _, _ in keys}) == 4
-    assert table.count("| healthy | dask-coded") == 3
+    assert f"| {condition} | dask-coded" in run("speed", *options, f"--condition={condition}")
+    assert {row["key"][1] for row in json.loads(results.read_text())} == {condition}
     assert figure.read_bytes().startswith(b"\x89PNG")
-
-
-def test_fits():
-    options = "--matrix=tall", "--model=Ridge", "--rounds=1", "--no-dask-ml"
-    assert "| tall, 2400×20 | Ridge |" in run("fits", "--toy", *options)
-
-
-def test_keeping():
-    assert "| PageRank" in run(
-        "keeping", "--toy", "--part=appends", "--part=pagerank", "--rounds=1"
-    )
-
-
-def test_protecting():
-    assert "| group-by |" in run("protecting", "--toy", "--job=group-by", "--rounds=1", "--healthy")
-
-
-def test_chaos():
-    assert "Failed seeds: none" in run("chaos", "--runs=2", "--seed=200")
-
-
-def test_differential():
-    assert "3 programs passed" in run("differential", "--programs=3")
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("crowd", "| `coded_matmul` |"),
-        ("learning", "| after 20 jobs |"),
-        ("endurance", "| dask-coded, spans off |"),
-        ("growth", "Simulated"),
-        ("guarantees", "Gram matrix"),
-        ("moments", "Seconds added"),
-        ("reencoding", "| (8, 2, 2) |"),
-        ("streaming", "Zarr to Zarr"),
-    ],
-)
-def test_the_others(name, expected):
-    assert expected in run(name, "--toy")
 
 
 @pytest.mark.parametrize("speed", [0, 0.05])

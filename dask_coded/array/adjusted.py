@@ -154,10 +154,11 @@ def _warned(spread: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 def suits(a: Any, b: Any) -> bool:
     """Whether `matmul` can take these."""
+    if not (is_adjusted(a) or is_adjusted(b)):
+        return False
     other = b if is_adjusted(a) else a
-    other = np.asarray(other) if isinstance(other, list | tuple) else other
-    is_known = _is_bare(other) and other.ndim in (1, 2) and not operands.is_unknown(other.shape)
-    return (is_adjusted(a) or is_adjusted(b)) and is_known
+    other = door.as_operand(other) if isinstance(other, list | tuple) else other
+    return _is_bare(other) and other.ndim in (1, 2) and not operands.is_unknown(other.shape)
 
 
 def matmul(a: Any, b: Any, multiply: Callable[..., da.Array] = products.matmul) -> da.Array:

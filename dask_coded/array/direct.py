@@ -78,10 +78,14 @@ def _parts(product: OneSided, shards: Shards, other: np.ndarray) -> list[_Part]:
     )
     how = {"product": product.product, "cut": product.cut, "quorum": product.quorum}
     slots, parts = range(shards.code.shards), []
+
+    @functools.cache  # bundles that meet the same piece share one copy of it on the way
+    def answer(*indices: int) -> Callable[..., Any]:
+        return kernel(direct.answer, pieces=[pieces[index] for index in indices], **how)
+
     for bundle, inner in itertools.product(product.bundles, range(len(shards.inner))):
-        met = [pieces[index] for index in (bundle if product.across else [inner])]
-        keys = [[(*shards.prefix((outer, inner)), slot) for outer in bundle] for slot in slots]
-        parts.append(_Part(keys, kernel(direct.answer, pieces=met, **how)))
+        keys = [[shards.ref(outer, inner, slot).key for outer in bundle] for slot in slots]
+        parts.append(_Part(keys, answer(*(bundle if product.across else [inner]))))
     return parts
 
 
@@ -103,8 +107,11 @@ def _answers(
             "This product is computed at once, which would block an asynchronous client. Use "
             "`await client.compute(X @ w)`, or call it in another thread."
         )
-    spares = settings.spares()
-    questions = [Question(keys, quorum, pickle.dumps(f), is_joint, spares) for keys, f in parts]
+    spares, pickled = (
+        settings.spares(),
+        functools.cache(functools.partial(pickle.dumps, protocol=5)),
+    )
+    questions = [Question(keys, quorum, pickled(f), is_joint, spares) for keys, f in parts]
     answers = queries.answers(client, questions)
     return answers and [{slot: pickle.loads(x) for slot, x in each.items()} for each in answers]
 

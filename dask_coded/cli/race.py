@@ -123,7 +123,7 @@ def _protected(sizes: Sizes) -> Iterator[_Job]:
 
     expected = values(a).compute(scheduler="sync")
     for context in contextlib.nullcontext, protect:
-        yield _Job(lambda: iter([(clone(values(a)), lambda: expected)]), None, context)
+        yield _Job(lambda: iter([(values(clone(a)), lambda: expected)]), None, context)
 
 
 def _times(client: Client, contender: str, job: _Job, sizes: Sizes) -> list[str]:

@@ -16,7 +16,7 @@ from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import operands
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.view import View
-from dask_coded.kernels.chunks import is_sparse
+from dask_coded.kernels.chunks import as_coo, is_sparse
 
 
 def tensordot(
@@ -56,7 +56,7 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
         return da.zeros(shape, dtype=operand.dtype, chunks=-1)
     operand = operands.without_empty_chunks(operand)
     if is_sparse(operand):
-        operand = _of_any_rank(operand)
+        operand = as_coo(operand)
     elif is_sparse(meta := operands.sample_of(operand)):
         operand = operand.map_blocks(_of_any_rank, meta=_of_any_rank(meta))
     # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
@@ -64,15 +64,13 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
         return operand.reshape(shape)
 
 
-def _of_any_rank(matrix: Any) -> Any:
-    """SciPy's sparse matrices have two axes. pydata's suit Dask best, and are used if at hand."""
-    from scipy.sparse import coo_array, issparse
-
-    if not issparse(matrix):
-        return matrix
-    if importlib.util.find_spec("sparse") and matrix.ndim == 2:
-        return importlib.import_module("sparse").COO.from_scipy_sparse(matrix)
-    return coo_array(matrix)
+def _of_any_rank(chunk: Any) -> Any:
+    """Dask can join pydata's chunks along any axis, so those are used if they are at hand."""
+    if hasattr(chunk, "from_scipy_sparse"):
+        return chunk
+    if importlib.util.find_spec("sparse"):
+        return importlib.import_module("sparse").COO.from_scipy_sparse(chunk)
+    return as_coo(chunk)
 
 
 def _reshaped_beside_unknown(operand: da.Array, shape: tuple[Any, ...]) -> da.Array:

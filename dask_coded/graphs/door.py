@@ -46,6 +46,12 @@ def as_operand(value: Any, any_rank: bool = False) -> Operand:
     """All that can be checked without computing. Sparse matrices come in SciPy's CSR format."""
     if hasattr(type(value), "maybe_densify"):  # of pydata's formats, only one converts
         value = value.asformat("coo")
+        if value.fill_value != 0:
+            raise CodedValueError(
+                f"This sparse array stands for {value.fill_value} where it stores nothing, and a "
+                "product takes that for zero. Subtract it first, or pass its `todense()`."
+            )
+        value = chunks.as_coo(value)
     if isinstance(value, View):
         check_reachable(value)
         return value

@@ -90,7 +90,8 @@ class _Tasks:
         self, builder: Builder, recipe: Recipe, sources: Mapping[str, Callable[..., Any]]
     ) -> None:
         self._builder, self._recipe, self._sources = builder, recipe, sources
-        self._function = functools.cache(self._new_function)
+        # It must not refer to us: in a cycle, shards would outlive their array.
+        self._function = functools.cache(functools.partial(_function, recipe))
 
     def places(self, axes: Sequence[str], within: Place | None = None) -> Iterator[Place]:
         recipe = self._recipe
@@ -119,11 +120,12 @@ class _Tasks:
         function = self._function(node, *(place[axis] for axis in node.given))
         return self._builder.add(node.kind, index, function, *self.arguments(node, place))
 
-    def _new_function(self, stage: Stage, *given: int) -> Callable[..., Any]:
-        function = kernel(stage.kernel, **dict(zip(stage.given, given)))
-        if stage is self._recipe.product:
-            return Product(function, stage.follows)
-        return Step(function) if stage.follows else function
+
+def _function(recipe: Recipe, stage: Stage, *given: int) -> Callable[..., Any]:
+    function = kernel(stage.kernel, **dict(zip(stage.given, given)))
+    if stage is recipe.product:
+        return Product(function, stage.follows)
+    return Step(function) if stage.follows else function
 
 
 def _add_up(

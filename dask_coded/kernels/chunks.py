@@ -15,6 +15,13 @@ def is_sparse(chunk: Any) -> bool:
     return hasattr(type(chunk), "tocsr")
 
 
+def as_coo(array: Any) -> Any:
+    """SciPy's only format that has any number of axes, from another or from pydata's COO."""
+    from scipy.sparse import coo_array, issparse
+
+    return coo_array(array if issparse(array) else (array.data, tuple(array.coords)), array.shape)
+
+
 def stored_arrays(chunk: Any) -> tuple[np.ndarray, ...]:
     """Of a sparse one."""
     chunk = chunk if hasattr(chunk, "indptr") else chunk.tocsr()

@@ -1,5 +1,6 @@
 """The commands that run on a real cluster."""
 
+import json
 import os
 import signal
 import subprocess
@@ -116,7 +117,7 @@ def test_a_failed_product_is_not_taken_for_a_fast_one(three):
 
 def test_a_plan_for_a_live_cluster(three, tmp_path):
     address, file = three.client.scheduler.address, tmp_path / "scheduler.json"
-    three.client.write_scheduler_file(file)
+    file.write_text(json.dumps({"type": "Scheduler", "address": address}))
     for where in [address], ["--scheduler-file", str(file)]:
         assert (
             "Plan for 3 workers" in CliRunner().invoke(coded, ["plan", "9x9", "9", *where]).output

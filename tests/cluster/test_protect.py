@@ -56,7 +56,9 @@ def test_a_group_by_from_another_thread(cluster):
     cluster.watch().strike(cluster.freeze, "", "processing", 2)
     with dc.protect(), ThreadPoolExecutor() as threads:
         means = threads.submit(dd.from_pandas(frame, 16).groupby("key").value.mean().compute)
-        pd.testing.assert_series_equal(means.result(), frame.groupby("key").value.mean())
+        pd.testing.assert_series_equal(
+            means.result().sort_index(), frame.groupby("key").value.mean()
+        )
 
 
 def test_only_jobs_inside_are_touched(cluster):

@@ -147,7 +147,7 @@ def test_shards_are_split_only_when_the_tolerance_needs_it():
 def test_persisted_shards_are_refined_each_on_its_own():
     X = dc.encode(matrices()[0], Code(2, 1, 1, 8), stragglers=1).persist()
     finer = X.reencode(m=4, p=2)
-    graph, old = dict(finer.__dask_graph__()), set(X.__dask_keys__())
+    graph, old = dict(finer._shards.graph), set(X.__dask_keys__())
     assert set(graph) == old | set(finer.__dask_keys__())
     assert all(len(graph[key].dependencies) == 1 for key in finer.__dask_keys__())
 

@@ -7,7 +7,7 @@ import pytest
 import dask_coded as dc
 from dask_coded.cost.model import COLUMNS, shipped_model
 from dask_coded.cost.profiles import load_profile
-from estimators.dataset import read_measurements
+from estimators.dataset import MEASUREMENTS, read_measurements
 from tests.support.clusters import PATIENT
 from tests.support.matrices import dense
 
@@ -15,7 +15,7 @@ A = dense(1, (300, 200))
 
 
 def test_twenty_rows_carry_the_model_to_another_cluster():
-    rows, model = read_measurements(), shipped_model()
+    rows, model = read_measurements(MEASUREMENTS), shipped_model()
     table = np.array([[row[name] for name in COLUMNS] for row in rows])
     slow_tasks = 0.01 * table[:, COLUMNS.index("tasks")]
     truth = 3 * model.predict(table, trees=False) + slow_tasks
@@ -33,12 +33,13 @@ def test_a_plan_has_a_range():
 
 def test_finished_jobs_go_into_the_profile_only_if_asked(cluster, profile_path):
     with cluster.settings(PATIENT):
-        dc.coded_matmul(A, A.T + 1).compute()
-        before = dc.plan(A, A.T + 1)
+        with dask.config.set({"coded.profile": None}):
+            dc.coded_matmul(A, A.T + 1).compute()
+            before = dc.plan(A, A.T + 1)
         assert not profile_path.exists()
         with dask.config.set({"coded.learn": True}):
             for step in range(5):
-                dc.coded_matmul(A, A.T + step, chunks=-1).compute()
+                dc.coded_matmul(dense(step, A.shape), A.T + 1, chunks=-1).compute()
             dc.coded_matmul(A, A.T - 1, chunks=100)[0, 0].compute()  # only a part of its plan
             after = dc.plan(A, A.T + 1)
     profile = load_profile(profile_path)

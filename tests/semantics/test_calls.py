@@ -72,7 +72,7 @@ BAD = {
     "axes coded": (lambda: dc.coded_tensordot(coded(), A, 2), TypeError, "decode"),
     "encode vector": (lambda: coded(A[0]), ValueError, "matrix"),
     "encode masked": (lambda: coded(MASKED), TypeError, "filled"),
-    "encode sparse": (lambda: coded(sparse.csr_array(A)), TypeError, "dense"),
+    "encode sparse": (lambda: coded(sparse.csr_array(A)), ValueError, "copies"),
     "encode objects": (lambda: coded(A.astype(object)), TypeError, "astype"),
     "encode twice": (lambda: coded(coded()), TypeError, "reencode"),
     "encode side": (lambda: coded(side="top"), ValueError, "side"),

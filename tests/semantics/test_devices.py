@@ -55,7 +55,11 @@ def test_chunks_stay_on_the_device(to_device, code, dtype):
     left, right = (da.from_array(to_device(x), 4, asarray=False) for x in (a, b))
     X = dc.encode(left, code, stragglers=1).persist()
     products = dc.coded_matmul(left, right, code=code), X @ right, X @ b, (right.T @ X.T).T
-    others = X.repair().reencode(m=2 * X.code.m) @ b, X[:] @ right, X @ dc.encode(right, like=X)
+    others = (
+        X.repair().reencode(m=2 * X.code.m) @ b,
+        dc.coded_matmul(X[:], right),
+        X @ dc.encode(right, like=X),
+    )
     for product in (*products, *others):
         for scheduler in "sync", hasty():
             result = product.compute(scheduler=scheduler)

@@ -1,6 +1,8 @@
 """A stored matrix gives plain BLAS's results from its own blocks, and says when it cannot."""
 
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -92,5 +94,18 @@ def test_any_two_stored_matrices_multiply(code, side):
 def test_storage(dtype, most):
     a = RNG.integers(-128, 128, (1200, 500)).astype(dtype)
     X = dc.encode(a, stragglers=2).persist()
-    held = sum(shard.nbytes for shard in X.__dask_graph__().values())
+    held = sum(shard.nbytes for shard in X._shards.graph.values())
     assert a.nbytes < held <= X.nbytes <= most * a.nbytes
+
+
+def test_an_array_is_freed_at_once_whatever_it_was_used_for():
+    """With no cycle, which would keep its shards until the next collection."""
+    gc.disable()
+    try:
+        X = dc.encode(np.ones((12, 3)), stragglers=1).persist()
+        shards = weakref.ref(X._shards)
+        (X @ np.ones(3), X.gram(), X.sum(), X.name, (X - 1.5) @ np.ones(3), X.append([1, 2, 3]))
+        del X
+        assert shards() is None
+    finally:
+        gc.enable()

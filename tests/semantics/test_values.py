@@ -93,7 +93,7 @@ def test_a_large_mask_of_nan_is_cheap_and_stays_protected(rng):
     field, w = rng.random((120, 900)), rng.random(900)
     field[:100, 300:700] = np.nan
     X = dc.encode(field, Code(6, 1, 1, 8)).persist()
-    assert sum(shard.nbytes for shard in X.__dask_graph__().values()) < 1.4 * field.nbytes
+    assert sum(shard.nbytes for shard in X._shards.graph.values()) < 1.4 * field.nbytes
     assert_product((X @ w).compute(scheduler=losing({0, 1})), field, w)
     assert_product((w[:120] @ X).compute(scheduler=losing({0, 1})), w[:120], field)
 
