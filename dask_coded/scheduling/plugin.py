@@ -103,32 +103,49 @@ class CodedPlugin(SchedulerPlugin):
         return isinstance(role_of(ts), Decode) and is_whole and not known
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
+        """Dask calls this six times for each task of anyone's, so the usual case comes first."""
         ts = self.lineage.related.get(key)
-        if self._timer and start == "processing" and finish == "memory":
-            if not self._scheduler.tasks[key].prefix.name.startswith("rechunk"):  # plans count it
-                self.journal.busy += sum(x["stop"] - x["start"] for x in _computed(details))
-            if ts is None:
-                self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
-        if finish == "forgotten" and self.edits.is_committing:
+        if finish == "memory" and start == "processing" and self._timer:
+            self._note_work(key, ts, details)
+        elif finish == "forgotten" and self.edits.is_committing:
             displays.leave_out(self._scheduler, key)
         if ts is None or start == finish:
             return
-        with self.contained():
-            now = time()
-            self._time(ts, finish, details, now)
-            self.tiles.transition(ts, finish, now)
-            if finish == "memory" and is_barrier(ts) and not _computed(details):
-                self.edits.discard_result(ts)  # a fetch from before its shuffle was restarted
+        try:
+            self._follow(ts, start, finish, details)
+        except Exception:
+            with self.contained():
+                raise
+
+    def _note_work(self, key: Key, ts: TaskState | None, details: Any) -> None:
+        if not self._scheduler.tasks[key].prefix.name.startswith("rechunk"):  # plans count those
+            self.journal.busy += sum(span["stop"] - span["start"] for span in _computed(details))
+        if ts is None:
+            self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
+
+    def _follow(self, ts: TaskState, start: str, finish: str, details: Any) -> None:
+        key, is_coded = (
+            ts.key,
+            self.tiles.by_decode or self.shards.chunks or self.placement.assigned,
+        )
+        if "processing" in (start, finish):
+            self._time(ts, finish, details, time())
+        if is_coded:
+            self.tiles.transition(ts, finish, time())
             if self.shards.phase(ts):
                 self.shards.transition(ts, start, finish)
-            if finish in ACTIVE:
-                self.live.add(key)
-                self.wake()
-            else:
-                self.live.discard(key)
-            if finish == "forgotten":
-                self.lineage.forget(ts)
-                self.backups.forget(ts)
+        if finish == "memory" and is_barrier(ts) and not _computed(details):
+            self.edits.discard_result(ts)  # a fetch from before its shuffle was restarted
+        if finish in ACTIVE:
+            self.live.add(key)
+        else:
+            self.live.discard(key)
+        if finish == "forgotten":
+            self.lineage.forget(ts)
+            self.backups.forget(ts)
+        if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
+            self.wake()
+        if is_coded or self.backups.of or self.backups.losers or self.edits.is_pending:
             self._flush_soon()
 
     def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:
@@ -137,16 +154,14 @@ class CodedPlugin(SchedulerPlugin):
             self.watchdog.task_sent(ts, now)
         if timing is None:
             return
-        is_product = ts.key in self.tiles.by_product
-        run = Run(ts.key, timing.worker.address, timing.sent, now, "abandoned", is_product)
+        span, worker, outcome = (timing.sent, now), timing.worker.address, "abandoned"
         if finish == "memory":
-            spans = _computed(details)
-            begin, end = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
-            self.watchdog.task_finished(ts, timing, end - begin, now)
-            run = run._replace(worker=details["worker"], start=begin, stop=end, outcome="done")
-        if role_of(ts) and ts not in self.lineage.originals:
-            self.journal.credit(self.journal.job(ts.key, run.start), run)
-        elif job := self.ledger.job_of(ts):
+            spans, worker, outcome = _computed(details), details["worker"], "done"
+            span = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
+            self.watchdog.task_finished(ts, timing, span[1] - span[0], now)
+        is_ours = role_of(ts) and ts not in self.lineage.originals
+        if job := self.journal.job(ts.key, span[0]) if is_ours else self.ledger.job_of(ts):
+            run = Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product)
             self.journal.credit(job, run)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:

@@ -123,6 +123,6 @@ def test_a_plan_for_a_live_cluster(three, tmp_path):
             "Plan for 3 workers" in CliRunner().invoke(coded, ["plan", "9x9", "9", *where]).output
         )
     file.write_text("")
-    for command in ["plan", "9x9", "9"], ["calibrate"]:
+    for command in ["plan", "9x9", "9"], ["calibrate", "--profile", str(tmp_path / "new.json")]:
         result = CliRunner().invoke(coded, [*command, "--scheduler-file", str(file)])
         assert "holds no scheduler's address" in result.output

@@ -334,9 +334,10 @@ class Backups:
                 cluster.drop_copies(self._scheduler, original, original.who_has - ts.who_has)
 
     def forget(self, ts: TaskState) -> None:
-        self.failures.pop(ts, None)
-        self._examined.discard(ts)
-        self._ledger.told.discard(ts)
+        if self.failures or self._examined or self._ledger.told:
+            self.failures.pop(ts, None)
+            self._examined.discard(ts)
+            self._ledger.told.discard(ts)
 
     def validate(self) -> None:
         for original, group in self.of.items():

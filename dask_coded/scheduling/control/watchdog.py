@@ -156,7 +156,7 @@ class Watchdog:
         (ws,) = ts.who_has
         self._finished[ws] = now
         self._warm.add(ws)
-        usual, kind = self.usual_seconds(ts, ws), self._kind(ts)
+        usual, kind = ws in self.suspects and self.usual_seconds(ts, ws), self._kind(ts)
         if usual and seconds < 2 * usual:
             self._records[ws].finished_on_time(now)
         if timing.doubted:
