@@ -77,6 +77,11 @@ def test_ridge_without_a_penalty_takes_the_least_norm():
     )
 
 
+def test_a_huge_feature_that_is_given_twice_gets_two_equal_shares():
+    coef = Ridge().fit(lazy(SMALL, SECONDS, SECONDS), Y).coef_
+    close(coef[-2:], [0.5e-7, 0.5e-7], rtol=1e-3)
+
+
 def test_ridge_with_more_features_than_samples():
     x, y = dense(1, (20, 50)) * np.linspace(1, 5, 50), dense(2, 20)
     close(Ridge(stragglers=2).fit(x, y).coef_, linear_model.Ridge().fit(x, y).coef_, atol=1e-6)
@@ -89,10 +94,11 @@ def few_samples(change):
 
 
 @pytest.mark.parametrize("change", SCALES)
-def test_of_the_many_exact_fits_ridge_takes_the_least(change):
+@pytest.mark.parametrize("alpha", [0, 1e-16])
+def test_of_the_many_exact_fits_ridge_takes_the_least(change, alpha):
     x, y = few_samples(change)
     least = np.linalg.lstsq(x - x.mean(axis=0), y - y.mean(), rcond=1e-12)[0]
-    assert relative_error(Ridge(0, stragglers=1).fit(x, y).coef_, least) < 1e-4
+    assert relative_error(Ridge(alpha, stragglers=1).fit(x, y).coef_, least) < 1e-4
 
 
 @pytest.mark.parametrize("change", ["none", "a few large"])

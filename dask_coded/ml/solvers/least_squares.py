@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from dask_coded.kernels.learning import linear
+from dask_coded.kernels.learning import linear, strips
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
 from dask_coded.ml.solvers.scales import Scales
@@ -66,30 +66,36 @@ def _from_gram(scales: Scales, gram: np.ndarray, penalty: float, insist: bool) -
         return None
     squares, vectors = linalg.eigh(scaled)
     values = np.sqrt(np.where(squares > 8 * len(squares) * _EPS * squares.max(), squares, 0))
-    return _of_least_norm(scales, units, values, vectors.T)
+    basis, values = _of_least_norm(scales, units, values, vectors.T)
+    return basis / values
 
 
 def _from_factor(scales: Scales, factor: np.ndarray, penalty: float) -> np.ndarray:
+    """The rank is found without the penalty: a tiny one would make rounding look like data."""
     live, units = scales.live, scales.units(penalty)
     if not live.any():
         return np.zeros((len(live), 0))
-    stacked = np.vstack([factor, np.sqrt(penalty) * np.eye(len(units))])
-    _, values, vectors = linalg.svd((stacked * units)[:, live], full_matrices=False)
-    return _of_least_norm(scales, units, values, vectors)
+    padded = np.vstack([factor, np.zeros((max(0, len(live) - len(factor)), len(live)))])
+    _, values, vectors = linalg.svd((padded * units)[:, live], full_matrices=False)
+    basis, _ = _of_least_norm(scales, units, values, vectors)
+    upper = strips.factor(factor @ basis, np.sqrt(penalty) * basis)
+    return linalg.solve_triangular(upper, basis.T, trans="T").T
 
 
 def _of_least_norm(
     scales: Scales, units: np.ndarray, values: np.ndarray, vectors: np.ndarray
-) -> np.ndarray:
-    """From the SVD of the scaled features. Directions of mere rounding are left out."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the SVD of the scaled features, the directions that are not mere rounding, and their
+    values. Of the coefficients that fit equally well, they give the least.
+    """
     live = scales.live
     real = values > linalg.norm(vectors * (scales.blur * units)[live], axis=1)
-    real &= values > len(values) * _EPS
+    real &= values > len(values) * _EPS * values.max()
     directions = np.zeros((len(units), len(values)))
     directions[live] = np.where(real | (np.abs(vectors.T) > 1e-8), vectors.T, 0)
     directions *= units[:, None]
-    basis, idle = directions[:, real] / values[real], directions[:, ~real]
-    return basis - idle @ np.linalg.lstsq(idle, basis, rcond=1e-8)[0]
+    basis, idle = directions[:, real], directions[:, ~real]
+    return basis - idle @ np.linalg.lstsq(idle, basis, rcond=1e-8)[0], values[real]
 
 
 def direct(

@@ -83,14 +83,15 @@ class Scales:
         away from the one of least norm.
 
         So only features that dwarf the rest are scaled, and stay so large that their coefficients
-        cost next to nothing. A penalty leads back by itself, and allows more scaling.
+        cost next to nothing. A penalty that is felt leads back by itself, and allows more scaling.
         """
         live, count = self.live, self.moments.rows
         if not live.any() or (penalty and count > len(live)):
             return self.units(penalty) ** 2
         sizes = np.hypot(self.norms, np.sqrt(penalty))
         usual = np.sort(sizes[live])[-count:][0]
-        return live / np.maximum(usual, sizes / (10 if penalty else 1000 * len(live) ** 0.5)) ** 2
+        is_felt = penalty > 1e-6 * usual**2
+        return live / np.maximum(usual, sizes / (10 if is_felt else 1000 * len(live) ** 0.5)) ** 2
 
 
 def measured(samples: Samples, detail: Detail) -> Moments:
