@@ -81,7 +81,8 @@ class Environment:
 
 
 def cost_model() -> LatencyModel:
-    learning.catch_up(lambda: asdict(Environment.find().cluster))
+    if settings.learn() and (found := Environment.find()).exists:
+        learning.catch_up(asdict(found.cluster))
     profile = current_profile()
     rows = profile.measurements if profile else ()
     is_adapted = any(row.get("method") == LEARNED for row in rows)  # from the shipped model

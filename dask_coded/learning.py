@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,9 @@ _GROWTH = 0.1  # of a profile, before it is worth fitting again
 _pending: defaultdict[Path, list[Row]] = defaultdict(list)
 
 
-def catch_up(machine: Callable[[], Mapping[str, Any]]) -> None:
+def catch_up(machine: Mapping[str, Any]) -> None:
     """Take what has finished since the last call from the scheduler, and add it to the profile."""
-    if not (settings.learn() and (client := queries.current_client())):
+    if not (client := queries.current_client()):
         return
     if not (path := settings.profile()):
         raise CodedValueError("`coded.learn` needs a file to keep it in. Set `coded.profile`.")
@@ -36,7 +36,7 @@ def catch_up(machine: Callable[[], Mapping[str, Any]]) -> None:
         if counts[_features(features)] <= _REPEATS:
             pending.append({"method": LEARNED, **features, "seconds": seconds})
     if len(pending) > _GROWTH * len(known) - 1 and (rows := _pending.pop(path, None)):
-        add_measurements(path, rows, name=profile.name if profile else path.stem, machine=machine())
+        add_measurements(path, rows, name=profile.name if profile else path.stem, machine=machine)
 
 
 def _features(row: Row) -> tuple[float, ...]:

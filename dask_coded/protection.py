@@ -6,8 +6,10 @@ Each graph that a client submits under it is marked by an annotation, which the 
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
+import threading
 import uuid
-import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,12 +30,13 @@ from dask_coded.scheduling.roles import EXEMPT, PROTECTED
 class _Block:
     client: Client | None = None  # whose jobs count, from whatever thread they come
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
-    prepared: weakref.WeakSet[Client] = field(default_factory=weakref.WeakSet)
+    was_used: bool = False
 
 
 _innermost = ContextVar[_Block | None]("block", default=None)
 _open: list[_Block] = []
 _program = _Block()  # of the setting
+_lock, _preferred = threading.Lock(), contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -62,16 +65,21 @@ def protect() -> Iterator[None]:
     """
     block = _Block(queries.current_client())
     if block.client:
-        _prepare(block, block.client)
-    reset = _innermost.set(block)
-    _open.append(block)
+        queries.prepare(block.client, again=True)
+    outer = _innermost.get()
+    _innermost.set(block)
+    with _lock:  # blocks of several threads may overlap
+        _open.append(block)
+        _prefer()
     try:
-        with dask.config.set(_preferences()):
-            yield
+        yield
     finally:
-        _open.remove(block)
-        _innermost.reset(reset)
-    if not (block.client or block.prepared):
+        with _lock:
+            _open.remove(block)
+            if not (_open or settings.protect()):
+                _preferred.close()
+        _innermost.set(outer)  # `reset` fails if a generator ends the block in another thread
+    if not (block.client or block.was_used):
         warn("No job in this block ran on a cluster, so none was protected. Start a Client first.")
 
 
@@ -81,20 +89,34 @@ def _annotations(client: Client) -> dict[str, str]:
         block = _program
     if block is None:
         return {}
-    _prepare(block, client)
+    queries.prepare(client)
+    block.was_used = True
     return {PROTECTED: block.token}
 
 
-def _prepare(block: _Block, client: Client) -> None:
-    if client not in block.prepared:
-        queries.census(client)  # which installs the plugin
-        block.prepared.add(client)
+def _prefer() -> None:
+    """A peer-to-peer rechunk needs every worker."""
+    _keep_exemptions()
+    if not dask.config.get("array.rechunk.method", None):
+        _preferred.enter_context(dask.config.set({"array.rechunk.method": "tasks"}))
 
 
-def _preferences() -> dict[str, Any]:
-    """Where the user has none. A peer-to-peer rechunk needs every worker."""
-    ours = {"array.rechunk.method": "tasks", "array_optimize": _optimized}
-    return {name: value for name, value in ours.items() if not dask.config.get(name, None)}
+@functools.cache
+def _keep_exemptions() -> None:
+    from dask.array import Array
+
+    Array.__dask_optimize__ = _Optimizer(vars(Array)["__dask_optimize__"])
+
+
+@dataclass
+class _Optimizer:
+    """That of dask arrays. The scheduler runs it, so it is ours only while jobs are protected."""
+
+    theirs: Any
+
+    def __get__(self, array: Any, kind: type) -> Any:
+        is_ours = (_open or settings.protect()) and "array_optimize" not in dask.config.config
+        return _optimized if is_ours else self.theirs.__get__(array, kind)
 
 
 def _optimized(graph: Any, keys: Any, **options: Any) -> Any:
@@ -111,4 +133,6 @@ def _optimized(graph: Any, keys: Any, **options: Any) -> Any:
 
 annotate_submissions(_annotations)
 if settings.protect():
-    dask.config.set(_preferences())
+    _prefer()
+elif "dask.array" in sys.modules:  # the setting may come later
+    _keep_exemptions()

@@ -1,4 +1,4 @@
-"""``(X - mean) / std``: a lazy dask array whose products still run on X's shards."""
+"""``(X - mean) / std``: a lazy dask array whose products multiply X's shards, and are corrected."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import distributed
 import numpy as np
 
 from dask_coded.array import products
-from dask_coded.errors import CodedWarning
+from dask_coded.errors import CodedWarning, warn
 from dask_coded.graphs import door, lazy, operands
 from dask_coded.graphs.view import View
 from dask_coded.kernels import precision
@@ -28,6 +28,10 @@ _OPERATORS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
     "__truediv__": lambda v: (1 / v, None),
 }
 _SAMPLED_ROWS = 32
+_LOSES_DIGITS = (
+    "What was subtracted from the CodedArray dwarfs what is left, so a product on its shards "
+    "loses digits. Drop constant columns, or subtract from the array's `decode()` instead."
+)
 
 
 class _Recipe(NamedTuple):
@@ -37,11 +41,12 @@ class _Recipe(NamedTuple):
     scale: Any
     shift: Any
     check: Any  # a lazy zero, whose task warns if the shift cancels too many digits
+    offset: np.ndarray  # a bound on what has been added to the matrix, in all and after scaling
 
     @property
     def T(self) -> _Recipe:
         inner, scale, shift = (None if each is None else each.T for each in self[:3])
-        return _Recipe(inner, scale, shift, self.check)
+        return _Recipe(inner, scale, shift, self.check, self.offset.T)
 
 
 class Adjusted(da.Array):
@@ -89,15 +94,34 @@ def remembering(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
             return plain
         with np.errstate(divide="ignore", over="ignore"):
             scale, shift = _OPERATORS[name](vector.astype(precision.working(plain.dtype)))
-        check = None if shift is None or _stored(self)._shards.is_sparse else _check(plain, shift)
+        is_thin = _stored(self)._shards.is_sparse  # and so has no other way
+        if isinstance(vector, da.Array) and not is_thin:
+            return plain  # it cannot be known whether the short cut would cost digits
+        offset = _offset(self, scale, shift)
+        limit = precision.default_tol(plain.dtype) / np.finfo(precision.working(plain.dtype)).eps
+        if scale is not None and not 4 * offset.max(initial=0) <= limit:  # as for a constant column
+            if not is_thin:
+                return plain
+            warn(_LOSES_DIGITS)
+        check = None if shift is None or is_thin else _check(plain, shift)
         inner = self if isinstance(self, View) else Adjusted.of(self, self._recipe)  # as it is now
-        return Adjusted.of(plain, _Recipe(inner, scale, shift, check))
+        return Adjusted.of(plain, _Recipe(inner, scale, shift, check, offset))
 
     return operator
 
 
 for _name in _OPERATORS:
     setattr(Adjusted, _name, remembering(_name, getattr(da.Array, _name)))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _offset(matrix: Any, scale: Any, shift: Any) -> np.ndarray:
+    offset = np.zeros((1, 1)) if isinstance(matrix, View) else matrix._recipe.offset
+    for combine, vector in (np.multiply, scale), (np.add, shift):
+        if isinstance(vector, np.ndarray):
+            is_alike = vector.size == 1 or offset.shape == vector.shape
+            offset = combine(offset if is_alike else offset.max(initial=0), np.abs(vector))
+    return offset
 
 
 def _stored(matrix: Any) -> View:
@@ -143,12 +167,10 @@ def _whole(values: Any) -> da.Array:
 
 def _warned(spread: np.ndarray, shift: np.ndarray) -> np.ndarray:
     rounding = np.finfo(shift.dtype).eps * shift
-    if np.any((8 * rounding < spread) & (spread * precision.default_tol(shift.dtype) < rounding)):
-        distributed.warn(
-            "What was subtracted from the CodedArray dwarfs what is left, so a product on its "
-            "shards loses digits. Subtract it from the array's `decode()` instead.",
-            CodedWarning,
-        )
+    tol = precision.default_tol(shift.dtype)
+    in_one = np.any((8 * rounding < spread) & (spread * tol < rounding))
+    if in_one or 0 < spread.max() * tol < rounding.max():
+        distributed.warn(_LOSES_DIGITS, CodedWarning)
     return np.zeros((1, 1), spread.dtype)
 
 
@@ -176,7 +198,7 @@ def matmul(a: Any, b: Any, multiply: Callable[..., da.Array] = products.matmul) 
 def _times(matrix: Any, block: Any, multiply: Callable[..., da.Array]) -> da.Array:
     if isinstance(matrix, View):
         return multiply(matrix, block)
-    inner, scale, shift, check = matrix._recipe
+    inner, scale, shift, check, _ = matrix._recipe
     if scale is None:
         product = _times(inner, block, multiply)
     elif scale.shape[1] == 1:

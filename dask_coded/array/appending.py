@@ -40,7 +40,8 @@ def appended(matrix: View, rows: Any) -> Shards:
     kept = len(heights) - _absorbed(shards, heights, new.shape[0], matrix.shape[1])
     new = operands.in_chunks(new, (operands.chunks_of(new)[0], widths))
     if kept < len(heights):
-        old = stored.decoded(_part(shards, axis, slice(kept, None)))
+        meta = shards.meta.tocsr() if shards.is_sparse else shards.meta  # as the shards are
+        old = stored.decoded(replace(_part(shards, axis, slice(kept, None)), meta=meta))
         new = da.concatenate([old.T if matrix._transposed else old, new])
     new = operands.in_chunks(new, (_heights(shards, axis, new), widths))
 

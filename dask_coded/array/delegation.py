@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import dask.array as da
 
-from dask_coded.array import adjusted, products, protocols
+from dask_coded.array import adjusted, products, protocols, sparse_sums
 from dask_coded.errors import CodedTypeError
 from dask_coded.graphs.view import View
 
@@ -73,3 +73,5 @@ for _name in (
     setattr(Delegating, _name, _delegated(_name, products.by_block))
 for _name in _ON_CHUNKS.split():
     setattr(Delegating, _name, _delegated(_name, lambda matrix: matrix._whole.copy()))
+for _name in "sum", "mean":
+    setattr(Delegating, _name, sparse_sums.reducing(_name, getattr(Delegating, _name)))

@@ -39,7 +39,8 @@ class Pairing:
         ndim = max(a.ndim, b.ndim, 2)
         drop = (ndim - 2,) * (a.ndim == 1) + (ndim - 1,) * (b.ndim == 1)
         a, b = a[None, :] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        pairing = cls(a, b, dtype, drop, None if drop or ndim > 2 else _original(a, b))
+        may_mirror = ndim == 2 and not drop and dtype.kind != "O"  # objects may not commute
+        pairing = cls(a, b, dtype, drop, _original(a, b) if may_mirror else None)
         if any(pairing.sparse) and ndim > 2:
             raise CodedValueError(
                 f"A sparse matrix cannot multiply a stack: the shapes are {a.shape} and {b.shape}. "

@@ -51,6 +51,7 @@ def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
         check_is_fitted(estimator)
     with coded_errors():
         if not is_lazy(X):
+            X = door.as_operand(X) if hasattr(X, "maybe_densify") else X  # pydata's
             how = {"reset": fitting, "dtype": _FLOATS, "accept_sparse": "csr"}
             return validate_data(estimator, unmasked(X), **how)
         matrix = door.as_operand(_numeric(door.coded_matrix(X, X)))

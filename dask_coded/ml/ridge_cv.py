@@ -90,7 +90,7 @@ class RidgeCV(Regressor):
         folds = None
         if cv:
             is_plain = type(splitter) is KFold and not splitter.shuffle
-            folds = partial(_consecutive, cv) if is_plain else partial(_split, splitter)
+            folds = partial(_consecutive, cv) if is_plain else partial(_split, splitter, y)
         samples = Samples.of(self, X, y, weights, many_passes=False, folds=folds).prepared()
         if cv:
             scales, path, scores = _by_folds(samples, alphas, centre, cv, "gram")
@@ -109,7 +109,7 @@ class RidgeCV(Regressor):
 def _left_out_scores(
     samples: Samples, scales: Scales, path: Path, alphas: np.ndarray, centre: bool
 ) -> np.ndarray:
-    (errors,) = samples.fold(
+    errors, count = samples.fold(
         linear.left_out_errors,
         shown=True,
         mean=scales.moments.mean,
@@ -118,7 +118,7 @@ def _left_out_scores(
         shrinkage=path.shrinkage(alphas),
         own_share=centre / scales.moments.weight,
     )
-    return -errors / scales.moments.rows
+    return -errors / count
 
 
 def _consecutive(folds: int, heights: Chunks) -> da.Array:
@@ -130,11 +130,12 @@ def _consecutive(folds: int, heights: Chunks) -> da.Array:
     return da.digitize(da.arange(count, chunks=(heights,)), ends)
 
 
-def _split(splitter: Any, heights: Chunks) -> da.Array:
+def _split(splitter: Any, y: Any, heights: Chunks) -> da.Array:
     count = sum(heights)
     folds, tested = np.zeros(count, int), np.zeros(count, int)
     with inputs.coded_errors():
-        for number, (train, test) in enumerate(splitter.split(np.empty((count, 0)))):
+        splits = splitter.split(np.empty((count, 0)), None if inputs.is_lazy(y) else y)
+        for number, (train, test) in enumerate(splits):
             folds[test] = number
             tested[test] += 1 if len(train) + len(test) == count else 2
     if (tested != 1).any():

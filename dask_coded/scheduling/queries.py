@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import pickle
 import statistics
+import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -34,9 +35,12 @@ __all__ = [
     "history",
     "lessons",
     "locate",
+    "prepare",
     "product_seconds",
     "uninstall",
 ]
+
+_prepared = weakref.WeakSet[Client]()
 
 
 class Place(NamedTuple):
@@ -52,6 +56,13 @@ def census(client: Client) -> dict[str, Any]:
     if found["refused"]:
         warn(f"{refusal(found['refused'])} Until then, coded jobs use the other workers.")
     return {**found, "adapts": found["adapts"] or internals.is_adaptive(client.cluster)}
+
+
+def prepare(client: Client, again: bool = False) -> None:
+    """Install the plugin, unless this client has done so."""
+    if again or client not in _prepared:
+        census(client)
+        _prepared.add(client)
 
 
 def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, Place], float]]:
@@ -118,6 +129,7 @@ def uninstall(client: Client) -> None:
     """
     if not isinstance(client, Client):
         raise CodedTypeError(f"`client` must be a distributed Client, not {type(client).__name__}.")
+    _prepared.clear()
     if shards := _ask(client, _uninstall):
         warn(
             f"{shards} shards of persisted CodedArrays stay on this cluster. Until their next "

@@ -62,18 +62,22 @@ class CodedDataArray(xr.DataArray):
         is_turned = self.ndim == 2 and [*stored.columns, *stored.rows] == list(self.dims)
         return stored.matrix.T if is_turned else stored.matrix
 
-    def _with(self, change: Callable[[CodedArray], CodedArray]) -> Any:
+    def _current(self) -> Stored:
         if (stored := self._stored()) is None:
             raise CodedValueError(
                 "This array has been loaded or assigned to, so its shards no longer stand for it. "
                 "Encode it again."
             )
+        return stored
+
+    def _with(self, change: Callable[[CodedArray], CodedArray]) -> Any:
+        stored = self._current()
         return CodedDataArray(replace(stored, matrix=change(stored.matrix)))
 
     @property
     def matrix(self) -> CodedArray:
         """Its columns run over ``dim``. Ask this for the code."""
-        return self._storage.matrix
+        return self._current().matrix
 
     def persist(self, **options: Any) -> Any:
         """Encode now, and keep the shards. The options are those of `dask.persist`."""

@@ -169,3 +169,29 @@ def test_rechunks_can_be_backed_up_unless_the_user_says_otherwise(cluster):
 def test_with_no_cluster_it_says_so():
     with pytest.warns(dc.CodedWarning, match="Start a Client"), dc.protect():
         assert da.ones(3).sum().compute() == 3
+
+
+def test_exemptions_outlive_optimisation_in_blocks_that_overlap_and_by_the_setting(cluster):
+    def exempted():
+        with dask.annotate(coded_backups=False):
+            a = da.random.default_rng().random(4, chunks=1).map_blocks(np.exp)
+        kept = (a[::-1] + 1).persist()
+        wait(kept)
+        notes = cluster.ask(
+            lambda s: [ts.annotations for ts in s.tasks.values() if "exp" in str(ts.key)]
+        )
+        return notes and all(each["coded_backups"] is False for each in notes)
+
+    first, second = dc.protect(), dc.protect()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(first.__enter__).result()
+        with second:
+            thread.submit(first.__exit__, None, None, None).result()
+            assert dask.config.get("array.rechunk.method") == "tasks"
+            assert dask.config.serialize(dask.config.config)  # as `SSHCluster` does
+            assert exempted()
+    assert dask.config.get("array.rechunk.method", None) is None
+    dc.uninstall(cluster.client)
+    with dask.config.set({"coded.protect": True}):
+        assert exempted()
+    assert "dask-coded" in cluster.scheduler.plugins

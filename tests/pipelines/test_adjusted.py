@@ -1,5 +1,6 @@
 """Centring and scaling, with the product still on the shards."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from tests.support.matrices import dense
 A = np.round(3 * dense(1, (12, 5))) + 2
 CHANGES = {
     "standardised": lambda X: (X - A.mean(axis=0)) / A.std(axis=0),
-    "by its own lazy moments": lambda X: (X - X.mean(axis=0)) / X.std(axis=0),
     "rows": lambda X: (X - A.mean(axis=1, keepdims=True)) * A[:, :1],
     "scalars": lambda X: 1.5 - 2.0 * X / 4 + 1,
     "transposed between": lambda X: ((X * (A[0] + 0.5)).T - A[:, 0]).T,
@@ -55,7 +55,20 @@ def test_after_an_assignment_it_is_a_plain_array():
     np.testing.assert_allclose((later @ A[0]).compute(), 2 * (A - 1) @ A[0])
 
 
-def test_a_mean_that_would_cancel_the_digits_warns():
-    Z = dc.encode(A + 1e9, stragglers=1) - 1e9
+@pytest.mark.parametrize("mean", [1e9, 1e16])
+def test_a_mean_that_would_cancel_the_digits_warns(mean):
+    Z = dc.encode(A + mean, stragglers=1) - mean
     with pytest.warns(dc.CodedWarning, match="loses digits"):
         (Z @ A[0]).compute()
+
+
+@pytest.mark.parametrize("moments", [dask.compute, lambda *each: each], ids=["computed", "lazy"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_constant_column_costs_no_digits(moments, dtype, ran):
+    a = np.column_stack([A, np.full(12, 5)]).astype(dtype)
+    X = dc.encode(a, stragglers=1).persist()
+    ran.clear()
+    mean, std = moments(X.mean(axis=0), X.std(axis=0))
+    expected = (a - a.mean(axis=0)) / (a.std(axis=0) + 1e-12) @ a[0]
+    np.testing.assert_allclose((((X - mean) / (std + 1e-12)) @ a[0]).compute(), expected, atol=1e-4)
+    assert not ran["coded-encode"]

@@ -75,3 +75,14 @@ def test_multi_dot_takes_the_cheap_order():
 def test_bad_chains(arrays, words):
     with pytest.raises(dc.CodedError, match=words):
         dc.multi_dot(arrays)
+
+
+class Word(str):
+    def __mul__(self, other):
+        return Word(f"{self}{other}")
+
+
+def test_objects_may_not_commute():
+    a = np.array([[Word("a"), Word("b")]], object)
+    with pytest.warns(dc.CodedWarning, match="uncoded"):
+        assert dc.coded_matmul(a.T, a, chunks=1).compute().tolist() == [["aa", "ab"], ["ba", "bb"]]

@@ -49,6 +49,19 @@ def test_pydatas_chunks_come_back_as_they_were():
     close(dc.encode(pydata(A), stragglers=1).sum(axis=0).compute().todense(), A.sum(axis=0))
 
 
+@pytest.mark.parametrize("options", [{}, {"axis": 0}, {"axis": -1, "keepdims": True}], ids=str)
+@pytest.mark.parametrize("name", ["sum", "mean"])
+def test_sums_and_means_of_scipys(name, options):
+    a = A.astype("int8")
+    result = getattr(dc.encode(sparse.csr_array(a), stragglers=1), name)(**options)
+    close(result.compute(), getattr(a, name)(**options), strict=True)
+
+
+def test_rows_are_appended_to_pydatas():
+    X = dc.encode(pydata(A), stragglers=1).append(pydata(A))
+    close(X.compute().todense(), np.vstack([A, A]))
+
+
 def test_a_matrix_that_would_not_fit_if_it_were_dense():
     X = dc.encode(2 * sparse.eye_array(3_000_000, format="csr"), stragglers=1).persist()
     assert X.matvec(np.ones(3_000_000)).sum() == 6_000_000

@@ -48,8 +48,9 @@ def left_out_errors(
     pulls: np.ndarray,
     shrinkage: np.ndarray,
     own_share: float,
-) -> tuple[np.ndarray]:
-    """For each penalty and target, the squared errors of fits that each leave out one sample.
+) -> tuple[np.ndarray, int]:
+    """For each penalty and target, the squared errors of fits that each leave out one sample, and
+    the number of samples.
 
     ``shrinkage`` has a column for each penalty. A sample of unit weight has ``own_share`` in the
     intercept.
@@ -65,4 +66,4 @@ def left_out_errors(
             fitted = (turned @ fits).reshape(len(own), *total.shape)
             errors = ((own[:, 1:] - mean[features:])[:, None] - fitted) / (1 - leverage)[..., None]
             total += np.tensordot(weights[:, 0], errors**2, 1)
-    return (total,)
+    return total, len(targets)

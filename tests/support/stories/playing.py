@@ -171,7 +171,7 @@ class _Play:
 
     def _check_what_is_left(self):
         self.client.gather(self.unrelated)
-        if not self.ended:
+        if not self.ended and self.story.kind != "protected":  # which covers the whole client
             assert {self.watcher.started[future.key] for future in self.unrelated} <= {1}
         if self.coded and not self.outcome.errors:
             for array in self.job.kept:
