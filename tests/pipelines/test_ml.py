@@ -122,7 +122,9 @@ def test_the_source_is_read_once_and_not_gathered(estimator, y, read_once, ran, 
 @pytest.mark.parametrize("solver", ["auto", "cholesky", "svd", "sparse_cg", "lsqr"])
 def test_each_solver_with_a_penalty_for_each_target(kind, solver):
     own = Ridge([0.1, 10, 1000], solver=solver).fit(kind(A), Y, WEIGHTS)
-    close(own.coef_, linear_model.Ridge([0.1, 10, 1000]).fit(A, Y, WEIGHTS).coef_, atol=1e-8)
+    close(
+        own.coef_, linear_model.Ridge(np.array([0.1, 10, 1000])).fit(A, Y, WEIGHTS).coef_, atol=1e-8
+    )
 
 
 @pytest.mark.parametrize(
