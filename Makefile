@@ -9,8 +9,9 @@ OLDEST := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '"[^
 demo: .venv/.installed
 	$(BIN)/dask coded demo
 
+# Tests of faults mostly wait, so three share two cores well.
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not toys"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not toys"
 
 # Each starts clusters of its own, which takes too long for CI.
 test-benchmarks: .venv/.installed-dev

@@ -17,9 +17,9 @@ _COLOURS = {DASK: "#b0b0b0", OURS: "#0072b2"}
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
     seconds = {tuple(row["key"]): statistics.median(row["seconds"]) for row in rows}
-    figure = Figure(figsize=(11, 2.7), layout="constrained")
-    panels = figure.subplots(1, 3, sharey=True)
-    for ax, name in zip(panels, ("square", "persisted", "solver")):
+    figure = Figure(figsize=(9, 2.7), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for ax, name in zip(panels, ("square", "solver")):
         title = WORKLOADS[name].title
         for shift, (contender, colour) in zip((-0.19, 0.19), _COLOURS.items()):
             times = [seconds.get((title, each, contender), math.nan) for each in _CONDITIONS]

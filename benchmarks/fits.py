@@ -27,21 +27,26 @@ CHUNKS, FACTORS, ENTRIES_A_ROW = 8, 10, 25
 @click.option("--model", "models", type=click.Choice(MODELS), multiple=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
 @click.option("--dask-ml/--no-dask-ml", "peers", default=True, help="If it is installed.")
+@click.option("--healthy", is_flag=True, help="Leave out the faults.")
 @click.option("--toy", is_flag=True, help="Use tiny matrices, only to see that it runs.")
-def fits(matrices: tuple, models: tuple, rounds: int, peers: bool, toy: bool) -> None:
+def fits(
+    matrices: tuple, models: tuple, rounds: int, peers: bool, healthy: bool, toy: bool
+) -> None:
     """Print the table as Markdown. Each contender first has a small fit that is not timed."""
     with rig(3 if toy else 8) as bench:
         lines = [
             line
             for name in matrices or SHAPES
-            for line in _race(bench, name, models or MODELS, rounds, peers, 100 if toy else 1)
+            for line in _race(
+                bench, name, models or MODELS, rounds, peers, healthy, 100 if toy else 1
+            )
         ]
     header = "matrix", "model", "dask-ml", "scikit-learn", "ours", "at 5%", "frozen", "peak memory"
     print_table("Fits", header, lines)
 
 
 def _race(
-    bench: Rig, name: str, models: tuple, rounds: int, peers: bool, shrink: int
+    bench: Rig, name: str, models: tuple, rounds: int, peers: bool, healthy: bool, shrink: int
 ) -> Iterator[list[str]]:
     rows, columns = SHAPES[name][0] // shrink, max(2 * FACTORS, SHAPES[name][1] // shrink)
     X = finished(_matrix(rows, columns, name == "sparse"))
@@ -69,7 +74,7 @@ def _race(
             cells.append(timed(_maker(model, linear_model, decomposition), x, y))
         bench.prepare(coded=True)
         for condition in "healthy", "5%", "frozen":
-            is_wanted = name == "tall" or condition == "healthy"
+            is_wanted = (name == "tall" and not healthy) or condition == "healthy"
             cells.append(timed(_maker(model, ml, ml), X, lazy_y, condition) if is_wanted else [])
         times = [spread([each.seconds for each in cell]) if cell else "" for cell in cells]
         line = [f"{name}, {rows}×{columns}", model, *times, amount(median(cells[2]).peak_bytes)]

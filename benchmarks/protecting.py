@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import statistics
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +17,13 @@ import pandas as pd
 import xarray as xr
 
 import dask_coded as dc
-from benchmarks.rig import CONDITIONS, Rig, rig, spread
+from benchmarks.rig import CONDITIONS, Fault, Rig, rig, spread
 from dask_coded.cli.clusters import finished
+from dask_coded.cli.faults import Faults
 from estimators.tables import print_table
 
 Job = Callable[[], Any]  # each is made afresh, with new keys and the same numbers
+_PATIENCE = 3  # healthy times, after which a slow worker is let go
 
 
 def _random(shape: tuple[int, ...], rows: int) -> da.Array:
@@ -54,7 +57,7 @@ def _logistic(scale: float) -> Job:
 
     a = finished(_random((round(16 * scale) * 30_000, 200), 30_000))
     y = finished(a[:, 0] + np.sin(1000 * a[:, 1]) > 0)
-    return lambda: LogisticRegression(solver="lbfgs").fit(a, y).coef_
+    return lambda: LogisticRegression(max_iter=4).fit(a, y).coef_
 
 
 def _climatology(scale: float) -> Job:
@@ -118,19 +121,23 @@ def protecting(names: tuple[str, ...], rounds: int, scale: float, healthy: bool,
 def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> list[str]:
     results = []
 
-    def once(protected: bool, condition: str = "healthy", **how: Any) -> float:
+    def once(protected: bool, condition: str = "healthy", limit: float = 0, **how: Any) -> float:
         bench.settle()
         bench.prepare(coded=protected)
         job = JOBS[name](scale)
         with dc.protect() if protected else contextlib.nullcontext():
-            reading, result = bench.measure(job, CONDITIONS[condition], **how)
+            reading, result = bench.measure(
+                job, _slow_for(limit) if limit else CONDITIONS[condition], **how
+            )
         results.append(result)
         np.testing.assert_allclose(result, results[0], rtol=1e-6, atol=1e-9)
         click.echo(f"{name}, {condition}, {protected=}: {reading.seconds:.2f} s", err=True)
         return reading.seconds
 
-    def both(condition: str) -> tuple[list[float], list[float], float]:
-        pairs = [[once(each, condition, turn=n) for each in (False, True)] for n in range(rounds)]
+    def both(condition: str, limit: float = 0) -> tuple[list[float], list[float], float]:
+        pairs = [
+            [once(each, condition, limit, turn=n) for each in (False, True)] for n in range(rounds)
+        ]
         theirs, ours = map(list, zip(*pairs))
         return theirs, ours, statistics.median(ours) / statistics.median(theirs)
 
@@ -141,8 +148,20 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
         return [*line, "", "", "", ""]
     moments = np.linspace(0, min(ours), 2 * rounds + 1)[1::2]
     frozen = [once(True, "frozen", after=after, turn=n) for n, after in enumerate(moments)]
-    theirs, ours, ratio = both("5%")
-    return [*line, spread(frozen), spread(theirs), spread(ours), f"{1 / ratio:.1f}×"]
+    limit = _PATIENCE * statistics.median(theirs)
+    theirs, ours, ratio = both("5%", limit)
+    over = "over " * (statistics.median(theirs) > limit)
+    return [*line, spread(frozen), over + spread(theirs), spread(ours), f"{over}{1 / ratio:.1f}×"]
+
+
+def _slow_for(seconds: float) -> Fault:
+    def fault(faults: Faults, worker: str) -> None:
+        faults.slow(worker)
+        timer = threading.Timer(seconds, faults.wake, [worker])
+        timer.daemon = True
+        timer.start()
+
+    return fault
 
 
 if __name__ == "__main__":

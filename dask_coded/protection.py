@@ -95,10 +95,11 @@ def _annotations(client: Client) -> dict[str, str]:
 
 
 def _prefer() -> None:
-    """A peer-to-peer rechunk needs every worker."""
+    """Peer-to-peer rechunks and shuffles need every worker."""
     _keep_exemptions()
-    if not dask.config.get("array.rechunk.method", None):
-        _preferred.enter_context(dask.config.set({"array.rechunk.method": "tasks"}))
+    for name in "array.rechunk.method", "dataframe.shuffle.method":
+        if not dask.config.get(name, None):
+            _preferred.enter_context(dask.config.set({name: "tasks"}))
 
 
 @functools.cache

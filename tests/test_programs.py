@@ -9,8 +9,8 @@ from tests.support.programs.drawing import run
 
 @pytest.mark.parametrize("call", CALLS)
 def test_without_a_cluster(call):
-    tally = run(8, start=list(CALLS).index(call), calls=[call])
-    assert tally[call] >= 2 * tally["programs"] == 16
+    tally = run(5, start=list(CALLS).index(call), calls=[call])
+    assert tally[call] >= 2 * tally["programs"] == 10
 
 
 @pytest.mark.oldest

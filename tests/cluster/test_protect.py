@@ -55,7 +55,8 @@ def test_a_group_by_from_another_thread(cluster):
     frame = pd.DataFrame({"key": np.arange(160) % 3, "value": A[:, 0]})
     cluster.watch().strike(cluster.freeze, "", "processing", 2)
     with dc.protect(), ThreadPoolExecutor() as threads:
-        means = threads.submit(dd.from_pandas(frame, 16).groupby("key").value.mean().compute)
+        groups = dd.from_pandas(frame, 16).groupby("key")
+        means = threads.submit(groups.value.mean(split_out=4).compute)  # which shuffles
         pd.testing.assert_series_equal(
             means.result().sort_index(), frame.groupby("key").value.mean()
         )
