@@ -85,8 +85,8 @@ def cost_model() -> LatencyModel:
         learning.catch_up(asdict(found.cluster))
     profile = current_profile()
     rows = profile.measurements if profile else ()
-    is_adapted = any(row.get("method") == LEARNED for row in rows)  # from the shipped model
-    if profile and (is_adapted or len(rows) >= FEWEST_MEASUREMENTS):
+    learned = (row.get("method") == LEARNED for row in rows)  # these adapt the shipped model
+    if profile and (len(rows) >= FEWEST_MEASUREMENTS or any(learned)):
         return profile.model
     if profile:
         warn(

@@ -124,10 +124,8 @@ class CodedPlugin(SchedulerPlugin):
             self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
 
     def _follow(self, ts: TaskState, start: str, finish: str, details: Any) -> None:
-        key, is_coded = (
-            ts.key,
-            self.tiles.by_decode or self.shards.chunks or self.placement.assigned,
-        )
+        key = ts.key
+        is_coded = self.tiles.by_decode or self.shards.chunks or self.placement.assigned
         if "processing" in (start, finish):
             self._time(ts, finish, details, time())
         if is_coded:

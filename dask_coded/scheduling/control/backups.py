@@ -20,7 +20,7 @@ from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits, clients_of
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.ledger import Ledger
-from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.lineage import Lineage, role_of, worker_of
 from dask_coded.scheduling.control.placement import Placement, bytes_at_hand
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tiles
@@ -96,7 +96,7 @@ class Backups:
 
     def _obstacles(self, needs: Iterable[TaskState]) -> Iterator[tuple[TaskState, TaskState]]:
         for ts in needs if self._lineage.owners else ():
-            ws = _worker_of(ts)
+            ws = worker_of(ts)
             if ts not in self._examined and ws and self._watchdog.phase(ws) is FROZEN:
                 self._examined.add(ts)
                 found = self._first_steps(ts)
@@ -110,7 +110,7 @@ class Backups:
             if phase in _FAR:
                 yield from self._far_results(ws, phase, now)
         for original, group in self.of.items():  # the first backup may be in trouble too
-            ws = _worker_of(group[-1].task)
+            ws = worker_of(group[-1].task)
             if ws and (urgency := watchdog.urgency(group[-1].task, ws, now, len(group))):
                 yield original, urgency
 
@@ -178,7 +178,7 @@ class Backups:
             lacking = (each for each in ts.dependencies if ts.processing_on not in each.who_has)
             if any(watchdog.reach(each) is FROZEN for each in lacking):
                 return True
-        ws = _worker_of(ts)
+        ws = worker_of(ts)
         if ws is None or watchdog.phase(ws) < (PAUSED if ts.who_has else SLOW):
             return False
         return bool(watchdog.urgency(ts, ws, now, rank))
@@ -248,7 +248,7 @@ class Backups:
             self._placement.pins[ts] = ws
         reach = self._watchdog.reach(original) or FROZEN
         since = self._sent(original, now)
-        why = _worker_of(original), self._is_gamble(original)
+        why = worker_of(original), self._is_gamble(original)
         self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since, *why))
         self._edits.hold(ts)
         self._edits.start(ts)
@@ -349,7 +349,3 @@ class Backups:
 
 def _is_ready_or_done(ts: TaskState) -> bool:
     return ts.state in ("queued", "no-worker", "processing", "memory")
-
-
-def _worker_of(ts: TaskState) -> WorkerState | None:
-    return ts.processing_on or next(iter(ts.who_has or ()), None)

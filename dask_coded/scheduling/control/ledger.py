@@ -10,7 +10,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from dask_coded.scheduling.adapter import cluster
-from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.lineage import Lineage, role_of, worker_of
 from dask_coded.scheduling.control.watchdog import Watchdog
 from dask_coded.scheduling.journal import Job, Journal, Rescue, token_of
 from dask_coded.scheduling.policy import backup
@@ -48,7 +48,8 @@ class Ledger:
             owners = (self._lineage.owners.get(each.key) for each in (*(ts.waiters or ()), ts))
             if obstacle not in self.told and (owner := next(filter(None, owners), None)):
                 self.told.add(obstacle)
-                ws = ts.processing_on or next(iter(ts.who_has))
+                ws = worker_of(ts)
+                assert ws  # it is the frozen one
                 stuck[owner.client, ws.address].append(repr(obstacle.key))
         for (client, worker), names in stuck.items():
             more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from dask.typing import Key
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter.edits import GATE
 from dask_coded.scheduling.roles import EXEMPT, Decode, Role
@@ -15,6 +15,11 @@ from dask_coded.scheduling.roles import EXEMPT, Decode, Role
 def role_of(ts: TaskState) -> Any:
     function = getattr(ts.run_spec, "func", None)
     return function if isinstance(function, Role) else None
+
+
+def worker_of(ts: TaskState) -> WorkerState | None:
+    """Where it runs, or else where its result lies."""
+    return ts.processing_on or next(iter(ts.who_has or ()), None)
 
 
 def first_input(ts: TaskState) -> TaskState | None:
