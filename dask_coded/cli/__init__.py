@@ -66,7 +66,7 @@ def coded() -> None:
 def demo(quick: bool) -> None:
     """Race plain Dask on a local cluster whose workers fail.
 
-    A worker is slowed, frozen and killed by signals. It takes about a minute.
+    A worker is slowed, frozen and killed by signals.
     """
     from dask_coded.cli import race
 
