@@ -38,6 +38,9 @@ def _recombine(payload: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return payload
     if not _divides(weights, payload):
         return blocks.mix(weights.reshape(1, -1), blocks.cut(payload, ((outer,), (inner,))))[0]
-    # BLAS would need the parts copied into a stack first.
+    if blocks.is_by_column(payload):
+        return _recombine(payload.T, weights.T).T
     parts = payload.reshape(outer, len(payload) // outer, inner, payload.shape[1] // inner)
+    if inner == 1:  # they are a stack already. Otherwise BLAS would need them copied into one
+        return blocks.mix(weights.T, parts[:, :, 0])[0]
     return np.einsum("ab,arbc->rc", np.asarray(weights, payload.dtype, like=payload), parts)
