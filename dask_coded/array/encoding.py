@@ -20,7 +20,7 @@ from dask_coded.graphs import door, labels, lazy, operands, shards
 from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import check_bare, is_on_device, is_sparse, stored_arrays
+from dask_coded.kernels.chunks import check_bare, is_on_device, is_pydata, is_sparse, stored_arrays
 from dask_coded.planning import storage, tolerance
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
@@ -138,7 +138,7 @@ def encode(
     bands = max(1, cluster.workers // code.shards)
     held = Encoding(code, side, outer, inner, dtype, coded_as, stragglers, hosts, bands, cluster)
     coded = shards.encoded(matrix, held, environment.losses)
-    if hasattr(a, "maybe_densify"):  # pydata's
+    if is_pydata(a):
         coded = replace(coded, meta=a.asformat("coo").from_numpy(np.zeros((0, 0), dtype)))
     return CodedArray(coded, labels=labels.of(a), source=matrix)
 

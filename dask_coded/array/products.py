@@ -25,7 +25,7 @@ from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.view import View
 from dask_coded.kernels import plain, precision
-from dask_coded.kernels.chunks import check_bare, is_sparse
+from dask_coded.kernels.chunks import check_bare, is_pydata, is_sparse
 from dask_coded.planning import tolerance
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
@@ -90,7 +90,7 @@ def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
 def decoded(matrix: View, **options: bool) -> da.Array:
     door.check_reachable(matrix)
     array, meta = stored.decoded(matrix._shards, **options), matrix._shards.meta
-    if hasattr(meta, "from_scipy_sparse"):  # it came in pydata's format, and is kept in SciPy's
+    if is_pydata(meta):  # it is kept in SciPy's format
         array = array.map_blocks(type(meta).from_scipy_sparse, meta=meta)
     return array.T if matrix._transposed else array
 

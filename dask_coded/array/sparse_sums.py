@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dask_coded.array import products
+from dask_coded.kernels.chunks import is_pydata
 
 
 def reducing(name: str, method: Callable[..., da.Array]) -> Callable[..., da.Array]:
@@ -24,7 +25,7 @@ def reducing(name: str, method: Callable[..., da.Array]) -> Callable[..., da.Arr
         *more: Any,
         **rest: Any,
     ) -> da.Array:
-        if not self._shards.is_sparse or hasattr(self._meta, "from_scipy_sparse"):
+        if not self._shards.is_sparse or is_pydata(self._meta):
             return method(self, axis, dtype, keepdims, *more, **rest)
         axes = (0, 1) if axis is None else normalize_axis_tuple(axis, 2)
         dtype = getattr(np.ones(1, self.dtype), name)(dtype=dtype).dtype

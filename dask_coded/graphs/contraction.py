@@ -16,7 +16,7 @@ from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import operands
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.view import View
-from dask_coded.kernels.chunks import as_coo, is_sparse
+from dask_coded.kernels.chunks import as_coo, is_pydata, is_sparse
 
 
 def tensordot(
@@ -66,7 +66,7 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
 
 def _of_any_rank(chunk: Any) -> Any:
     """Dask can join pydata's chunks along any axis, so those are used if they are at hand."""
-    if hasattr(chunk, "from_scipy_sparse"):
+    if is_pydata(chunk):
         return chunk
     if importlib.util.find_spec("sparse"):
         return importlib.import_module("sparse").COO.from_scipy_sparse(chunk)

@@ -18,6 +18,7 @@ from dask_coded.graphs.lazy import checked
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.view import View
 from dask_coded.kernels import chunks
+from dask_coded.kernels.chunks import is_pydata
 from dask_coded.scheduling import queries
 
 
@@ -44,7 +45,7 @@ def _admitted(
 
 def as_operand(value: Any, any_rank: bool = False) -> Operand:
     """All that can be checked without computing. Sparse matrices come in SciPy's CSR format."""
-    if hasattr(type(value), "maybe_densify"):  # of pydata's formats, only one converts
+    if is_pydata(value):  # of its formats, only one converts
         value = value.asformat("coo")
         if value.fill_value != 0:
             raise CodedValueError(

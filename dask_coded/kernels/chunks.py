@@ -15,6 +15,11 @@ def is_sparse(chunk: Any) -> bool:
     return hasattr(type(chunk), "tocsr")
 
 
+def is_pydata(array: Any) -> bool:
+    """Whether it is of the `sparse` package, in any of its formats."""
+    return hasattr(type(array), "maybe_densify")
+
+
 def as_coo(array: Any) -> Any:
     """SciPy's only format that has any number of axes, from another or from pydata's COO."""
     from scipy.sparse import coo_array, issparse

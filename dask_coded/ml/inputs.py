@@ -20,7 +20,7 @@ from dask_coded.array import CodedArray
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import door, labels, lazy, operands
 from dask_coded.graphs.view import AxisLabels
-from dask_coded.kernels.chunks import check_bare, check_unmasked
+from dask_coded.kernels.chunks import check_bare, check_unmasked, is_pydata
 from dask_coded.matmul import coded_matmul
 from dask_coded.scheduling import queries
 
@@ -51,7 +51,7 @@ def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
         check_is_fitted(estimator)
     with coded_errors():
         if not is_lazy(X):
-            X = door.as_operand(X) if hasattr(X, "maybe_densify") else X  # pydata's
+            X = door.as_operand(X) if is_pydata(X) else X
             how = {"reset": fitting, "dtype": _FLOATS, "accept_sparse": "csr"}
             return validate_data(estimator, unmasked(X), **how)
         matrix = door.as_operand(_numeric(door.coded_matrix(X, X)))
