@@ -48,6 +48,13 @@ class Backup:
     handed_over: float | None = None
 
 
+class _Obstacle(Exception):
+    """A backup would need this task to run again, and it may not."""
+
+    def __init__(self, task: TaskState) -> None:
+        self.task = task
+
+
 class Backups:
     def __init__(
         self,
@@ -86,8 +93,11 @@ class Backups:
         for need, urgency in needs:
             if urgency is Urgency.IF_IDLE and max(free.values(), default=0) <= 0:
                 continue
-            steps = self._first_steps(need) if free else []
-            for ts in steps if isinstance(steps, list) else ():
+            try:
+                steps = self._first_steps(need) if free else []
+            except _Obstacle:
+                continue
+            for ts in steps:
                 if self._may_add(ts, now) and (ws := self._worker_for(ts, free, urgency)):
                     self._add(ts, ws, now)
                     under_way[ws], free[ws] = under_way[ws] + 1, free[ws] - 1
@@ -99,9 +109,11 @@ class Backups:
             ws = worker_of(ts)
             if ts not in self._examined and ws and self._watchdog.phase(ws) is FROZEN:
                 self._examined.add(ts)
-                found = self._first_steps(ts)
-                if isinstance(found, TaskState) and not role_of(found):  # shards have their spares
-                    yield ts, found
+                try:
+                    self._first_steps(ts)
+                except _Obstacle as obstacle:
+                    if not role_of(obstacle.task):  # shards have their spares
+                        yield ts, obstacle.task
 
     def _needs(self, now: float) -> Iterator[tuple[TaskState, Urgency]]:
         watchdog = self._watchdog
@@ -138,7 +150,8 @@ class Backups:
             readers = [each for each in waiters if each.processing_on not in ts.who_has]
             if phase is SLOW:
                 readers = [x for x in readers if not clients_of(ts) or self._has_no_spare(x)]
-                if readers and ts.key not in tiles.by_product and self._is_cheap(ts, ws):
+                is_new = ts not in self.of and ts.key not in tiles.by_product
+                if readers and is_new and self._is_cheap(ts, ws):
                     yield ts, Urgency.IF_IDLE
             elif ts.key in tiles.by_product and not tiles.awaits(ts):
                 yield from ((lineage.original(each), Urgency.NOW) for each in readers)
@@ -188,13 +201,13 @@ class Backups:
         tile = self._tiles.by_decode.get(ts.key)
         return tile.inputs if tile else ts.dependencies
 
-    def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]] | TaskState:
-        """What a backup would compute and what of frozen workers' it lacks, or what forbids it."""
+    def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]]:
+        """What a backup would compute, and what of frozen workers' it lacks."""
         computed, stranded, seen = [ts], set(), {ts}
         for each in computed:
             is_data = self._shards.is_persisted(each) and each.key not in self._tiles.by_decode
             if is_data or each.state == "erred" or not self._lineage.may_run_again(each):
-                return each
+                raise _Obstacle(each)
             for needed in self._inputs(each) - seen:
                 seen.add(needed)
                 if needed.state not in ACTIVE and not needed.who_has:
@@ -203,24 +216,24 @@ class Backups:
                     stranded.add(needed)
         return computed, stranded
 
-    def _first_steps(self, ts: TaskState) -> list[TaskState] | TaskState:
-        """The task, or the results that must be made again before it, or what forbids that."""
+    def _first_steps(self, ts: TaskState) -> list[TaskState]:
+        """The task, or the results that must be made again before it."""
         pending, seen, steps = [ts], {ts}, []
         for each in pending:
-            if isinstance(ancestry := self._ancestry(each), TaskState):
-                return ancestry
-            _, stranded = ancestry
+            _, stranded = self._ancestry(each)
             steps += [each] * (not stranded)
             pending += stranded - seen
             seen |= stranded
         return steps
 
     def _is_cheap(self, ts: TaskState, ws: WorkerState) -> bool:
-        if ts in self.of or isinstance(ancestry := self._ancestry(ts), TaskState):
+        try:
+            computed, _ = self._ancestry(ts)
+        except _Obstacle:
             return False
         # What a client holds was perhaps made before we watched.
         usual = self._watchdog.usual_seconds
-        known = (usual(each, ws) or each.prefix.duration_average for each in ancestry[0])
+        known = (usual(each, ws) or each.prefix.duration_average for each in computed)
         times = [each if each > 0 else float("inf") for each in known]
         return sum(times) < max(_CHEAP_SECONDS, ts.nbytes / _SLOW_BANDWIDTH)
 
