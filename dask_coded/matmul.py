@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dask_coded import settings
 from dask_coded.array import CodedArray, adjusted
 from dask_coded.array import products as stored
 from dask_coded.codes.code import Code, Side, is_plain, whole_number
@@ -27,9 +28,12 @@ from dask_coded.kernels.chunks import is_on_device, is_sparse, is_wrapper
 from dask_coded.planning import chain, tolerance
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
+from dask_coded.planning.recipes import single as recipes
 from dask_coded.planning.sizes import Axis
 
 _BOOL = np.dtype(bool)  # which converts to every type
+# With more workers the scheduler limits a job, and spares and decodes are not worth its time.
+_CROWD = 64
 _LONGEST_CHAIN = 256  # finding the order takes the cube of that
 
 
@@ -246,6 +250,8 @@ def _weigh(
             )
         code, stragglers = Code(1, 1, 1, 1 + spared), None
     problem = pairing.problem(chunks, tol, unstacked=bool(code and not is_plain(code)))
+    is_crowded = code is None and cluster.workers > _CROWD and not settings.spares()
+    describe = recipes.without_spares if is_crowded else recipes.ours
     if code is None:
         headroom = precision.headroom(pairing.dtype, problem.inner.length, tol)
         codes = list(tolerance.product_codes(cluster.workers, spared, headroom))
@@ -259,7 +265,7 @@ def _weigh(
         if shortfall := tolerance.shortfall(quorum, cluster.workers, stragglers):
             warn(shortfall)
         spared = max(0, tolerance.can_lose(quorum, cluster.workers))
-    return Planner(problem, cluster, cost_model(), spared), codes
+    return Planner(problem, cluster, cost_model(), spared, describe), codes
 
 
 def _obstacle(pairing: Pairing) -> str | None:

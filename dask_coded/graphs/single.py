@@ -43,7 +43,7 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
     else:
         meta = operands.empty_like(a, len(plan.chunks) - len(drop), dtype)
     return tiled(
-        Builder(a, b, plan.code, plan._inner, dtype, tol, drop),
+        Builder(a, b, *_settled(plan), dtype, tol, drop),
         plan._recipe,
         {"a": lambda *at: _chunk(a, at), "b": lambda *at: _chunk(b, (*at[:-2], at[-1], at[-2]))},
         chunks=plan.chunks,
@@ -52,6 +52,11 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
         drop=drop,
         forecast=plan,
     )
+
+
+def _settled(plan: Plan) -> tuple[Any, ...]:
+    """What the tasks depend on, beside the operands in their new chunks."""
+    return plan.code, plan._inner, plan._recipe.decodes
 
 
 def _triangle(pairing: Pairing, plan: Plan, inner: Chunks) -> da.Array:
@@ -65,7 +70,7 @@ def _triangle(pairing: Pairing, plan: Plan, inner: Chunks) -> da.Array:
         return Task(None, operator.attrgetter("T"), own) if turned else own
 
     return tiled(
-        Builder(matrix, "triangle", is_left, plan.code, plan._inner, pairing.dtype),
+        Builder(matrix, "triangle", is_left, *_settled(plan), pairing.dtype),
         plan._recipe,
         {"a": partial(chunk, turned=not is_left), "b": partial(chunk, turned=is_left)},
         chunks=plan.chunks,

@@ -25,7 +25,7 @@ from dask_coded.planning.recipes.recipe import BLOCK, FAN_IN, Recipe, Source, St
 from dask_coded.planning.sizes import Chunks
 from dask_coded.scheduling.installation import Installer
 from dask_coded.scheduling.journal import Lesson
-from dask_coded.scheduling.roles import Decode, Product, Step
+from dask_coded.scheduling.roles import Decode, Output, Product, SoleProduct, Step
 
 Place = dict[str, int]  # along each axis
 
@@ -60,25 +60,29 @@ def tiled(
         notes["lesson"] = Lesson(int(recipe.started(recipe.product)), features)
 
     @functools.cache
-    def role(block: int | None) -> Decode:
+    def role(block: int | None) -> Output:
         quorum = replace(recipe.quorum, block=block)
-        decode = kernel(recipe.decode.kernel, quorum=quorum, **options)
-        decode = functools.partial(_squeezed, decode, drop) if drop else decode
-        return Decode(decode, installer=Installer(), quorum=quorum, spares=builder.spares, **notes)
+        function = kernel(recipe.last.kernel, quorum=quorum, **options)
+        function = functools.partial(_squeezed, function, drop) if drop else function
+        if not recipe.decodes:
+            return SoleProduct(function, installer=Installer(), **notes)
+        return Decode(
+            function, installer=Installer(), quorum=quorum, spares=builder.spares, **notes
+        )
 
-    def decode(index: Index, place: Place) -> TaskRef:
-        products = tasks.arguments(recipe.decode, place)
-        return builder.add("decode", index, role(place.get(BLOCK)), *products)
+    def term(index: Index, place: Place) -> TaskRef:
+        arguments = tasks.arguments(recipe.last, place)
+        return builder.add(recipe.last.kind, index, role(place.get(BLOCK)), *arguments)
 
-    indices, kind = np.ndindex(*map(len, chunks)), "decode" if len(parts) == 1 else "sum"
+    indices, kind = np.ndindex(*map(len, chunks)), recipe.last.kind if len(parts) == 1 else "sum"
     for index, tile in zip(indices, tasks.places(recipe.tile_axes), strict=True):
         index = without(index, drop)
         if recipe.is_symmetric and index[0] > index[1]:
             builder.add(kind, index, operator.attrgetter("T"), builder.has(kind, index[::-1]))
         elif len(parts) == 1:
-            decode(index, tile | parts[0])
+            term(index, tile | parts[0])
         else:
-            terms = [decode((*index, number), tile | part) for number, part in enumerate(parts)]
+            terms = [term((*index, number), tile | part) for number, part in enumerate(parts)]
             _add_up(builder, index, terms, dtype)
     return da.Array(
         builder.graph(kind, inputs), builder.name(kind), without(chunks, drop), meta=meta

@@ -50,6 +50,11 @@ def first(*copies: Any, dtype: np.dtype, **_: Any) -> Any:
         return next(copy for copy in copies if copy is not None).astype(dtype, copy=False)
 
 
+def alone(*chunks: Any, work: np.dtype, dtype: np.dtype, **_: Any) -> Any:
+    """A `tile` that no decode follows."""
+    return first(tile(*chunks, dtype=work), dtype=dtype)
+
+
 @np.errstate(invalid="ignore", over="ignore")
 def by_matrix(
     rows: Any, matrix: np.ndarray, *, across: bool, dtype: np.dtype, flip: bool = False

@@ -19,7 +19,7 @@ class Plan:
     Attributes
     ----------
     code : Code
-        The (1, 1, 1) code means plain tiles, each with backups that are parked.
+        The (1, 1, 1) code means plain tiles, each with backups.
     chunks : tuple of tuple of int
         Those of the result.
     seconds : float
@@ -94,7 +94,9 @@ class Plan:
     def _notes(self) -> Iterator[str]:
         yield f"Expect {' to '.join(map(duration, self.seconds_range))}."
         yield f"Tasks: {self._recipe.outline()}."
-        if is_plain(self.code) and self.code.shards > 1:
+        if not self._recipe.decodes:
+            yield "Tiles are not coded: each is a plain product, with a backup once it is late."
+        elif is_plain(self.code) and self.code.shards > 1:
             backups = counted(self.code.shards - 1, "parked backup")
             yield f"Tiles are not coded: each is a plain product with {backups}."
         if self._overflows:

@@ -169,7 +169,7 @@ def report(result: Any = None, *, last: int = 1) -> Report:
 def _tokens(graph: Any) -> set[str]:
     keys = [(name,) for name in graph.layers] if hasattr(graph, "layers") else graph
     # Persisted shards are only the job's operand.
-    return {token_of(key) for key in keys if kind_of(key) in ("decode", "sum")} or {
+    return {token_of(key) for key in keys if kind_of(key) in ("multiply", "decode", "sum")} or {
         token_of(key) for key in keys if kind_of(key) == "shard"
     }
 

@@ -104,6 +104,13 @@ class Journal:
     def job(self, key: Key, now: float) -> Job:
         return self.named(token_of(key), now)
 
+    def open(self, key: Key, role: Any, now: float) -> Job:
+        """With what the ``role`` of one of its outputs tells."""
+        job = self.job(key, now)
+        job.predicted_seconds = role.predicted_seconds
+        job.outline, job.lesson = role.outline, role.lesson
+        return job
+
     def named(self, token: str, now: float) -> Job:
         if token not in self.jobs:
             if len(self.jobs) == _JOBS:

@@ -23,7 +23,7 @@ from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.homes import Housing
 from dask_coded.scheduling.control.ledger import Ledger
-from dask_coded.scheduling.control.lineage import Lineage, Owner, is_barrier, role_of
+from dask_coded.scheduling.control.lineage import Lineage, Owner, is_barrier, is_sole, role_of
 from dask_coded.scheduling.control.moves import Moves
 from dask_coded.scheduling.control.placement import Placement
 from dask_coded.scheduling.control.questions import Questions
@@ -48,6 +48,7 @@ class CodedPlugin(SchedulerPlugin):
         self._timer: asyncio.TimerHandle | None = None
         self._flush_is_due = self._is_tick = self._is_closed = False
         self.faults = 0  # of its own
+        self.protected_clients: set[str] = set()  # by their latest graph
         self.greetings = Greetings(scheduler, then=self._workers_changed)
         self._begin()
         self.patches = Patches()
@@ -78,6 +79,7 @@ class CodedPlugin(SchedulerPlugin):
     ) -> None:
         submitted = [scheduler.tasks[key] for key in tasks]
         token = next(iter(annotations.get(PROTECTED, {}).values()), None)
+        (self.protected_clients.add if token else self.protected_clients.discard)(client)
         if not self.lineage.extend(submitted, token and Owner(client, token)):
             return
         with self.contained():
@@ -93,6 +95,7 @@ class CodedPlugin(SchedulerPlugin):
                     self.journal.forget(ts.key)
             for ts in decodes:
                 self.tiles.add(ts)
+            self.ledger.open(submitted, time())
             for ts in submitted:
                 if not ts.dependents:  # the ancestors of what we had already cut loose
                     self.edits.let_go(ts)
@@ -159,8 +162,12 @@ class CodedPlugin(SchedulerPlugin):
             self.watchdog.task_finished(ts, timing, span[1] - span[0], now)
         is_ours = role_of(ts) and ts not in self.lineage.originals
         if job := self.journal.job(ts.key, span[0]) if is_ours else self.ledger.job_of(ts):
-            run = Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product)
+            is_alone = bool(is_ours) and is_sole(ts)
+            run = Run(ts.key, worker, *span, outcome, is_alone or ts.key in self.tiles.by_product)
             self.journal.credit(job, run)
+            if is_alone and finish == "memory":
+                job.counts["started"] += 1
+                job.mark_used(ts.key, worker)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._workers_changed()
@@ -169,6 +176,9 @@ class CodedPlugin(SchedulerPlugin):
         self.watchdog.worker_left(worker, time())
         self.greetings.worker_left(worker)
         self._workers_changed()
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.protected_clients.discard(client)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if isinstance(msg, dict) and msg.get("action") == "worker-status-change":

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from dask.typing import Key
 from distributed import Client, Scheduler
 from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
+from distributed.scheduler import TaskState
 
 from dask_coded.errors import CodedError, CodedTypeError, warn
 from dask_coded.scheduling import installation
@@ -21,7 +21,7 @@ from dask_coded.scheduling.adapter import cluster, internals
 from dask_coded.scheduling.adapter.client import current_client, run_on_scheduler
 from dask_coded.scheduling.adapter.edits import sent_with
 from dask_coded.scheduling.control.greetings import refusal
-from dask_coded.scheduling.control.watchdog import limits, silences
+from dask_coded.scheduling.control.watchdog import responsive
 from dask_coded.scheduling.installation import plugin_of
 from dask_coded.scheduling.journal import Incident, Job, Journal, token_of
 from dask_coded.scheduling.roles import Question
@@ -178,11 +178,6 @@ async def _answers(questions: Sequence[Question], scheduler: Scheduler, may_wait
     return await plugin.questions.ask(questions, plugin.wake) if plugin and may_wait else None
 
 
-def _responsive(scheduler: Scheduler) -> set[WorkerState]:
-    silence = limits().silence
-    return {ws for ws, overdue in silences(scheduler).items() if overdue <= silence}
-
-
 async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
     installation.install(scheduler)
     if plugin := plugin_of(scheduler):
@@ -191,11 +186,11 @@ async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
             await plugin.greetings.answers()
     refused = plugin.greetings.refused if plugin else {}
     workers = [ws for ws in scheduler.workers.values() if ws not in refused]
-    responsive = _responsive(scheduler).intersection(workers)
+    awake = responsive(scheduler).intersection(workers)
     return {
         **cluster.census(scheduler, workers),
-        "responsive": len(responsive),
-        "by_host": sorted(Counter(ws.host for ws in responsive).values(), reverse=True),
+        "responsive": len(awake),
+        "by_host": sorted(Counter(ws.host for ws in awake).values(), reverse=True),
         "refused": {ws.address: error for ws, error in refused.items()},
         "adapts": bool(plugin and time() < plugin.housing.adaptive_until),
         "losses": plugin.shards.beyond_repair if plugin else 0,
@@ -203,16 +198,16 @@ async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
 
 
 def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:
-    plugin, responsive, found = plugin_of(scheduler), _responsive(scheduler), []
+    plugin, awake, found = plugin_of(scheduler), responsive(scheduler), []
 
     def place(ts: TaskState) -> Place:
         keeper = plugin.shards.keeper(ts) if plugin and plugin.shards.phase(ts) else None
-        ws = min(ts.who_has & responsive, key=lambda each: (each is not keeper, each.address))
+        ws = min(ts.who_has & awake, key=lambda each: (each is not keeper, each.address))
         return Place(ws.address, ws.host)
 
     for keys in groups:
         shards = enumerate(map(scheduler.tasks.get, keys))
-        readable = {slot: ts for slot, ts in shards if ts and responsive & (ts.who_has or set())}
+        readable = {slot: ts for slot, ts in shards if ts and awake & (ts.who_has or set())}
         drift = max((sent_with(ts)[1] for ts in readable.values()), default=0.0)
         found.append(({slot: place(ts) for slot, ts in readable.items()}, drift))
     return found

@@ -53,15 +53,25 @@ class Product(Role):
 
 
 @dataclass(eq=False, kw_only=True)
-class Decode(Role):
-    """A task that takes None for the arguments that its quorum can do without."""
+class Output(Role):
+    """A task that gives a tile, or a term of one. It tells the journal of its job."""
 
     follows: bool = False
-    quorum: Quorum
-    spares: int = 0
     predicted_seconds: float | None = None
     outline: str = ""  # of the job's tasks
-    lesson: Any = None  # for the journal
+    lesson: Any = None
+
+
+class SoleProduct(Output):
+    """A plain product with no spares. Dask places it, and it gets backups as any task does."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Decode(Output):
+    """A task that takes None for the arguments that its quorum can do without."""
+
+    quorum: Quorum
+    spares: int = 0
 
 
 class Storage(NamedTuple):

@@ -130,6 +130,15 @@ def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
     assert future.result()
 
 
+def test_a_protected_client_scatters_past_a_frozen_worker(cluster):
+    client, frozen = cluster.client, cluster.workers[0]
+    cluster.freeze(frozen)
+    with dc.protect():
+        client.submit(abs, -1, workers=[frozen], allow_other_workers=True).result()
+        data = client.scatter(list(range(16)))
+        assert client.submit(sum, data).result() == 120
+
+
 def test_a_task_that_calls_an_actor_may_not_run_again(cluster):
     counter = cluster.client.submit(Counter, actor=True)
     with dc.protect():

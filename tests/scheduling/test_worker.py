@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from dask_coded.scheduling.policy import worker
 from dask_coded.scheduling.policy.backup import Attempt, Urgency, urgency
 from dask_coded.scheduling.policy.phases import WorkerPhase
-from dask_coded.scheduling.policy.worker import Limits, Record, Signs
+from dask_coded.scheduling.policy.worker import Limits, Pulse, Record, Signs
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 LIMITS = Limits(patience=0.1, silence=1.0)
@@ -17,13 +17,26 @@ def test_doubt_grows_with_the_delay():
     assert [worker.pace(stalled, 1, 0.1) for stalled in (3, 4, 5)] == [HEALTHY, LATE, SLOW]
 
 
+def test_the_last_tasks_of_a_job_are_late_sooner():
+    paces = [worker.pace(2, 1, 0.1, worker.leeway(busy / 8)) for busy in (1, 2, 3, 8)]
+    assert paces == [LATE, LATE, HEALTHY, HEALTHY]
+
+
 def test_jitter_in_short_tasks_casts_no_doubt():
     assert worker.pace(0.05, usual=0.001, patience=0.1) is HEALTHY
 
 
 def test_a_busy_worker_is_not_a_starved_one():
-    loops = {"a": (0.02, 1), "b": (0.02, 90), "c": (0.02, 2), "busy": (0.2, 99), "slow": (0.1, 4)}
-    assert worker.starved(loops) == {"slow"}
+    loops = {
+        "a": (0.02, 0),
+        "b": (0.02, 0.9),
+        "c": (0.02, 0),
+        "busy": (0.2, 1),
+        "slow": (0.1, 0.04),
+    }
+    pulses = {name: Pulse(0.5, *each) for name, each in loops.items()}
+    assert worker.starved(pulses, patience=0.1) == {"slow"}
+    assert not worker.starved(pulses, patience=1)
 
 
 def test_probation_ends_and_doubles_on_each_relapse():

@@ -85,7 +85,7 @@ class _Tally:
             self._make_room(2 * read + 2 * stage.nbytes)
         elif not stage.is_view:
             self._make_room(read + stage.nbytes)
-        is_result = stage is (recipe.product if recipe.decode.is_view else recipe.decode)
+        is_result = stage is (recipe.product if recipe.last.is_view else recipe.last)
         if not (stage.is_view or is_result):
             under_way = np.minimum(1, 4 * self.cluster.lanes / self.units)
             self.spread = self.spread + started * stage.nbytes * under_way
@@ -104,10 +104,10 @@ class _Tally:
     def _fetch(self, stage: Stage) -> None:
         """An input goes once to each other worker that needs it."""
         recipe, sizes = self.recipe, [read.nbytes for read in stage.reads]
-        is_free = stage is recipe.decode or not stage.follows
+        is_free = stage is recipe.last or not stage.follows
         rivals = recipe.needed(stage) if SLOT in stage.axes else 1  # they run on different workers
         for index, read in enumerate(stage.reads):
-            if (_is_stored(read) and stage is not recipe.decode) or not (is_free or index):
+            if (_is_stored(read) and stage is not recipe.last) or not (is_free or index):
                 continue
             # A free task runs where its largest input lies, if it can.
             is_largest = sizes[0] > sizes[-1] if index < len(sizes) - 1 else sizes[0] <= sizes[-1]
@@ -117,12 +117,12 @@ class _Tally:
             copies = count * (self.cluster.workers - 1) * (1 - self.remote**uses)
             self.moved, self.transfers = self.moved + copies * read.nbytes, self.transfers + copies
             self.spread = self.spread + copies * read.nbytes * isinstance(read, Source)
-            self.hops = self.hops + (stage is recipe.decode and fan > 1)
+            self.hops = self.hops + (stage.kind == "decode" and fan > 1)
 
     def add_up(self) -> None:
         """Sum each tile's parts."""
         recipe = self.recipe
-        tiles, nbytes = recipe.count(recipe.tile_axes), recipe.decode.nbytes
+        tiles, nbytes = recipe.count(recipe.tile_axes), recipe.last.nbytes
         parts = recipe.count([axis for axis in recipe.summed_axes if axis in recipe.product.axes])
         result, more = tiles * nbytes, parts - 1
         left, self.tasks = parts, self.tasks + recipe.mirrors
@@ -163,7 +163,7 @@ class _Tally:
             "parked_tasks": self.parked,
             "merged_chunks": self.merged,
             "transfers": self.transfers,
-            "hops": self.hops + self.depths[recipe.decode],
+            "hops": self.hops + self.depths[recipe.last],
             "workers": cluster.workers,
         }
         each = functools.partial(np.broadcast_to, shape=np.shape(volume))

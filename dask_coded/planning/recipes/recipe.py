@@ -61,9 +61,12 @@ class Arithmetic(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """A tile is the sum of its decodes. ``tile`` has the axes along each of the result's."""
+    """A tile is a sum of results of the ``last`` stage, which is as a rule a decode.
 
-    decode: Stage
+    ``tile`` has the axes along each of the result's.
+    """
+
+    last: Stage
     quorum: Quorum
     tile: tuple[tuple[str, ...], ...]
     counts: Mapping[str, Any]
@@ -73,8 +76,12 @@ class Recipe:
     is_symmetric: bool = False  # tiles below the diagonal are mirror images, and have no products
 
     @property
+    def decodes(self) -> bool:
+        return self.last.kind == "decode"
+
+    @property
     def product(self) -> Stage:
-        (product,) = self.decode.reads
+        (product,) = self.last.reads if self.decodes else (self.last,)
         assert isinstance(product, Stage)
         return product
 
@@ -84,7 +91,7 @@ class Recipe:
 
     @property
     def summed_axes(self) -> tuple[str, ...]:
-        return tuple(axis for axis in self.decode.axes if axis not in self.tile_axes)
+        return tuple(axis for axis in self.last.axes if axis not in self.tile_axes)
 
     @cached_property
     def nodes(self) -> list[Source | Stage]:
@@ -94,7 +101,7 @@ class Recipe:
             reads = node.reads if isinstance(node, Stage) else ()
             return [*(each for read in reads for each in upstream(read)), node]
 
-        return list(dict.fromkeys(upstream(self.decode)))
+        return list(dict.fromkeys(upstream(self.last)))
 
     @property
     def stages(self) -> list[Stage]:

@@ -46,12 +46,21 @@ def ours(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
     return _Tiling(problem, sizes).coded(code)
 
 
+def without_spares(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
+    """`ours`, but a plain product is one task, as in Dask. The plugin makes its backups."""
+    recipe = ours(problem, code, sizes)
+    if not is_plain(code):
+        return recipe
+    alone = partial(plain.alone, work=problem.dtype)
+    return replace(recipe, last=replace(recipe.product, axes=recipe.last.axes, kernel=alone))
+
+
 def dasks(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
     """What ``a @ b`` does. A product that needs no sum is renamed by a task."""
     recipe = _Tiling(problem, sizes).plain(code)
-    rename = replace(recipe.decode, axes=(*recipe.decode.axes, "alone"))
+    rename = replace(recipe.last, axes=(*recipe.last.axes, "alone"))
     alone = recipe.counts["part"] == 1
-    return replace(recipe, decode=rename, counts={**recipe.counts, "alone": alone})
+    return replace(recipe, last=rename, counts={**recipe.counts, "alone": alone})
 
 
 def settled(recipe: Recipe, rows: Chunks, parts: Sequence[Chunks], columns: Chunks) -> Recipe:
@@ -97,9 +106,9 @@ class _Tiling:
         a, b = whole.product.reads
         assert isinstance(b, Source)
         b = Source(b.name, b.axes, b.nbytes * (side - 1) / (side + 1))
-        decode = replace(whole.decode, reads=(replace(whole.product, reads=(a, b)),))
+        decode = replace(whole.last, reads=(replace(whole.product, reads=(a, b)),))
         arithmetic = whole.arithmetic._replace(inner=self.length * side / (side + 1))
-        return replace(whole, decode=decode, arithmetic=arithmetic, is_symmetric=True)
+        return replace(whole, last=decode, arithmetic=arithmetic, is_symmetric=True)
 
     def coded(self, code: Code) -> Recipe:
         dtype, sources = self.problem.dtype, self._sources("part")

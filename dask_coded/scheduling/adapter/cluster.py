@@ -58,6 +58,11 @@ def heartbeat_interval(scheduler: Scheduler) -> float:
     return scheduler_module.heartbeat_interval(len(scheduler.workers))
 
 
+def pulse_of(ws: WorkerState) -> Sequence[float] | None:
+    """What our extension has sent with its last heartbeat."""
+    return ws.metrics.get(NAME)
+
+
 def valid_workers(scheduler: Scheduler, ts: TaskState) -> set[WorkerState] | None:
     """With our own say in it. None stands for all."""
     return scheduler.valid_workers(ts)

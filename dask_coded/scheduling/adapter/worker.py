@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import operator
 import pickle
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 from dask.task_spec import Task
@@ -58,12 +59,24 @@ class _Extension:
         self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
         self.patches.wrap_method(worker, "gather_dep", self._fetch)
         self.patches.add_entry(worker.handlers, "coded_answer", self._answer)
+        self.patches.wrap_method(worker, "get_metrics", self._with_pulse)
+        self._last_beat = self._clocks()
         # Not Dask's own, which may all be taken by the tasks that ask.
         self.threads = ThreadPoolExecutor(worker.state.nthreads, NAME)
 
     def close(self) -> None:
         self.patches.undo()
         self.threads.shutdown(wait=False)
+
+    def _clocks(self) -> tuple[float, int, float]:
+        return perf_counter(), self._worker._tick_counter, process_time()
+
+    async def _with_pulse(self, original: Callable[[], Any]) -> dict[str, Any]:
+        """Add a `Pulse` to the heartbeat. Dask's own such figures come a second later."""
+        before, self._last_beat = self._last_beat, self._clocks()
+        seconds, turns, cpu = map(operator.sub, self._last_beat, before)
+        pulse = seconds, seconds / max(1, turns), cpu / max(seconds, 1e-9)
+        return {**await original(), NAME: pulse}
 
     async def _answer(
         self, call: bytes, keys: Sequence[Key], given: Sequence[Any]

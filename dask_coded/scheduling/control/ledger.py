@@ -10,7 +10,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from dask_coded.scheduling.adapter import cluster
-from dask_coded.scheduling.control.lineage import Lineage, role_of, worker_of
+from dask_coded.scheduling.control.lineage import Lineage, is_sole, role_of, worker_of
 from dask_coded.scheduling.control.watchdog import Watchdog
 from dask_coded.scheduling.journal import Job, Journal, Rescue, token_of
 from dask_coded.scheduling.policy import backup
@@ -31,9 +31,20 @@ class Ledger:
         owner = self._lineage.owners.get(ts.key)
         return self._journal.jobs.get(owner.token) if owner else None
 
+    def open(self, submitted: Iterable[TaskState], now: float) -> None:
+        """The jobs of sole products, which have no tile to do that."""
+        jobs = defaultdict(list)
+        for ts in filter(is_sole, submitted):
+            jobs[token_of(ts.key)].append(ts)
+        for tasks in jobs.values():
+            if all(ts.state == "released" for ts in tasks):
+                self._journal.forget(tasks[0].key)
+            self._journal.open(tasks[0].key, role_of(tasks[0]), now)
+
     def note(self, ts: TaskState, rescue: Rescue) -> None:
         if job := self._journal.jobs.get(token_of(ts.key)) if role_of(ts) else self.job_of(ts):
             job.note(rescue)
+            job.counts["backups"] += is_sole(ts)
 
     def can_afford(self, ts: TaskState, gambles: int) -> bool:
         """One more backup of a task that may just be a long one."""

@@ -9,12 +9,16 @@ from dask.typing import Key
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter.edits import GATE
-from dask_coded.scheduling.roles import EXEMPT, Decode, Role
+from dask_coded.scheduling.roles import EXEMPT, Output, Role, SoleProduct
 
 
 def role_of(ts: TaskState) -> Any:
     function = getattr(ts.run_spec, "func", None)
     return function if isinstance(function, Role) else None
+
+
+def is_sole(ts: TaskState) -> bool:
+    return isinstance(role_of(ts), SoleProduct)
 
 
 def worker_of(ts: TaskState) -> WorkerState | None:
@@ -46,7 +50,7 @@ def upstream(
             role = role_of(dependency)
             if is_persisted(dependency):
                 shards.add(dependency)
-            elif role and not isinstance(role, Decode):
+            elif role and not isinstance(role, Output):
                 steps.append(dependency)
             elif dependency.key != GATE:
                 inputs.add(dependency)

@@ -17,6 +17,7 @@ from dask_coded.scheduling.control.lineage import (
     first_input,
     is_barrier,
     is_restricted,
+    is_sole,
     role_of,
 )
 from dask_coded.scheduling.control.shards import Restriction, Shards
@@ -87,7 +88,8 @@ class Placement:
         """By us, so that it must not wait in Dask's queue for any worker that has room."""
         if ts not in self._lineage or self._lineage.has_state(ts):
             return False
-        return bool(role_of(ts) or ts in self.pins or self._greetings.refused)
+        is_ours = role_of(ts) and not is_sole(ts)
+        return bool(is_ours or ts in self.pins or self._greetings.refused)
 
     def workers_for(
         self, ts: TaskState, permitted: set[WorkerState] | None
@@ -103,7 +105,7 @@ class Placement:
         running, phase, role = self._scheduler.running, self._watchdog.phase, role_of(ts)
         if (pin := self.pins.get(ts)) in running and phase(pin) < FROZEN:
             return {pin}
-        if not role:
+        if not role or is_sole(ts):
             return self._away_from_trouble(ts, permitted)
         if ts.processing_on:
             is_free = isinstance(role, Product) and not role.follows

@@ -21,7 +21,7 @@ from dask_coded.scheduling.journal import Journal, token_of
 from dask_coded.scheduling.policy.phases import ChunkPhase, Event, TilePhase
 from dask_coded.scheduling.policy.tile import Instruction, TileState, Verb
 from dask_coded.scheduling.policy.window import Window
-from dask_coded.scheduling.roles import ALIAS, Decode, RoleTask, Shard
+from dask_coded.scheduling.roles import ALIAS, Decode, Output, RoleTask, Shard
 
 
 class Tiles:
@@ -85,7 +85,7 @@ class Tiles:
             tiles.update(self.by_product.get(ts.key, ()))
             fresh = {each for each in ts.dependents - seen if role_of(each)}
             seen |= fresh
-            tasks += [each for each in fresh if not isinstance(role_of(each), Decode | Shard)]
+            tasks += [each for each in fresh if not isinstance(role_of(each), Output | Shard)]
         for tile in tiles:
             held, inputs = set(tile.held), tile.inputs
             self._unindex(tile)
@@ -262,9 +262,7 @@ class Tiles:
                     self._close(tile, now)
 
     def _open(self, tile: Tile, now: float) -> None:
-        tile.job = self._journal.job(tile.decode.key, now)
-        tile.job.predicted_seconds = tile.role.predicted_seconds
-        tile.job.outline, tile.job.lesson = tile.role.outline, tile.role.lesson
+        tile.job = self._journal.open(tile.decode.key, tile.role, now)
         tile.job.stored = min((ts.key[0] for ts in tile.shards), default=None)
         tile.earlier_deaths = tile.deaths
         self.active.add(tile)

@@ -20,7 +20,7 @@ from dask_coded.scheduling.journal import Incident, Journal
 from dask_coded.scheduling.policy import backup, worker
 from dask_coded.scheduling.policy.backup import Attempt, Urgency
 from dask_coded.scheduling.policy.phases import WorkerPhase
-from dask_coded.scheduling.policy.worker import Limits, Record, Signs
+from dask_coded.scheduling.policy.worker import Limits, Pulse, Record, Signs
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 
@@ -44,6 +44,12 @@ def silences(scheduler: Scheduler) -> dict[WorkerState, float]:
     freshest = max((ws.last_seen for ws in workers), default=0.0)
     due = freshest - cluster.heartbeat_interval(scheduler)
     return {ws: due - ws.last_seen for ws in workers}
+
+
+def responsive(scheduler: Scheduler) -> set[WorkerState]:
+    """Whether or not the watch is on."""
+    silence = limits().silence
+    return {ws for ws, overdue in silences(scheduler).items() if overdue <= silence}
 
 
 @dataclass
@@ -182,16 +188,16 @@ class Watchdog:
     def judge(self, now: float) -> bool:
         """Say whether any worker's phase has changed."""
         self.limits, overdue = limits(), silences(self._scheduler)
-        metrics = {ws: ws.metrics.get for ws in overdue}
-        self._starved = worker.starved(
-            {ws: (get("event_loop_interval", 0), get("cpu", 0)) for ws, get in metrics.items()}
-        )
+        pulses = {ws: Pulse(*found) for ws in overdue if (found := cluster.pulse_of(ws))}
+        self._starved = worker.starved(pulses, self.limits.patience)
         spare_threads = any(len(ws.processing) < ws.nthreads for ws in self._scheduler.running)
+        leeway = worker.leeway(sum(bool(ws.processing) for ws in overdue) / max(1, len(overdue)))
         owing = set(self._owed.values())
         self._owed = {answer: ws for answer, ws in self._owed.items() if not answer.done()}
         may_be_slow, changed = len(overdue) // 2, False  # if most are, that is the usual speed
         for ws in sorted(overdue, key=self.phase, reverse=True):
-            record, pace = self._records[ws], SLOW if ws in self._starved else self._pace(ws, now)
+            record = self._records[ws]
+            pace = SLOW if ws in self._starved else self._pace(ws, now, leeway)
             if pace is SLOW and may_be_slow <= 0:
                 pace = LATE
             if pace is LATE and not spare_threads:
@@ -222,7 +228,7 @@ class Watchdog:
             del self._kinds[next(iter(self._kinds))]
         return self._kinds.setdefault(name, _Kind(deque(maxlen=_SAMPLES)))
 
-    def _pace(self, ws: WorkerState, now: float) -> WorkerPhase:
+    def _pace(self, ws: WorkerState, now: float, leeway: float) -> WorkerPhase:
         finished = self._finished.get(ws, 0.0)
         is_full = ws.memory_limit and ws.metrics.get("memory", 0) > _FULL * ws.memory_limit
         if not ws.processing or now - finished < self.limits.patience or is_full:
@@ -245,7 +251,7 @@ class Watchdog:
             missing = [each for each in ts.dependencies if ws not in each.who_has]
             if not missing:
                 timing.fed = timing.fed or now
-                own = worker.pace(now - max(finished, timing.fed), longest, patience)
+                own = worker.pace(now - max(finished, timing.fed), longest, patience, leeway)
             elif any(self.reach(each) >= SLOW for each in missing):
                 timing.fed, own = None, HEALTHY
             else:  # it may be the sender's fault

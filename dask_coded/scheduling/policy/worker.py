@@ -12,6 +12,7 @@ from dask_coded.scheduling.policy.phases import Event, WorkerPhase, after
 Worker = TypeVar("Worker")
 
 _SHORTEST_PROBATION, _LONGEST_PROBATION = 2.0, 32.0
+_LEEWAY = 3.0
 
 
 class Limits(NamedTuple):
@@ -32,25 +33,42 @@ class Signs(NamedTuple):
     pace: WorkerPhase = WorkerPhase.HEALTHY  # what its tasks' times alone would make it
 
 
+class Pulse(NamedTuple):
+    """Of a worker, between its last two heartbeats."""
+
+    seconds: float
+    turn: float  # of its event loop, in seconds
+    cpu: float  # as a share of one core
+
+
 def typical(durations: Sequence[float]) -> float | None:
     """The upper quartile: tasks of one kind differ, and the first to finish are the shortest."""
     return sorted(durations)[len(durations) * 3 // 4] if durations else None
 
 
-def pace(stalled: float, usual: float, patience: float) -> WorkerPhase:
+def leeway(busy_share: float) -> float:
+    """In usual times of a task. Once most workers are idle, a spare slows nothing else down."""
+    return _LEEWAY if busy_share > 0.25 else _LEEWAY / 2
+
+
+def pace(stalled: float, usual: float, patience: float, leeway: float = _LEEWAY) -> WorkerPhase:
     """Of a worker that has finished nothing for ``stalled`` seconds."""
     if stalled > 5 * patience + 4 * usual:
         return WorkerPhase.SLOW
-    return WorkerPhase.LATE if stalled > patience + 3 * usual else WorkerPhase.HEALTHY
+    return WorkerPhase.LATE if stalled > patience + leeway * usual else WorkerPhase.HEALTHY
 
 
-def starved(loops: Mapping[Worker, tuple[float, float]]) -> set[Worker]:
+def starved(pulses: Mapping[Worker, Pulse], patience: float) -> set[Worker]:
     """Those whose event loop turns slowly though they use little processor time.
 
-    ``loops`` has each one's seconds a turn and per cent of a core. This shows before any task does.
+    This shows before any task does.
     """
-    usual = statistics.median_low(turn for turn, _ in loops.values()) if loops else 0
-    return {worker for worker, (turn, cpu) in loops.items() if turn > 3 * usual > 0 and cpu < 15}
+    usual = statistics.median_low(each.turn for each in pulses.values()) if pulses else 0
+    return {
+        worker
+        for worker, (seconds, turn, cpu) in pulses.items()
+        if turn > 3 * usual and cpu < 0.15 and seconds > 3 * patience
+    }
 
 
 @dataclass

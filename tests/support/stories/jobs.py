@@ -3,6 +3,7 @@
 import contextlib
 
 import dask_coded as dc
+from tests.support.crowds import crowded_matmul
 from tests.support.matrices import assert_close, dense, lazy
 
 
@@ -58,7 +59,8 @@ class Job:
             yield (a - a.mean(axis=0)).T @ a[:, :3], (A - A.mean(axis=0)).T @ A[:, :3]
 
     def _product(self, a, b, **options):
-        return dc.coded_matmul(a, b, **options) if self.coded else a @ b
+        multiply = dc.coded_matmul if self.story.seed % 3 else crowded_matmul
+        return multiply(a, b, **options) if self.coded else a @ b
 
     def _keep(self, client, array):
         self.kept.append(client.persist(array))

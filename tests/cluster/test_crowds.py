@@ -1,0 +1,61 @@
+"""On a large cluster a plain product has no spares and no decode, only backups."""
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import dask_coded as dc
+from tests.support.clusters import PATIENT
+from tests.support.crowds import crowded_matmul
+from tests.support.matrices import assert_close, dense, lazy
+
+A, B = lazy(1, (120, 90), (30, 90)), lazy(2, (90, 100), (90, 50))
+EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
+
+
+@pytest.mark.parametrize(("workers", "side"), [(100, 20_000), (300, 40_000), (1000, 60_000)])
+def test_no_more_work_is_planned_than_dasks(workers, side):
+    plan = dc.plan((side, side), (side, side), workers=workers)
+    assert plan.seconds <= 1.01 * plan.dask_seconds
+    assert plan.stragglers == 4
+    assert "spare" not in repr(plan)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c16", "i1", "?"])
+@pytest.mark.parametrize("inner", [90, 40])
+def test_the_answers_are_numpys(dtype, inner):
+    x = (dense(3, (2, 20, 90)) > 1).astype(dtype)
+    a = da.from_array(x, chunks=(1, 10, inner))
+    for pick in (
+        lambda x: (x, x[0].T),
+        lambda x: (x[0].T, x[0]),
+        lambda x: (x[0], x[1, 0]),
+        lambda x: (x[0, 0], x[1, 0]),
+    ):
+        result, expected = crowded_matmul(*pick(a), stragglers=1), np.matmul(*pick(x))
+        assert not any("decode" in key[0] for key in result.dask)
+        np.testing.assert_array_equal(result.compute(), expected, strict=True)
+
+
+def test_each_product_runs_once_and_is_reported(cluster):
+    c = crowded_matmul(A, B, chunks=(30, 50))
+    with cluster.settings(PATIENT):
+        for _ in range(2):
+            assert_close(c.compute(), EXPECTED)
+            report = dc.report(c)
+            assert (report.started, report.used, report.backups) == (8, 8, 0)
+            assert report.predicted_seconds > 0
+            cluster.assert_clean()
+
+
+@pytest.mark.oldest
+def test_two_workers_may_freeze_in_a_chain_with_a_coded_product(cluster):
+    watcher = cluster.watch()
+    watcher.strike(cluster.freeze, "coded-multiply", "processing")
+    watcher.strike(cluster.freeze, "coded-multiply", "memory", after=1)
+    c = crowded_matmul(A, B, chunks=(30, 50), stragglers=2)
+    chained = dc.coded_matmul(c, B.T, code=dc.Code(2, 1, 1, 4))
+    assert_close(chained.compute(), EXPECTED @ dense(2, (90, 100)).T)
+    assert len(watcher.victims) == 2
+    assert dc.report(c).backups
+    cluster.assert_clean()
