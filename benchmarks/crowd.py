@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import multiprocessing
 import operator
+import resource
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +20,8 @@ import dask_coded as dc
 from dask_coded.cli import clusters
 from estimators.tables import print_table
 
-PROCESSES = 2
+PROCESSES = 5  # each has a limit on open files
+_GIVE_UP_SECONDS = 120
 # Hundreds of workers share each event loop, so they do without all chores, and may be late.
 _QUIET = {
     "distributed.admin.system-monitor.interval": "1h",
@@ -49,7 +52,9 @@ def _serve(address: str, count: int) -> None:
 @click.option("--toy", is_flag=True, help="Use a few workers, only to see that it runs.")
 def crowd(workers: int, toy: bool) -> None:
     """Print the table as Markdown: processor time of the scheduler's thread."""
-    workers, side = (4, 4) if toy else (workers, 40)
+    workers, side = (PROCESSES, 4) if toy else (workers, 40)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # for the workers' connections
     with dask.config.set(_QUIET), clusters.local(0) as client:
         context, given = (
             multiprocessing.get_context("spawn"),
@@ -62,13 +67,13 @@ def crowd(workers: int, toy: bool) -> None:
             for process in processes:
                 process.start()
             client.wait_for_workers(workers)
+            ours = functools.partial(dc.coded_matmul, chunks=8)
+            spared = functools.partial(ours, code=dc.Code(1, 1, 1, 5))
             lines = [
                 ("plain Dask", _cost(client, operator.matmul, side)),
                 ("under `protect`", _cost(client, operator.matmul, side, dc.protect)),
-                (
-                    "`coded_matmul`",
-                    _cost(client, lambda a, b: dc.coded_matmul(a, b, chunks=8), side),
-                ),
+                ("`coded_matmul`", _cost(client, ours, side)),
+                ("the same with `Code(1,1,1,5)`", _cost(client, spared, side)),
             ]
         finally:
             for process in processes:
@@ -87,9 +92,10 @@ def _cost(
         b = da.random.default_rng().random((8, 8 * side), chunks=8)
         with context():
             product, before = multiply(a, b), spent()
-            kept = clusters.finished(product)
+            kept = clusters.finished(product, _GIVE_UP_SECONDS)
         seconds = spent() - before
         del kept
+    click.echo(f"{seconds:.1f} s", err=True)
     return f"{1000 * seconds / side**2:.1f} ms"
 
 

@@ -22,7 +22,7 @@ from distributed import Client
 from dask_coded import settings
 from dask_coded.errors import warn
 from dask_coded.scheduling import queries
-from dask_coded.scheduling.adapter.client import annotate_submissions
+from dask_coded.scheduling.adapter.client import annotate_submissions, steer_scatters
 from dask_coded.scheduling.roles import EXEMPT, PROTECTED
 
 
@@ -83,11 +83,18 @@ def protect() -> Iterator[None]:
         warn("No job in this block ran on a cluster, so none was protected. Start a Client first.")
 
 
-def _annotations(client: Client) -> dict[str, str]:
+def _block_of(client: Client) -> _Block | None:
     block = _innermost.get() or next((x for x in _open[::-1] if x.client is client), None)
-    if block is None and settings.protect():
-        block = _program
-    if block is None:
+    return block or (_program if settings.protect() else None)
+
+
+def _scatter_targets(client: Client) -> list[str] | None:
+    """A solver may scatter in each iteration, and would soon pick a frozen worker."""
+    return queries.unfrozen(client) if _block_of(client) else None
+
+
+def _annotations(client: Client) -> dict[str, str]:
+    if not (block := _block_of(client)):
         return {}
     queries.prepare(client)
     block.was_used = True
@@ -133,6 +140,7 @@ def _optimized(graph: Any, keys: Any, **options: Any) -> Any:
 
 
 annotate_submissions(_annotations)
+steer_scatters(_scatter_targets)
 if settings.protect():
     _prefer()
 elif "dask.array" in sys.modules:  # the setting may come later

@@ -48,7 +48,6 @@ class CodedPlugin(SchedulerPlugin):
         self._timer: asyncio.TimerHandle | None = None
         self._flush_is_due = self._is_tick = self._is_closed = False
         self.faults = 0  # of its own
-        self.protected_clients: set[str] = set()  # by their latest graph
         self.greetings = Greetings(scheduler, then=self._workers_changed)
         self._begin()
         self.patches = Patches()
@@ -79,7 +78,6 @@ class CodedPlugin(SchedulerPlugin):
     ) -> None:
         submitted = [scheduler.tasks[key] for key in tasks]
         token = next(iter(annotations.get(PROTECTED, {}).values()), None)
-        (self.protected_clients.add if token else self.protected_clients.discard)(client)
         if not self.lineage.extend(submitted, token and Owner(client, token)):
             return
         with self.contained():
@@ -176,9 +174,6 @@ class CodedPlugin(SchedulerPlugin):
         self.watchdog.worker_left(worker, time())
         self.greetings.worker_left(worker)
         self._workers_changed()
-
-    def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        self.protected_clients.discard(client)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if isinstance(msg, dict) and msg.get("action") == "worker-status-change":

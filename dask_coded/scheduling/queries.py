@@ -37,6 +37,7 @@ __all__ = [
     "locate",
     "prepare",
     "product_seconds",
+    "unfrozen",
     "uninstall",
 ]
 
@@ -63,6 +64,11 @@ def prepare(client: Client, again: bool = False) -> None:
     if again or client not in _prepared:
         census(client)
         _prepared.add(client)
+
+
+def unfrozen(client: Client) -> list[str] | None:
+    """The addresses of the workers that answer. None if all do."""
+    return _ask(client, _unfrozen)
 
 
 def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, Place], float]]:
@@ -195,6 +201,11 @@ async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
         "adapts": bool(plugin and time() < plugin.housing.adaptive_until),
         "losses": plugin.shards.beyond_repair if plugin else 0,
     }
+
+
+def _unfrozen(scheduler: Scheduler) -> list[str] | None:
+    awake = responsive(scheduler) & scheduler.running
+    return [ws.address for ws in awake] if awake and awake != scheduler.running else None
 
 
 def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:

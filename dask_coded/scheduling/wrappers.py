@@ -16,7 +16,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter import displays
 from dask_coded.scheduling.adapter.patches import patch_scheduler
-from dask_coded.scheduling.control.watchdog import FROZEN, responsive
+from dask_coded.scheduling.control.watchdog import FROZEN
 from dask_coded.scheduling.plugin import CodedPlugin
 
 
@@ -30,7 +30,6 @@ def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
         is_related=lambda ts: ts in plugin.lineage,
         is_placed=lambda ts: plugin.placement.is_placed(ts),
         droppable=wrappers.droppable,
-        scatter=wrappers.scatter,
         gather=wrappers.gather,
         retire=wrappers.retire,
         target=wrappers.target,
@@ -69,15 +68,6 @@ class _Wrappers:
         if kept:
             self._plugin.wake()
         return [key for key in keys if key not in kept]
-
-    async def scatter(
-        self, original: Callable[..., Any], data: Any, workers: Any, client: str, **options: Any
-    ) -> Any:
-        """A solver may scatter in each iteration, and would soon pick a frozen worker."""
-        if workers is None and client in self._plugin.protected_clients:
-            running = self._scheduler.running
-            workers = [ws.address for ws in responsive(self._scheduler) & running] or None
-        return await original(data, workers, client, **options)
 
     async def gather(
         self, original: Callable[..., Any], keys: Collection[Key], serializers: Any = None

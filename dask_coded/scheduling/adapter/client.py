@@ -40,6 +40,18 @@ def annotate_submissions(annotations: Callable[[Client], dict[str, Any]]) -> Non
     Client._graph_to_futures = annotated
 
 
+def steer_scatters(workers_for: Callable[[Client], list[str] | None]) -> None:
+    """Name the workers for each scatter that names none."""
+    scatter = Client.scatter
+
+    @functools.wraps(scatter)
+    def steered(client: Client, data: Any, workers: Any = None, *more: Any, **options: Any) -> Any:
+        workers = workers_for(client) if workers is None else workers
+        return scatter(client, data, workers, *more, **options)
+
+    Client.scatter = steered
+
+
 def run_on_scheduler(
     client: Client, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any
 ) -> Any:

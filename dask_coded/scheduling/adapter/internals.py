@@ -12,15 +12,14 @@ TAKEN = "dask-coded-taken"  # in a task's metadata: the run that took a backup's
 PRIVATE_NAMES = {
     "scheduler": "_clear_task_state adaptive_target client_send delete_worker_data gather handlers "
     "is_rootish new_task request_acquire_replicas request_remove_replicas retire_workers rpc "
-    "scatter send_task_to_worker stimulus_queue_slots_maybe_opened stream_handlers transition "
+    "send_task_to_worker stimulus_queue_slots_maybe_opened stream_handlers transition "
     "transitions unrunnable valid_workers",
     "TaskState": "dependencies dependents exception_blame has_lost_dependencies metadata run_id "
     "run_spec waiters waiting_on who_wants",
     "WorkerState": "_dec_needs_replica",
     "scheduler module": "ClientState heartbeat_interval",
     "Scheduler": "_instances",
-    "Worker": "batched_send gather_dep get_metrics update_data",
-    "Server": "_tick_counter",
+    "Worker": "batched_send gather_dep update_data",
     "worker's state": "_transitions",
     "worker's task": "previous startstops",
     "worker's module": "GatherDepBusyEvent",
@@ -39,7 +38,6 @@ def missing(scheduler: Scheduler) -> list[str]:
         "WorkerState": scheduler_module.WorkerState,
         "scheduler module": scheduler_module,
         "Scheduler": Scheduler,
-        "Server": scheduler,  # as a worker is
         "Worker": Worker,
         "worker's state": worker_state_machine.WorkerState,
         "worker's task": worker_state_machine.TaskState("key"),

@@ -11,9 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter, process_time
 from typing import Any
 
+import dask
 from dask.task_spec import Task
 from dask.typing import Key
+from dask.utils import parse_timedelta
 from distributed import Worker, get_worker, worker_state_machine
+from distributed.core import Status
 
 from dask_coded.scheduling.adapter.internals import NAME, TAKEN
 from dask_coded.scheduling.adapter.patches import Patches
@@ -52,6 +55,26 @@ def send_with_result(stamp: tuple[int, ...], drift: float) -> None:
         worker.state.tasks[worker.get_current_task()].metadata[NAME] = stamp, drift
 
 
+class _Pulse:
+    """Gives each heartbeat the policy's `Pulse`. Dask's own such figures come a second later."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._turns = worker, 0
+        self._last = perf_counter(), 0, process_time()
+        self._interval = parse_timedelta(dask.config.get("distributed.admin.tick.interval"))
+        self._tick()
+
+    def _tick(self) -> None:
+        self._turns += 1
+        if self._worker.status != Status.closed:
+            self.timer = asyncio.get_running_loop().call_later(self._interval, self._tick)
+
+    def __call__(self, worker: Worker) -> tuple[float, float, float]:
+        before, self._last = self._last, (perf_counter(), self._turns, process_time())
+        seconds, turns, cpu = map(operator.sub, self._last, before)
+        return seconds, seconds / max(1, turns), cpu / seconds
+
+
 class _Extension:
     def __init__(self, worker: Worker) -> None:
         self._worker, self.owner, self.avoided = worker, "", set[str]()
@@ -59,24 +82,16 @@ class _Extension:
         self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
         self.patches.wrap_method(worker, "gather_dep", self._fetch)
         self.patches.add_entry(worker.handlers, "coded_answer", self._answer)
-        self.patches.wrap_method(worker, "get_metrics", self._with_pulse)
-        self._last_beat = self._clocks()
+        self._pulse = _Pulse(worker)
+        worker.metrics = {**worker.metrics, NAME: self._pulse}  # a heartbeat may be reading the old
         # Not Dask's own, which may all be taken by the tasks that ask.
         self.threads = ThreadPoolExecutor(worker.state.nthreads, NAME)
 
     def close(self) -> None:
         self.patches.undo()
+        self._pulse.timer.cancel()
+        self._worker.metrics = {name: f for name, f in self._worker.metrics.items() if name != NAME}
         self.threads.shutdown(wait=False)
-
-    def _clocks(self) -> tuple[float, int, float]:
-        return perf_counter(), self._worker._tick_counter, process_time()
-
-    async def _with_pulse(self, original: Callable[[], Any]) -> dict[str, Any]:
-        """Add a `Pulse` to the heartbeat. Dask's own such figures come a second later."""
-        before, self._last_beat = self._last_beat, self._clocks()
-        seconds, turns, cpu = map(operator.sub, self._last_beat, before)
-        pulse = seconds, seconds / max(1, turns), cpu / max(seconds, 1e-9)
-        return {**await original(), NAME: pulse}
 
     async def _answer(
         self, call: bytes, keys: Sequence[Key], given: Sequence[Any]
