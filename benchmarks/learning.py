@@ -18,7 +18,7 @@ from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Experiment, Product
 from estimators.tables import print_table
 
-JOBS, TRIALS, RIVALS = 20, 8, 3
+JOBS, TRIALS, RIVALS = 20, 16, 3
 
 
 @click.command()

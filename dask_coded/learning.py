@@ -15,6 +15,7 @@ from dask_coded.errors import CodedValueError
 from dask_coded.scheduling import queries
 
 _REPEATS = 3  # of one product. A solver makes thousands
+_UNSEEN_SECONDS = 0.02  # by the scheduler: building a graph, sending it, and hearing of its end
 _GROWTH = 0.1  # of a profile, before it is worth fitting again
 
 _pending: defaultdict[Path, list[Row]] = defaultdict(list)
@@ -34,7 +35,7 @@ def catch_up(machine: Mapping[str, Any]) -> None:
     for features, seconds in lessons:
         counts[_features(features)] += 1
         if counts[_features(features)] <= _REPEATS:
-            pending.append({"method": LEARNED, **features, "seconds": seconds})
+            pending.append({"method": LEARNED, **features, "seconds": seconds + _UNSEEN_SECONDS})
     if len(pending) > _GROWTH * len(known) - 1 and (rows := _pending.pop(path, None)):
         add_measurements(path, rows, name=profile.name if profile else path.stem, machine=machine)
 

@@ -23,7 +23,7 @@ from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.homes import Housing
 from dask_coded.scheduling.control.ledger import Ledger
-from dask_coded.scheduling.control.lineage import Lineage, Owner, is_barrier, is_sole, role_of
+from dask_coded.scheduling.control.lineage import Lineage, Owner, is_barrier, role_of
 from dask_coded.scheduling.control.moves import Moves
 from dask_coded.scheduling.control.placement import Placement
 from dask_coded.scheduling.control.questions import Questions
@@ -158,14 +158,7 @@ class CodedPlugin(SchedulerPlugin):
             spans, worker, outcome = _computed(details), details["worker"], "done"
             span = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
             self.watchdog.task_finished(ts, timing, span[1] - span[0], now)
-        is_ours = role_of(ts) and ts not in self.lineage.originals
-        if job := self.journal.job(ts.key, span[0]) if is_ours else self.ledger.job_of(ts):
-            is_alone = bool(is_ours) and is_sole(ts)
-            run = Run(ts.key, worker, *span, outcome, is_alone or ts.key in self.tiles.by_product)
-            self.journal.credit(job, run)
-            if is_alone and finish == "memory":
-                job.counts["started"] += 1
-                job.mark_used(ts.key, worker)
+        self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product))
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._workers_changed()

@@ -251,8 +251,7 @@ def _product_seconds(name: str, scheduler: Scheduler) -> float | None:
 
 def _lessons(scheduler: Scheduler) -> list[tuple[Any, float]]:
     plugin = plugin_of(scheduler)
-    tiles = plugin.tiles.active if plugin else ()
-    return _journal(scheduler).lessons({token_of(tile.decode.key) for tile in tiles})
+    return plugin.journal.lessons(set(map(token_of, plugin.live))) if plugin else []
 
 
 def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> Any:

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -76,3 +77,11 @@ def test_what_cannot_be_reported_says_why(cluster, monkeypatch):
     monkeypatch.delattr("dask_coded.reporting.timeline", raising=False)
     with pytest.raises(ImportError, match=r"dask-coded\[plot\]"):
         dc.report(c).plot()
+
+
+def test_a_job_lasts_until_its_parts_are_summed(cluster):
+    c = dc.encode(np.ones((60, 4)), stragglers=2).persist().T @ da.ones((60, 70), chunks=-1)
+    np.testing.assert_allclose(c.compute(optimize_graph=False), 60)
+    last = max(dc.report(c)._runs, key=lambda run: run.stop)
+    assert last.key[0] == c.name
+    assert c.name.startswith("coded-sum")

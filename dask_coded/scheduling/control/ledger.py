@@ -1,4 +1,4 @@
-"""What backups have saved and wasted, and what none can rescue."""
+"""Each job's account: what ran, what backups saved and wasted, and what none can rescue."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from distributed.scheduler import TaskState
 from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.control.lineage import Lineage, is_sole, role_of, worker_of
 from dask_coded.scheduling.control.watchdog import Watchdog
-from dask_coded.scheduling.journal import Job, Journal, Rescue, token_of
+from dask_coded.scheduling.journal import Job, Journal, Rescue, Run, kind_of, token_of
 from dask_coded.scheduling.policy import backup
 
 _NAMED = 5
@@ -27,9 +27,20 @@ class Ledger:
     told: set[TaskState] = field(default_factory=set)
 
     def job_of(self, ts: TaskState) -> Job | None:
-        """Of a protected task."""
-        owner = self._lineage.owners.get(ts.key)
-        return self._journal.jobs.get(owner.token) if owner else None
+        """The product that built this task, or else the block that protects it."""
+        jobs, owner = self._journal.jobs, self._lineage.owners.get(ts.key)
+        if role_of(ts) or (kind_of(ts.key) and token_of(ts.key) in jobs):  # sums have no role
+            return jobs.get(token_of(ts.key))
+        return jobs.get(owner.token) if owner else None
+
+    def credit(self, ts: TaskState, run: Run) -> None:
+        if ts in self._lineage.originals:  # a backup's time counts as its original's
+            return
+        if job := self._journal.job(ts.key, run.start) if role_of(ts) else self.job_of(ts):
+            self._journal.credit(job, run._replace(is_product=run.is_product or is_sole(ts)))
+            if is_sole(ts) and run.outcome == "done":
+                job.counts["started"] += 1
+                job.mark_used(ts.key, run.worker)
 
     def open(self, submitted: Iterable[TaskState], now: float) -> None:
         """The jobs of sole products, which have no tile to do that."""
@@ -42,7 +53,7 @@ class Ledger:
             self._journal.open(tasks[0].key, role_of(tasks[0]), now)
 
     def note(self, ts: TaskState, rescue: Rescue) -> None:
-        if job := self._journal.jobs.get(token_of(ts.key)) if role_of(ts) else self.job_of(ts):
+        if job := self.job_of(ts):
             job.note(rescue)
             job.counts["backups"] += is_sole(ts)
 
