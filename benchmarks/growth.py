@@ -2,6 +2,7 @@
 
 import operator
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,34 +36,36 @@ def growth(toy: bool) -> None:
     print_table(f"Measured on {CPU_COUNT} cores, with the simulation in brackets", header, lines)
     with dask.config.set({"coded.profile": None}):
         lines = list(_imagined({100: 4000} if toy else IMAGINED))
-    print_table("Simulated, with a core for each worker", ("workers", "side", *SPEEDS), lines)
+    print_table("Simulated, with a core for each worker", header, lines)
 
 
 def _measured(bench: Rig, side: int, toy: bool) -> Iterator[str]:
-    def seconds(multiply: Callable[..., Any], cuts: int, fault: Any = None, at: float = 0) -> float:
-        product = Product("", (side,) * 3, (side // cuts, side, side // cuts))
-        a, b = finished(product.left()), finished(product.right())
-        return bench.measure(lambda: finished(multiply(a, b), 120), fault, after=at)[0].seconds
+    """Plain Dask's time tells the simulation the cluster's speed. Idle workers use cores too."""
+    product = Product("", (side,) * 3, (side // 2, side, side // 2))
 
-    cuts = min((2, 4), key=lambda cuts: seconds(operator.matmul, cuts))
-    both = operator.matmul, dc.coded_matmul
-    runs = [[seconds(multiply, cuts) for multiply in both] for _ in range(1 if toy else 3)]
-    plain, healthy = map(statistics.median, zip(*runs))
+    def seconds(multiply: Callable[..., Any], fault: Any = None, **how: Any) -> float:
+        a, b = finished(product.left()), finished(product.right())
+        return bench.measure(lambda: finished(multiply(a, b), 120), fault, **how)[0].seconds
+
+    runs = defaultdict(list)
+    for turn in range(1 if toy else 3):
+        runs["plain"].append(seconds(operator.matmul))
+        for condition in SPEEDS:
+            after = _MOMENT * next(iter(runs["healthy"]), 0)
+            fault = CONDITIONS[condition]
+            runs[condition].append(seconds(dc.coded_matmul, fault, after=after, turn=turn))
+    plan, plain = dc.plan(product.left(), product.right()), statistics.median(runs["plain"])
     yield duration(plain)
-    product = Product("", (side,) * 3, (side // cuts, side, side // cuts))
-    plan = dc.plan(product.left(), product.right())
     for condition, speed in SPEEDS.items():
-        fault = CONDITIONS[condition]
-        measured = seconds(dc.coded_matmul, cuts, fault, _MOMENT * healthy) if fault else healthy
-        simulated = simulate(plan, CPU_COUNT, speed, _MOMENT * plan.seconds)
-        yield f"{duration(measured)} ({duration(simulated)})"
+        simulated = simulate(plan, CPU_COUNT, speed, _MOMENT, plain / plan.dask_seconds)
+        yield f"{duration(statistics.median(runs[condition]))} ({duration(simulated)})"
 
 
 def _imagined(sides: dict[int, int]) -> Iterator[tuple[str, ...]]:
     for workers, side in sides.items():
         plan = dc.plan((side, side), (side, side), workers=workers)
-        times = (simulate(plan, workers, each, _MOMENT * plan.seconds) for each in SPEEDS.values())
-        yield f"{workers:,}", f"{side:,}", *map(duration, times)
+        times = (simulate(plan, workers, each, _MOMENT) for each in SPEEDS.values())
+        yield f"{workers:,}", f"{side:,}", *map(duration, (plan.dask_seconds, *times))
 
 
 if __name__ == "__main__":

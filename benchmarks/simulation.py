@@ -1,8 +1,9 @@
 """A cluster too large to start, simulated.
 
 The plan and its healthy time come from the planner, and every decision from the plugin's own
-`policy`. The rest is a model: all products cost the same, transfers and the
-scheduler's work are part of that cost, and busy workers share the cores equally.
+`policy`. The rest is a model: all products cost the same, transfers and the scheduler's work are
+part of that cost, and busy workers share the cores equally. A product runs where one of its
+inputs lies, which is made again for a spare only once that worker is slow or frozen.
 """
 
 import itertools
@@ -15,11 +16,12 @@ from distributed.scheduler import heartbeat_interval
 import dask_coded as dc
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
-from dask_coded.scheduling.control.watchdog import FROZEN, HEALTHY, limits
+from dask_coded.scheduling.control.watchdog import FROZEN, HEALTHY, SLOW, limits
 from dask_coded.scheduling.policy import worker as judging
 from dask_coded.scheduling.policy.phases import Event, TilePhase, WorkerPhase
 from dask_coded.scheduling.policy.tile import Progress, Prospect, TileState, Verb
 from dask_coded.scheduling.policy.window import PRODUCTS_PER_THREAD
+from dask_coded.scheduling.policy.worker import Pulse
 
 
 @dataclass(eq=False)
@@ -38,13 +40,19 @@ class Tile:
     arrived: set[int] = field(default_factory=set)
 
 
-def simulate(plan: dc.Plan, cores: int, speed: float = 1.0, after: float = 0.0) -> float:
-    """Seconds for the plan, if one busy worker drops to ``speed`` after this many."""
-    return _Simulation(plan, cores).run(speed, after)
+def simulate(
+    plan: dc.Plan, cores: int, speed: float = 1.0, moment: float = 0.0, slowness: float = 1.0
+) -> float:
+    """Seconds for the plan, if one busy worker drops to ``speed`` at this share of its time.
+
+    ``slowness`` is that of the whole cluster, beside the one that the cost model knows.
+    """
+    seconds = slowness * plan.seconds
+    return _Simulation(plan, cores, seconds).run(speed, moment * seconds)
 
 
 class _Simulation:
-    def __init__(self, plan: dc.Plan, cores: int) -> None:
+    def __init__(self, plan: dc.Plan, cores: int, seconds: float) -> None:
         self.quorum, self.cores = Quorum(Goal(plan.code)), cores
         self.workers = [Worker() for _ in range(plan.workers)]
         count = math.prod(map(len, plan.chunks)) * len(plan._inner)
@@ -52,11 +60,10 @@ class _Simulation:
         self.active = set[Tile]()
         waves, rest = divmod(count * plan.code.threshold, plan.workers)
         turns = waves * max(1, plan.workers / cores) + (rest and max(1, rest / cores))
-        self.cost = plan.seconds / turns  # of a product, in seconds of a core
+        self.cost = seconds / turns  # of a product, in seconds of a core
         self.step = min(0.025, self.cost / 50) if plan.workers < 100 else self.cost / 50
         self.durations: deque[float] = deque(maxlen=16)
-        self.patience, silence = limits()
-        self.silence = silence + heartbeat_interval(plan.workers)
+        self.limits, self.heartbeat = limits(), heartbeat_interval(plan.workers)
 
     def run(self, speed: float, after: float) -> float:
         victim = None
@@ -75,7 +82,7 @@ class _Simulation:
                 victim.speed = speed
             self._work(now)
             if victim:
-                self._judge(victim, now, now - after if not speed else 0)
+                self._judge(victim, now, now - after)
         return now
 
     def _work(self, now: float) -> None:
@@ -91,11 +98,18 @@ class _Simulation:
                 tile.arrived.add(slot)
                 self._advance(tile, now)
 
-    def _judge(self, worker: Worker, now: float, lag: float) -> None:
+    def _judge(self, worker: Worker, now: float, struck: float) -> None:
+        """On average, a fault strikes halfway between two heartbeats."""
+        patience, silence = self.limits
         if worker.queue and (usual := judging.typical(self.durations)):
-            worker.phase = max(worker.phase, judging.pace(now - worker.since, usual, self.patience))
-        if lag > self.silence:
+            worker.phase = max(worker.phase, judging.pace(now - worker.since, usual, patience))
+        if not worker.speed and struck > silence + self.heartbeat / 2:
             worker.phase = FROZEN
+        elif worker.speed and worker.phase < SLOW and struck > 1.5 * self.heartbeat:
+            pulses = {
+                each: Pulse(self.heartbeat, 1 / each.speed, each.speed) for each in self.workers
+            }
+            worker.phase = max(worker.phase, SLOW if judging.starved(pulses, patience) else HEALTHY)
         for tile, _ in list(worker.queue) if worker.phase else ():
             self._advance(tile, now)
 
@@ -117,9 +131,8 @@ class _Simulation:
         if slot not in tile.running:
             return Prospect(HEALTHY, Progress.DONE if slot in tile.arrived else Progress.SPARE)
         phase = tile.running[slot].phase
-        if HEALTHY < phase < FROZEN and all(each.queue or each.phase for each in self.workers):
-            phase = HEALTHY  # no thread is idle
-        return Prospect(phase, Progress.STARTED)
+        is_any_idle = phase is SLOW and not all(each.queue or each.phase for each in self.workers)
+        return Prospect(phase if phase is FROZEN or is_any_idle else HEALTHY, Progress.STARTED)
 
     def _stop(self, tile: Tile, slot: int, now: float) -> None:
         worker = tile.running.pop(slot)

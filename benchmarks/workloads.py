@@ -18,7 +18,7 @@ import dask_coded as dc
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Product
 
-DASK, OURS, REPLICATION, CUBED = "plain Dask", "dask-coded", "replication", "Cubed"
+DASK, OURS, CUBED = "plain Dask", "dask-coded", "Cubed"
 CODED = "dask-coded, Code(3,2,1,8)"
 CODE = dc.Code(3, 2, 1, 8)
 VECTORS = 30
@@ -67,9 +67,9 @@ def _persisted(multiply: Callable[..., da.Array], product: Product) -> Job:
     return Job(lambda limit: finished(multiply(a, b), limit), functools.partial(_checked, a, b), a)
 
 
-def _encoded(product: Product) -> Job:
+def _encoded(code: dc.Code | None, product: Product) -> Job:
     a, b = product.left(), product.right()
-    X = finished(dc.encode(a, CODE))
+    X = finished(dc.encode(a, code, stragglers=2))
     Y = finished(dc.encode(b, like=X))
     return Job(lambda limit: finished(X @ Y, limit), functools.partial(_checked, a, b), X)
 
@@ -125,6 +125,11 @@ def _storing(keep: Callable[[da.Array], Any], product: Product) -> Job:
     return Job(lambda limit: finished(keep(a), limit), functools.partial(_checked, a, unit))
 
 
+def _moved(a: da.Array) -> da.Array:
+    """What no encoding can do without: each chunk's parts go to all the workers."""
+    return a.rechunk((-1, a.shape[1] // a.numblocks[0]), method="tasks")
+
+
 def _gram(multiply: Callable[..., da.Array], product: Product) -> Job:
     a = product.right()
     return Job(lambda limit: finished(multiply(a.T, a), limit), functools.partial(_checked, a.T, a))
@@ -169,7 +174,6 @@ def _cubed(product: Product) -> Job:
 
 
 _stored = functools.partial(dc.encode, stragglers=2)
-_replicated = functools.partial(dc.coded_matmul, code=dc.Code(1, 1, 1, 2))
 _SINGLE: dict[str, Contender] = {
     DASK: functools.partial(_lazy, operator.matmul),
     OURS: functools.partial(_lazy, dc.coded_matmul),
@@ -223,8 +227,8 @@ WORKLOADS = {
         _SQUARE_GRIDS,
         {
             DASK: functools.partial(_persisted, operator.matmul),
-            OURS: _encoded,
-            REPLICATION: functools.partial(_persisted, _replicated),
+            OURS: functools.partial(_encoded, None),
+            CODED: functools.partial(_encoded, CODE),
         },
     ),
     "vectors": Workload(
@@ -259,6 +263,7 @@ WORKLOADS = {
         {
             DASK: functools.partial(_storing, lambda a: a),
             OURS: functools.partial(_storing, _stored),
+            "plain Dask, moving it once": functools.partial(_storing, _moved),
         },
         blas=None,
         conditions=("healthy",),

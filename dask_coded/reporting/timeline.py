@@ -64,4 +64,5 @@ def _label(run: Run) -> str:
         return "product, used" if run.outcome == "used" else "product, not used"
     if not kind_of(run.key):
         return "protected task"
-    return "decoding" if kind_of(run.key) in ("decode", "rebuild") else "encoding"
+    is_last = kind_of(run.key) in ("decode", "rebuild", "subtotal", "sum")
+    return "decoding" if is_last else "encoding"
