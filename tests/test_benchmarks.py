@@ -64,4 +64,4 @@ def test_the_simulation_goes_round_a_slow_or_frozen_worker(speed):
     """Fifteen workers do the second half, and no job waits for the sixteenth."""
     plan = dc.plan((20_000, 20_000), (20_000, 20_000), workers=16, chunks=2500)
     healthy = simulate(plan, cores=16)
-    assert 1.03 < simulate(plan, cores=16, speed=speed, after=healthy / 2) / healthy < 1.3
+    assert 1.03 < simulate(plan, cores=16, speed=speed, moment=0.5) / healthy < 1.3

@@ -16,7 +16,7 @@ def is_sparse(chunk: Any) -> bool:
 
 
 def is_pydata(array: Any) -> bool:
-    """Whether it is of the `sparse` package, in any of its formats."""
+    """Whether it is a COO or GCXS array of the `sparse` package."""
     return hasattr(type(array), "maybe_densify")
 
 

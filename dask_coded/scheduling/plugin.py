@@ -93,7 +93,7 @@ class CodedPlugin(SchedulerPlugin):
                     self.journal.forget(ts.key)
             for ts in decodes:
                 self.tiles.add(ts)
-            self.ledger.open(submitted, time())
+            self.ledger.expect(submitted)
             for ts in submitted:
                 if not ts.dependents:  # the ancestors of what we had already cut loose
                     self.edits.let_go(ts)
@@ -129,6 +129,8 @@ class CodedPlugin(SchedulerPlugin):
         is_coded = self.tiles.by_decode or self.shards.chunks or self.placement.assigned
         if "processing" in (start, finish):
             self._time(ts, finish, details, time())
+        elif finish == "waiting":
+            self.ledger.wanted(ts, time())
         if is_coded:
             self.tiles.transition(ts, finish, time())
             if self.shards.phase(ts):

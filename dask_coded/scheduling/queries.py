@@ -67,7 +67,10 @@ def prepare(client: Client, again: bool = False) -> None:
 
 
 def unfrozen(client: Client) -> list[str] | None:
-    """The addresses of the workers that answer. None if all do."""
+    """The addresses of the workers that answer. None if all do.
+
+    Also if most do not: they may only hold the GIL, and the rest could not keep everyone's data.
+    """
     return _ask(client, _unfrozen)
 
 
@@ -205,7 +208,8 @@ async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
 
 def _unfrozen(scheduler: Scheduler) -> list[str] | None:
     awake = responsive(scheduler) & scheduler.running
-    return [ws.address for ws in awake] if awake and awake != scheduler.running else None
+    is_few = len(awake) < len(scheduler.running) <= 2 * len(awake)
+    return [ws.address for ws in awake] if is_few else None
 
 
 def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:

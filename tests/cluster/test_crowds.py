@@ -1,11 +1,13 @@
 """On a large cluster a plain product has no spares and no decode, only backups."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import wait
 
 import dask_coded as dc
-from tests.support.clusters import PATIENT
+from tests.support.clusters import PATIENT, until
 from tests.support.crowds import crowded_matmul
 from tests.support.matrices import assert_close, dense, lazy
 
@@ -59,3 +61,30 @@ def test_two_workers_may_freeze_in_a_chain_with_a_coded_product(cluster):
     assert len(watcher.victims) == 2
     assert dc.report(c).backups
     cluster.assert_clean()
+
+
+def test_reading_a_persisted_sum_keeps_its_report(cluster):
+    a = lazy(3, (20, 40_000), (20, 5000))
+    c = crowded_matmul(a, a.T + 1, chunks=-1)
+    assert c.name.startswith("coded-sum")
+    kept = c.persist()
+    wait(kept)
+    used = dc.report(c).used
+    wait(c.persist())
+    assert dc.report(c).used == used > 1
+
+
+def test_a_restricted_product_avoids_a_frozen_worker(cluster):
+    allowed = cluster.workers[:2]
+    crowded_matmul(A, B, chunks=(60, 50)).compute()
+    cluster.freeze(allowed[0])
+    until(
+        lambda: (
+            cluster.ask(lambda _: cluster.plugin.wake()) and cluster.phase(allowed[0]) == "FROZEN"
+        )
+    )
+    watcher = cluster.watch()
+    c = crowded_matmul(dense(1, (120, 90)), dense(2, (90, 100)), chunks=(30, 50))
+    with dask.annotate(workers=allowed, allow_other_workers=True):
+        assert_close(c.compute(), EXPECTED)
+    assert allowed[0] not in watcher.multiplied_on

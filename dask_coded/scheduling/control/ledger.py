@@ -25,13 +25,16 @@ class Ledger:
     _watchdog: Watchdog
     _journal: Journal
     told: set[TaskState] = field(default_factory=set)
+    _expected: set[str] = field(default_factory=set)  # jobs of the latest graph
 
     def job_of(self, ts: TaskState) -> Job | None:
         """The product that built this task, or else the block that protects it."""
-        jobs, owner = self._journal.jobs, self._lineage.owners.get(ts.key)
-        if role_of(ts) or (kind_of(ts.key) and token_of(ts.key) in jobs):  # sums have no role
-            return jobs.get(token_of(ts.key))
-        return jobs.get(owner.token) if owner else None
+        product = self._journal.jobs.get(token_of(ts.key)) if kind_of(ts.key) else None
+        return product if product or role_of(ts) else self._block_of(ts)
+
+    def _block_of(self, ts: TaskState) -> Job | None:
+        owner = self._lineage.owners.get(ts.key)
+        return self._journal.jobs.get(owner.token) if owner else None
 
     def credit(self, ts: TaskState, run: Run) -> None:
         if ts in self._lineage.originals:  # a backup's time counts as its original's
@@ -42,15 +45,17 @@ class Ledger:
                 job.counts["started"] += 1
                 job.mark_used(ts.key, run.worker)
 
-    def open(self, submitted: Iterable[TaskState], now: float) -> None:
-        """The jobs of sole products, which have no tile to do that."""
-        jobs = defaultdict(list)
-        for ts in filter(is_sole, submitted):
-            jobs[token_of(ts.key)].append(ts)
-        for tasks in jobs.values():
-            if all(ts.state == "released" for ts in tasks):
-                self._journal.forget(tasks[0].key)
-            self._journal.open(tasks[0].key, role_of(tasks[0]), now)
+    def expect(self, submitted: Iterable[TaskState]) -> None:
+        """Sole products have no tile to open their job. It begins anew if none is under way."""
+        products = list(filter(is_sole, submitted))
+        begun = {token_of(ts.key) for ts in products if ts.state != "released"}
+        self._expected = {token_of(ts.key) for ts in products} - begun
+
+    def wanted(self, ts: TaskState, now: float) -> None:
+        if self._expected and is_sole(ts) and token_of(ts.key) in self._expected:
+            self._expected.remove(token_of(ts.key))
+            self._journal.forget(ts.key)
+            self._journal.open(ts.key, role_of(ts), now)
 
     def note(self, ts: TaskState, rescue: Rescue) -> None:
         if job := self.job_of(ts):
@@ -59,7 +64,7 @@ class Ledger:
 
     def can_afford(self, ts: TaskState, gambles: int) -> bool:
         """One more backup of a task that may just be a long one."""
-        job, threads = self.job_of(ts), self._scheduler.total_nthreads
+        job, threads = self._block_of(ts), self._scheduler.total_nthreads
         limits = self._watchdog.limits
         return not job or backup.can_afford(job.wasted, job.worked, gambles, threads, limits)
 

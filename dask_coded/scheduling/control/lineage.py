@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from dask.typing import Key
@@ -113,9 +113,9 @@ class Lineage:
         """The task that this one backs up, or else itself."""
         return self.originals.get(ts, ts)
 
-    def kind_of(self, ts: TaskState) -> str:
-        """Tasks of one kind take about as long."""
-        return self.original(ts).group.name
+    def kind_of(self, ts: TaskState) -> Hashable:
+        """Tasks of one kind take about as long. A mirror image only shares its tile's name."""
+        return self.original(ts).group.name, role_of(ts) is None
 
     def has_state(self, ts: TaskState) -> bool:
         """Outside the task: it is an actor, or part of a peer-to-peer shuffle."""

@@ -105,8 +105,11 @@ class Placement:
         running, phase, role = self._scheduler.running, self._watchdog.phase, role_of(ts)
         if (pin := self.pins.get(ts)) in running and phase(pin) < FROZEN:
             return {pin}
-        if not role or is_sole(ts):
+        if not role:
             return self._away_from_trouble(ts, permitted)
+        if is_sole(ts):  # naming every worker for each task would cost a large cluster dearly
+            is_calm = not self._watchdog.suspects and self._greetings.ready.keys() >= running
+            return None if is_calm and permitted is None else self._watchdog.best(self.pool(ts))
         if ts.processing_on:
             is_free = isinstance(role, Product) and not role.follows
             return self._watchdog.best(self.pool(ts)) if is_free else set()

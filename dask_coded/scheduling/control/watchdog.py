@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +73,7 @@ class Watchdog:
         self.suspects: dict[WorkerState, WorkerPhase] = {}
         self.timings: dict[TaskState, Timing] = {}
         self._records: defaultdict[WorkerState, Record] = defaultdict(Record)
-        self._kinds: dict[str, _Kind] = {}
+        self._kinds: dict[Hashable, _Kind] = {}
         self._finished: dict[WorkerState, float] = {}
         self._warm: set[WorkerState] = set()  # they have imported what our tasks need
         self._starved: set[WorkerState] = set()
