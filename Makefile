@@ -1,6 +1,8 @@
 # Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 # Each lower bound in pyproject.toml, as a pin.
 OLDEST := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
@@ -25,7 +27,7 @@ lint: .venv/.installed-dev
 
 # `pytest --deployed tests/cluster` runs all of them that way, which takes too long for CI.
 test-deployed: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal --deployed -m deployed tests
+	$(BIN)/pytest --deployed -m deployed tests
 
 # The lower bounds are a claim, so part of the tests also run on them.
 test-oldest: .venv-oldest/.installed

@@ -33,6 +33,12 @@ def profile_path(tmp_path):
 
 
 @pytest.fixture
+def forked_workers(monkeypatch):
+    """For programs that a test starts, so that each of their workers need not import Dask."""
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
+
+
+@pytest.fixture
 def cluster():
     """Eight worker processes, with the scheduler's validation on."""
     with clusters.cluster(8) as running:

@@ -13,8 +13,8 @@ from tests.support.matrices import assert_close, dense, lazy
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
 EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
 PROTECTIONS = [
-    {"stragglers": 2},
-    {"code": dc.Code(3, 2, 1, 8)},
+    pytest.param({"stragglers": 2}, marks=pytest.mark.oldest),
+    pytest.param({"code": dc.Code(3, 2, 1, 8)}, marks=pytest.mark.oldest),
     {"code": dc.Code.matdot(3, 8)},
     {"code": dc.Code(2, 1, 2, 8)},
 ]
@@ -27,7 +27,6 @@ def product(**options):
 
 @pytest.mark.parametrize("options", PROTECTIONS, ids=str)
 @pytest.mark.parametrize("fault", ["frozen before", "frozen during", "killed"])
-@pytest.mark.oldest
 def test_two_workers_may_fail(cluster, options, fault):
     watcher = cluster.watch()
     for after in (0, 2):
