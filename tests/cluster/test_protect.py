@@ -130,6 +130,28 @@ def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
     assert future.result()
 
 
+@pytest.mark.oldest
+@pytest.mark.filterwarnings("ignore:A protected job is waiting:dask_coded.CodedWarning")
+def test_a_fetch_from_a_frozen_worker_holds_up_no_other(cluster):
+    def one_at_a_time(dask_worker):
+        dask_worker.state.transfer_incoming_bytes_limit = 1
+
+    client, (reader, frozen, sound) = cluster.client, cluster.workers[:3]
+    client.run(one_at_a_time)
+    far, near = client.scatter(A, workers=[frozen]), client.scatter(A + 1, workers=[sound])
+    with dc.protect():
+        cluster.freeze(frozen)
+        stuck = client.submit(np.sum, far, workers=[reader])
+        until(lambda: client.run(_is_fetching, workers=[reader])[reader])
+        assert client.submit(np.max, near, workers=[reader]).result() == A.max() + 1
+    cluster.wake(frozen)
+    assert stuck.result() == A.sum()
+
+
+def _is_fetching(dask_worker):
+    return bool(dask_worker.state.in_flight_workers)
+
+
 def test_a_protected_client_scatters_past_a_frozen_worker(cluster):
     client, frozen = cluster.client, cluster.workers[0]
     cluster.freeze(frozen)

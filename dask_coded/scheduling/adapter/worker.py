@@ -147,12 +147,15 @@ class _Extension:
     ) -> Any:
         """A fetch from a frozen worker blocks every other way to its keys, and never ends.
 
-        Once there is another way, this one fetch ends as if its source had said that it is busy.
+        It also takes up the worker's allowance for transfers. Once there is another way, or it
+        holds up other fetches, this one ends as if its source had said that it is busy.
         """
         fetch = asyncio.ensure_future(original(source, keys, **details))
         try:
             while not (await asyncio.wait([fetch], timeout=_LOOK_SECONDS))[0]:
-                if source in self.avoided and self._has_another_way(source, keys):
+                if source in self.avoided and (
+                    self._has_another_way(source, keys) or self._is_jammed()
+                ):
                     return worker_state_machine.GatherDepBusyEvent(worker=source, **details)
             return fetch.result()
         finally:
@@ -167,6 +170,12 @@ class _Extension:
             ts.state == "resumed" or (ts.state == "flight" and ts.who_has - self.avoided)
             for ts in map(state.tasks.__getitem__, keys)
         )
+
+    def _is_jammed(self) -> bool:
+        state = self._worker.state
+        waiting = {source for source, tasks in state.data_needed.items() if tasks}
+        is_stuck = state.running and state.in_flight_workers.keys() <= self.avoided
+        return is_stuck and bool(waiting - self.avoided - state.busy_workers)
 
     def _is_sought(self, key: Key) -> bool:
         ts = self._worker.state.tasks[key]

@@ -20,7 +20,7 @@ from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits, clients_of
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.ledger import Ledger
-from dask_coded.scheduling.control.lineage import Lineage, role_of, worker_of
+from dask_coded.scheduling.control.lineage import Lineage, first_input, role_of, worker_of
 from dask_coded.scheduling.control.placement import Placement, bytes_at_hand
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tiles
@@ -161,7 +161,7 @@ class Backups:
     def _has_no_spare(self, ts: TaskState) -> bool:
         """Only for such a reader is a persisted input on a slow worker made again."""
         ts = self._lineage.original(ts)
-        return isinstance(role_of(ts), Step) or ts.key in self._lineage.owners
+        return _is_step(ts) or ts.key in self._lineage.owners
 
     def _sent(self, ts: TaskState, now: float) -> float:
         return timing.sent if (timing := self._watchdog.timings.get(ts)) else now
@@ -202,7 +202,7 @@ class Backups:
         return tile.inputs if tile else ts.dependencies
 
     def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]]:
-        """What a backup would compute, and what of frozen workers' it lacks."""
+        """What a backup would compute, and what it needs that is out of reach."""
         computed, stranded, seen = [ts], set(), {ts}
         for each in computed:
             is_data = self._shards.is_persisted(each) and each.key not in self._tiles.by_decode
@@ -212,9 +212,16 @@ class Backups:
                 seen.add(needed)
                 if needed.state not in ACTIVE and not needed.who_has:
                     computed.append(needed)
-                elif self._watchdog.reach(needed) is FROZEN:
+                elif self._is_out_of_reach(needed, each):
                     stranded.add(needed)
         return computed, stranded
+
+    def _is_out_of_reach(self, needed: TaskState, reader: TaskState) -> bool:
+        """A step gives a part of its input, so a slow worker runs it sooner than it sends that."""
+        reach = self._watchdog.reach(needed)
+        return reach is FROZEN or (
+            reach is SLOW and _is_step(reader) and first_input(reader) is needed
+        )
 
     def _first_steps(self, ts: TaskState) -> list[TaskState]:
         """The task, or the results that must be made again before it."""
@@ -257,7 +264,7 @@ class Backups:
         self._lineage.originals[ts] = original
         if tile:
             self._tiles.add_backup(ts, like=tile)
-        else:
+        elif not _is_step(original):  # which follows its input
             self._placement.pins[ts] = ws
         reach = self._watchdog.reach(original) or FROZEN
         since = self._sent(original, now)
@@ -358,6 +365,10 @@ class Backups:
             assert not self._lineage.has_state(original)
             assert all(each.task in self._edits.holds for each in group)
             assert not any(each.task.dependents for each in group)
+
+
+def _is_step(ts: TaskState) -> bool:
+    return isinstance(role_of(ts), Step)
 
 
 def _is_ready_or_done(ts: TaskState) -> bool:

@@ -52,6 +52,8 @@ class Tiles:
         products = {slot: by_key[ref.key] for slot, ref in enumerate(decode.run_spec.args)}
         tile = self._register(decode, role_of(decode), products, heals=False)
         self._detach(tile)
+        # Or a step would wait for one long product, and hold up another.
+        self._edits.hasten(tile.steps, ahead_of=products.values())
         self._edits.park([*products.values(), *tile.steps])
 
     def add_backup(self, decode: TaskState, like: Tile) -> None:
