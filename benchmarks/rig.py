@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import click
 import dask
@@ -20,6 +21,7 @@ import dask_coded as dc
 from dask_coded.cli import clusters
 from dask_coded.cli.experiments import warm_up
 from dask_coded.cli.faults import Faults
+from dask_coded.scheduling.adapter import cluster as census
 from dask_coded.scheduling.adapter.internals import NAME
 
 Fault = Callable[[Faults, str], None]
@@ -81,7 +83,9 @@ class Rig:
                     fault(faults, targets[_STRIDE * turn % len(targets)])
                     break
 
-        with Faults(self.client) as faults, _peak_memory(processes) as peak:
+        # The planner counts this host's cores, and would use no more workers than that.
+        cores = mock.patch.object(census, "CPU_COUNT", len(workers) if capped else CPU_COUNT)
+        with Faults(self.client) as faults, _peak_memory(processes) as peak, cores:
             for worker in faults.workers if capped else ():
                 faults.slow(worker, _share(faults))
                 time.sleep(_CAP_SECONDS / len(workers))  # so that they take turns
