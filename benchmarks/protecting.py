@@ -1,6 +1,7 @@
 """Other people's jobs, with and without `protect`: ``python -m benchmarks.protecting``."""
 
 import contextlib
+import functools
 import importlib.util
 import statistics
 import tempfile
@@ -18,6 +19,7 @@ import xarray as xr
 
 import dask_coded as dc
 from benchmarks.rig import CONDITIONS, Fault, Rig, rig, spread
+from benchmarks.workloads import on_cubed
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.faults import Faults
 from estimators.tables import print_table
@@ -73,6 +75,19 @@ def _climatology(scale: float) -> Job:
     return job
 
 
+def _cubeds_climatology(scale: float, limit: float) -> None:
+    """The only one of these jobs that does not call Dask itself."""
+    import cubed.random
+
+    days = round(40 * scale) * 360
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        spec = cubed.Spec(folder, allowed_mem="2GB", zarr_compressor=None)
+        values = cubed.random.random((days, 150, 200), chunks=(90, 150, 200), spec=spec)
+        time = pd.date_range("1980-01-01", periods=days)
+        field = xr.DataArray(values, {"time": time}, ("time", "lat", "lon"))
+        on_cubed(field.groupby("time.month").mean().data, limit)
+
+
 def _partition(number: int, salt: str) -> pd.DataFrame:
     rng = np.random.default_rng(number)
     return pd.DataFrame({"key": rng.integers(0, 10_000, 1_500_000), "x": rng.random(1_500_000)})
@@ -109,11 +124,13 @@ JOBS = {
 @click.option("--healthy", is_flag=True, help="Leave out the faults.")
 @click.option("--toy", is_flag=True, help="Use tiny jobs, only to see that it runs.")
 def protecting(names: tuple[str, ...], rounds: int, scale: float, healthy: bool, toy: bool) -> None:
-    """Print the table as Markdown. dask-ml's jobs run only if it is installed."""
+    """Print the table as Markdown. dask-ml and cubed-xarray run only if they are installed."""
     has_peer = importlib.util.find_spec("dask_ml")
     names = [name for name in names or JOBS if has_peer or "dask-ml" not in name]
     with rig(3 if toy else 8) as bench:
         lines = [_line(bench, name, rounds, 0.04 if toy else scale, healthy) for name in names]
+        if "climatology" in names and importlib.util.find_spec("cubed_xarray") and not toy:
+            lines.append(_cubeds_line(bench, scale))
     header = "job", "unprotected", "protected", "ratio", "frozen", "at 5%", "protected", "faster"
     print_table("Protected jobs", header, lines)
 
@@ -141,7 +158,7 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
         theirs, ours = map(list, zip(*pairs))
         return theirs, ours, statistics.median(ours) / statistics.median(theirs)
 
-    JOBS[name](0.1 * scale + 0.04)()  # so that nobody is timed while workers import
+    JOBS[name](scale / 20 if name == "small tasks" else scale)()  # each worker imports, and compiles
     theirs, ours, ratio = both("healthy")
     line = [name, spread(theirs), spread(ours), f"{ratio:.2f}"]
     if healthy or name == "small tasks":
@@ -152,6 +169,21 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
     theirs, ours, ratio = both("5%", limit)
     over = "over " * (statistics.median(theirs) > limit)
     return [*line, spread(frozen), over + spread(theirs), spread(ours), f"{over}{1 / ratio:.1f}×"]
+
+
+def _cubeds_line(bench: Rig, scale: float) -> list[str]:
+    def once(condition: str, limit: float, after: float = 0.0) -> float:
+        bench.prepare(coded=False)
+        job = functools.partial(_cubeds_climatology, scale, limit)
+        seconds = bench.measure(job, CONDITIONS[condition], after=after)[0].seconds
+        click.echo(f"Cubed, {condition}: {seconds:.2f} s", err=True)
+        return seconds
+
+    _cubeds_climatology(0.03, 600)  # so that it is not timed while workers import
+    healthy = once("healthy", 600)
+    frozen, slow = once("frozen", 2 * healthy, healthy / 2), once("5%", 2 * healthy)
+    own = [spread([each]) for each in (healthy, frozen, slow)]
+    return ["climatology, by Cubed's backups", "", own[0], "", own[1], "", own[2], ""]
 
 
 def _slow_for(seconds: float) -> Fault:

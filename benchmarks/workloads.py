@@ -140,11 +140,25 @@ def _all_at_once(a: da.Array, b: da.Array) -> da.Array:
         return dc.coded_matmul(a, b, code=CODE)
 
 
-def _cubed(product: Product) -> Job:
+def on_cubed(array: Any, limit: float) -> Any:
     """On the same workers, through its Dask executor. It passes all data through Zarr files."""
+    from cubed.runtime.executors.dask import DaskExecutor
+
+    class Limited(DaskExecutor):
+        async def _async_execute_dag(self, *arguments: Any, **options: Any) -> None:
+            # With a spec, it looks for workers in a table that an async client leaves empty.
+            options["spec"] = None
+            await asyncio.wait_for(super()._async_execute_dag(*arguments, **options), limit)
+
+    client = {"address": default_client().scheduler.address, "set_as_default": False}
+    executor = Limited(compute_kwargs=client, use_backups=True)
+    array.compute(executor=executor, _return_in_memory_array=False)
+    return array
+
+
+def _cubed(product: Product) -> Job:
     import cubed.array_api as xp
     import cubed.random
-    from cubed.runtime.executors.dask import DaskExecutor
 
     folder = tempfile.TemporaryDirectory()
     spec = cubed.Spec(folder.name, allowed_mem="2GB", zarr_compressor=None)
@@ -152,25 +166,12 @@ def _cubed(product: Product) -> Job:
         cubed.random.random(product.shape[axes], chunks=product.chunks[axes], spec=spec)
         for axes in (slice(0, 2), slice(1, 3))
     )
-    client = {"address": default_client().scheduler.address, "set_as_default": False}
-
-    def run(limit: float) -> Any:
-        class Limited(DaskExecutor):
-            async def _async_execute_dag(self, *arguments: Any, **options: Any) -> None:
-                # With a spec, it looks for workers in a table that an async client leaves empty.
-                options["spec"] = None
-                await asyncio.wait_for(super()._async_execute_dag(*arguments, **options), limit)
-
-        c = xp.matmul(a, b)
-        executor = Limited(compute_kwargs=client, use_backups=True)
-        c.compute(executor=executor, _return_in_memory_array=False)
-        return c
 
     def check(c: Any) -> None:
         with folder:
             np.testing.assert_allclose(c[:1, :].compute(), a[:1, :].compute() @ b.compute())
 
-    return Job(run, check)
+    return Job(lambda limit: on_cubed(xp.matmul(a, b), limit), check)
 
 
 _stored = functools.partial(dc.encode, stragglers=2)
