@@ -158,7 +158,9 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
         theirs, ours = map(list, zip(*pairs))
         return theirs, ours, statistics.median(ours) / statistics.median(theirs)
 
-    JOBS[name](scale / 20 if name == "small tasks" else scale)()  # each worker imports, and compiles
+    JOBS[name](
+        scale / 20 if name == "small tasks" else scale
+    )()  # each worker imports, and compiles
     theirs, ours, ratio = both("healthy")
     line = [name, spread(theirs), spread(ours), f"{ratio:.2f}"]
     if healthy or name == "small tasks":

@@ -52,6 +52,16 @@ def test_a_healthy_cluster_runs_only_the_threshold(cluster):
             cluster.assert_clean()
 
 
+def test_a_worker_encodes_all_of_a_tiles_shards_before_it_multiplies():
+    with clusters.cluster(1):
+        c = dc.coded_matmul(A, B, chunks=-1, code=dc.Code(3, 2, 1, 6))
+        assert_close(c.compute(), EXPECTED)
+        runs = sorted(dc.report(c)._runs, key=lambda run: run.start)
+    products = [run.is_product for run in runs if "decode" not in run.key[0]]
+    assert products == sorted(products)
+    assert sum(products) == 6
+
+
 def test_spares_start_at_once_when_asked_for(cluster):
     watcher = cluster.watch()
     with cluster.settings({**PATIENT, "coded.spares": 1}):
