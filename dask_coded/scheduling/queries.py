@@ -208,8 +208,8 @@ async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
 
 def _unfrozen(scheduler: Scheduler) -> list[str] | None:
     awake = responsive(scheduler) & scheduler.running
-    is_few = len(awake) < len(scheduler.running) <= 2 * len(awake)
-    return [ws.address for ws in awake] if is_few else None
+    some_are_frozen = len(awake) < len(scheduler.running) <= 2 * len(awake)  # but not most
+    return [ws.address for ws in awake] if some_are_frozen else None
 
 
 def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:

@@ -14,6 +14,7 @@ import pytest
 from distributed import Client, futures_of, wait
 
 import dask_coded as dc
+from dask_coded.scheduling import queries
 from dask_coded.scheduling.policy import backup
 from dask_coded.scheduling.policy.worker import Limits
 from tests.support.clusters import until
@@ -132,24 +133,28 @@ def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
 
 @pytest.mark.oldest
 @pytest.mark.filterwarnings("ignore:A protected job is waiting:dask_coded.CodedWarning")
-def test_a_fetch_from_a_frozen_worker_holds_up_no_other(cluster):
+def test_fetches_from_frozen_workers_hold_up_no_other_and_run_on(cluster):
     def one_at_a_time(dask_worker):
         dask_worker.state.transfer_incoming_bytes_limit = 1
 
-    client, (reader, frozen, sound) = cluster.client, cluster.workers[:3]
+    def fetching(dask_worker):
+        return set(dask_worker.state.in_flight_workers), dask_worker.state.transfer_incoming_bytes
+
+    client, (reader, sound, *frozen) = cluster.client, cluster.workers[:7]
     client.run(one_at_a_time)
-    far, near = client.scatter(A, workers=[frozen]), client.scatter(A + 1, workers=[sound])
+    far = [client.scatter(A + n, workers=[each]) for n, each in enumerate(frozen)]
+    near = client.scatter(A - 1, workers=[sound])
     with dc.protect():
-        cluster.freeze(frozen)
-        stuck = client.submit(np.sum, far, workers=[reader])
-        until(lambda: client.run(_is_fetching, workers=[reader])[reader])
-        assert client.submit(np.max, near, workers=[reader]).result() == A.max() + 1
-    cluster.wake(frozen)
-    assert stuck.result() == A.sum()
-
-
-def _is_fetching(dask_worker):
-    return bool(dask_worker.state.in_flight_workers)
+        for each in frozen:
+            cluster.freeze(each)
+        stuck = client.map(np.sum, far, workers=[reader], priority=1)
+        until(lambda: client.run(fetching, workers=[reader])[reader][0])
+        assert client.submit(np.max, near, workers=[reader]).result() == A.max() - 1
+    assert client.run(fetching, workers=[reader])[reader][0] == set(frozen)
+    for each in frozen:
+        cluster.wake(each)
+    assert client.gather(stuck) == [(A + n).sum() for n in range(len(frozen))]
+    assert client.run(fetching, workers=[reader])[reader] == (set(), 0)
 
 
 def test_a_protected_client_scatters_past_a_frozen_worker(cluster):
@@ -159,6 +164,19 @@ def test_a_protected_client_scatters_past_a_frozen_worker(cluster):
         client.submit(abs, -1, workers=[frozen], allow_other_workers=True).result()
         data = client.scatter(list(range(16)))
         assert client.submit(sum, data).result() == 120
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_scatter_outlives_a_worker_that_we_chose_for_it(cluster, asynchronous, monkeypatch):
+    client, (gone, *others) = cluster.client, cluster.workers
+    cluster.kill(gone)
+    cluster.wait_until_gone(gone)
+    answers = iter([[gone, *others], others])
+    monkeypatch.setattr(queries, "unfrozen", lambda client: next(answers))
+    with dc.protect():
+        future = client.scatter(A, asynchronous=asynchronous)
+        future = client.sync(lambda: future) if asynchronous else future
+    np.testing.assert_array_equal(future.result(), A)
 
 
 def test_a_task_that_calls_an_actor_may_not_run_again(cluster):

@@ -46,10 +46,30 @@ def steer_scatters(workers_for: Callable[[Client], list[str] | None]) -> None:
 
     @functools.wraps(scatter)
     def steered(client: Client, data: Any, workers: Any = None, *more: Any, **options: Any) -> Any:
-        workers = workers_for(client) if workers is None else workers
-        return scatter(client, data, workers, *more, **options)
+        def attempt(chosen: Any) -> Any:
+            return scatter(client, data, chosen, *more, **options)
+
+        if workers is not None or not (chosen := workers_for(client)):
+            return attempt(workers)
+        return _again_if_one_left(lambda: attempt(chosen), lambda: attempt(workers_for(client)))
 
     Client.scatter = steered
+
+
+def _again_if_one_left(first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """The scheduler raises KeyError for a named worker that is gone."""
+
+    async def awaited(pending: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            return await pending
+        except KeyError:
+            return await second()
+
+    try:
+        result = first()
+    except KeyError:
+        return second()
+    return awaited(result) if asyncio.iscoroutine(result) else result
 
 
 def run_on_scheduler(

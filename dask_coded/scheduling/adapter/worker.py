@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import operator
 import pickle
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter, process_time
 from typing import Any
@@ -147,19 +147,29 @@ class _Extension:
     ) -> Any:
         """A fetch from a frozen worker blocks every other way to its keys, and never ends.
 
-        It also takes up the worker's allowance for transfers. Once there is another way, or it
-        holds up other fetches, this one ends as if its source had said that it is busy.
+        Once there is another way, this one fetch ends as if its source had said that it is busy.
         """
-        fetch = asyncio.ensure_future(original(source, keys, **details))
-        try:
+        fetch, is_aside = asyncio.ensure_future(original(source, keys, **details)), False
+        with contextlib.ExitStack() as ending:
+            ending.callback(fetch.cancel)
             while not (await asyncio.wait([fetch], timeout=_LOOK_SECONDS))[0]:
-                if source in self.avoided and (
-                    self._has_another_way(source, keys) or self._is_jammed()
-                ):
+                if source in self.avoided and self._has_another_way(source, keys):
                     return worker_state_machine.GatherDepBusyEvent(worker=source, **details)
+                if source in self.avoided and not is_aside:
+                    is_aside = ending.enter_context(self._aside(details["total_nbytes"]))
             return fetch.result()
+
+    @contextlib.contextmanager
+    def _aside(self, nbytes: int) -> Iterator[bool]:
+        """Leave a fetch out of the worker's allowance for transfers, or it would hold up others."""
+        state = self._worker.state
+        state.transfer_incoming_bytes -= nbytes
+        try:
+            # Any event starts the fetches that now fit, and this one does nothing else.
+            self._worker.stream_handlers["refresh-who-has"](who_has={}, stimulus_id=NAME)
+            yield True
         finally:
-            fetch.cancel()
+            state.transfer_incoming_bytes += nbytes
 
     def _has_another_way(self, source: str, keys: Collection[Key]) -> bool:
         state = self._worker.state
@@ -170,12 +180,6 @@ class _Extension:
             ts.state == "resumed" or (ts.state == "flight" and ts.who_has - self.avoided)
             for ts in map(state.tasks.__getitem__, keys)
         )
-
-    def _is_jammed(self) -> bool:
-        state = self._worker.state
-        waiting = {source for source, tasks in state.data_needed.items() if tasks}
-        is_stuck = state.running and state.in_flight_workers.keys() <= self.avoided
-        return is_stuck and bool(waiting - self.avoided - state.busy_workers)
 
     def _is_sought(self, key: Key) -> bool:
         ts = self._worker.state.tasks[key]
