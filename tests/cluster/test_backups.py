@@ -1,5 +1,6 @@
 """A first attempt runs on until another has finished, and a task's own faults get no backup."""
 
+import functools
 import os
 import signal
 import time
@@ -12,6 +13,7 @@ import pytest
 from distributed import Event, KilledWorker, SchedulerPlugin, futures_of, get_worker, wait
 
 import dask_coded as dc
+from dask_coded.graphs import passes
 from tests.support import clusters
 from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy
@@ -140,6 +142,40 @@ def test_a_tile_that_has_killed_too_many_workers_can_be_retried(cluster):
     assert isinstance(future.exception(), KilledWorker)
     future.retry()
     assert_close(future.result(), EXPECTED)
+
+
+def _dear(log, block_id=None):
+    note(log, block_id)
+    time.sleep(1.1)  # more than what counts as cheap
+    return np.full((1, 2), block_id[0])
+
+
+def _stalls_once(log, chunk):
+    if not chunk.any():
+        note(log, get_worker().address)
+        if len(lines(log)) == 1:
+            Event("end").wait()
+    return chunk.sum()
+
+
+@pytest.mark.parametrize("source", ["scattered", "dear"])
+def test_a_stalled_step_is_backed_up_elsewhere_from_an_input_that_is_not_made_again(
+    source, tmp_path
+):
+    loads, attempts = tmp_path / "loads", tmp_path / "attempts"
+    with clusters.cluster(3) as cluster, cluster.settings({"coded.patience": "0.4s"}):
+        if source == "dear":
+            a = da.map_blocks(_dear, loads, chunks=((1, 1, 1), (2,)), meta=A._meta).persist()
+            wait(a)
+        else:
+            chunks = cluster.client.scatter([np.full((1, 2), n) for n in range(3)])
+            a = da.concatenate([da.from_delayed(each, (1, 2), int) for each in chunks])
+        watcher = cluster.watch()
+        total = passes.folded(functools.partial(_stalls_once, attempts), lambda *x: sum(x), [a])
+        assert total.compute() == 6
+        Event("end").set()
+        assert lines(attempts)[0] not in watcher.backed_up_on
+        assert len(lines(loads)) == 3 * (source == "dear")
 
 
 def test_a_consumer_keeps_to_the_only_worker_with_its_resource():

@@ -15,6 +15,7 @@ class Watcher(SchedulerPlugin):
     def reset(self):
         self.started = Counter()  # by key
         self.multiplied_on = set()  # workers
+        self.backed_up_on = set()
         self.finished = Counter()  # by prefix
         self.decoded_from = set()  # the numbers of products that decodes have been given
         self.cancelled = set()  # first attempts that were ended before a backup had won
@@ -38,6 +39,8 @@ class Watcher(SchedulerPlugin):
             self.started[key] += 1
             if ts.prefix.name == "coded-multiply":
                 self.multiplied_on.add(ts.processing_on.address)
+            elif ts.prefix.name == "coded-backup":
+                self.backed_up_on.add(ts.processing_on.address)
             is_decode = isinstance(getattr(ts.run_spec, "func", None), Decode)
             if is_decode and ts.prefix.name in ("coded-decode", "coded-backup"):
                 self.decoded_from.add(len(ts.dependencies))

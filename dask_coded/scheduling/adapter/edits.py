@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import distributed
@@ -94,12 +94,12 @@ class Edits:
         if like:
             ts.loose_restrictions, ts.annotations = like.loose_restrictions, _plain(like)
 
-    def hasten(self, tasks: Collection[TaskState], ahead_of: Iterable[TaskState]) -> None:
+    def hasten(self, tasks: Iterable[TaskState], ahead_of: Iterable[TaskState]) -> None:
         """On a worker that has both, these run first."""
-        first = min(ts.priority for ts in (*tasks, *ahead_of))
+        *rest, order = min(ts.priority for ts in ahead_of)
         for ts in tasks:
             if ts.state == "released":
-                ts.priority = first
+                ts.priority = min(ts.priority, (*rest, order - 0.5))
 
     def insist(self, ts: TaskState) -> None:
         """Dask would run a loosely restricted task anywhere, rather than let it wait."""

@@ -136,6 +136,8 @@ class Backups:
                 continue  # enough only for a spare product
             if phase <= SLOW and anchor and ws in (anchor.who_has or ()):
                 continue  # sending the shard would take longer than using it
+            if phase is LATE and (source := _followed(ts)) and source.who_has == {ws}:
+                continue  # and so would sending a step's input
             if not self._shards.is_persisted(ts) and (urgency := watchdog.urgency(ts, ws, now)):
                 yield ts, urgency
 
@@ -217,11 +219,11 @@ class Backups:
         return computed, stranded
 
     def _is_out_of_reach(self, needed: TaskState, reader: TaskState) -> bool:
-        """A step gives a part of its input, so a slow worker runs it sooner than it sends that."""
+        """A slow worker takes long to send a step's input, so one that is cheap is made again."""
         reach = self._watchdog.reach(needed)
-        return reach is FROZEN or (
-            reach is SLOW and _is_step(reader) and first_input(reader) is needed
-        )
+        if reach is SLOW and _followed(reader) is needed:
+            return self._is_cheap(needed, worker_of(needed))
+        return reach is FROZEN
 
     def _first_steps(self, ts: TaskState) -> list[TaskState]:
         """The task, or the results that must be made again before it."""
@@ -233,7 +235,7 @@ class Backups:
             seen |= stranded
         return steps
 
-    def _is_cheap(self, ts: TaskState, ws: WorkerState) -> bool:
+    def _is_cheap(self, ts: TaskState, ws: WorkerState | None) -> bool:
         try:
             computed, _ = self._ancestry(ts)
         except _Obstacle:
@@ -264,7 +266,7 @@ class Backups:
         self._lineage.originals[ts] = original
         if tile:
             self._tiles.add_backup(ts, like=tile)
-        elif not _is_step(original):  # which follows its input
+        elif not self._can_follow_its_input(original):
             self._placement.pins[ts] = ws
         reach = self._watchdog.reach(original) or FROZEN
         since = self._sent(original, now)
@@ -272,6 +274,13 @@ class Backups:
         self.of.setdefault(original, []).append(Backup(ts, original, reach, now, now - since, *why))
         self._edits.hold(ts)
         self._edits.start(ts)
+
+    def _can_follow_its_input(self, ts: TaskState) -> bool:
+        """To another worker, where a step's input lies or will be made."""
+        if (source := _followed(ts)) is None:
+            return False
+        others = (source.who_has or set()) - {worker_of(ts)}
+        return not source.who_has or any(self._watchdog.phase(ws) <= LATE for ws in others)
 
     def has_killed(self, ts: TaskState) -> bool:
         """Dask would run such a backup again before we could drop it."""
@@ -369,6 +378,11 @@ class Backups:
 
 def _is_step(ts: TaskState) -> bool:
     return isinstance(role_of(ts), Step)
+
+
+def _followed(ts: TaskState) -> TaskState | None:
+    """The input beside which a step runs."""
+    return first_input(ts) if _is_step(ts) and role_of(ts).follows else None
 
 
 def _is_ready_or_done(ts: TaskState) -> bool:

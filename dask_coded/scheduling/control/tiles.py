@@ -52,7 +52,7 @@ class Tiles:
         products = {slot: by_key[ref.key] for slot, ref in enumerate(decode.run_spec.args)}
         tile = self._register(decode, role_of(decode), products, heals=False)
         self._detach(tile)
-        # Or a step would wait for one long product, and hold up another.
+        # A step that queues behind one long product delays the product that it feeds.
         self._edits.hasten(tile.steps, ahead_of=products.values())
         self._edits.park([*products.values(), *tile.steps])
 
