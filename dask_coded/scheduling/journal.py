@@ -144,6 +144,6 @@ class Journal:
         job = self.named(token, now)
         self.jobs[token], job.is_protected = self.jobs.pop(token), True
 
-    def forget(self, key: Key) -> None:
+    def forget(self, token: str) -> None:
         """The job is about to be computed anew."""
-        self.jobs.pop(token_of(key), None)
+        self.jobs.pop(token, None)

@@ -64,10 +64,10 @@ class CodedPlugin(SchedulerPlugin):
         parts = scheduler, edits, lineage, watchdog, shards, self.placement
         self.tiles: Tiles = Tiles(*parts, journal)
         self.gathers = Gathers(scheduler, watchdog)
-        self.ledger = Ledger(scheduler, lineage, watchdog, journal)
+        self.live: set[Key] = set()  # related tasks that are under way
+        self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
         self.backups = Backups(*parts, self.tiles, self.gathers, self.ledger)
         self.questions = Questions(scheduler, watchdog, greetings, journal)
-        self.live: set[Key] = set()  # related tasks that are under way
         self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
 
@@ -89,8 +89,7 @@ class CodedPlugin(SchedulerPlugin):
             self.moves.review(time())  # shards that have their inputs are about to be placed
             decodes = [ts for ts in submitted if self._is_new_decode(ts)]
             if not any(ts.key in self.tiles.by_decode for ts in submitted):
-                for ts in decodes:
-                    self.journal.forget(ts.key)
+                self.ledger.begin_anew(decodes)
             for ts in decodes:
                 self.tiles.add(ts)
             self.ledger.expect(submitted)
@@ -130,7 +129,7 @@ class CodedPlugin(SchedulerPlugin):
         if "processing" in (start, finish):
             self._time(ts, finish, details, time())
         elif finish == "waiting":
-            self.ledger.wanted(ts, time())
+            self.ledger.open_if_expected(ts, time())
         if is_coded:
             self.tiles.transition(ts, finish, time())
             if self.shards.phase(ts):
@@ -258,6 +257,7 @@ class CodedPlugin(SchedulerPlugin):
         if self._is_closed:
             return
         self._flush_is_due = True
+        self.ledger.expect(())  # what a graph did not want at once is no new job
         for step, victims in self._steps(time()):
             with self.contained(victims):
                 step()

@@ -4,7 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import wait
+from distributed import Event, wait
 
 import dask_coded as dc
 from tests.support.clusters import PATIENT, until
@@ -72,6 +72,25 @@ def test_reading_a_persisted_sum_keeps_its_report(cluster):
     used = dc.report(c).used
     wait(c.persist())
     assert dc.report(c).used == used > 1
+
+
+def _held(chunk, block_id=None):
+    if block_id == (0, 0):
+        Event("go").wait()
+    return chunk
+
+
+@pytest.mark.parametrize("multiply", [crowded_matmul, dc.coded_matmul])
+def test_parts_of_a_product_that_run_together_share_a_report(cluster, multiply):
+    with cluster.settings(PATIENT):
+        watcher = cluster.watch()
+        c = multiply(A.map_blocks(_held, meta=A._meta), B, chunks=(30, 50))
+        first = c[:60].persist()
+        until(lambda: watcher.finished["coded-multiply"] == 2)
+        wait(c[60:].persist())
+        Event("go").set()
+        wait(first)
+    assert dc.report(c).used == 8
 
 
 def test_a_restricted_product_avoids_a_frozen_worker(cluster):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from dask.typing import Key
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
@@ -24,6 +25,7 @@ class Ledger:
     _lineage: Lineage
     _watchdog: Watchdog
     _journal: Journal
+    _live: Collection[Key]
     told: set[TaskState] = field(default_factory=set)
     _expected: set[str] = field(default_factory=set)  # jobs of the latest graph
 
@@ -46,21 +48,34 @@ class Ledger:
                 job.mark_used(ts.key, run.worker)
 
     def expect(self, submitted: Iterable[TaskState]) -> None:
-        """Sole products have no tile to open their job. It begins anew if none is under way."""
+        """Sole products have no tile to open their job. The first one that is wanted does."""
         products = list(filter(is_sole, submitted))
         begun = {token_of(ts.key) for ts in products if ts.state != "released"}
-        self._expected = {token_of(ts.key) for ts in products} - begun
+        self._expected = self._at_rest(products) - begun
 
-    def wanted(self, ts: TaskState, now: float) -> None:
-        if self._expected and is_sole(ts) and token_of(ts.key) in self._expected:
-            self._expected.remove(token_of(ts.key))
-            self._journal.forget(ts.key)
+    def open_if_expected(self, ts: TaskState, now: float) -> None:
+        if self._expected and is_sole(ts) and (token := token_of(ts.key)) in self._expected:
+            self._expected.remove(token)
+            self._journal.forget(token)
             self._journal.open(ts.key, role_of(ts), now)
 
+    def begin_anew(self, decodes: Iterable[TaskState]) -> None:
+        for token in self._at_rest(decodes):
+            self._journal.forget(token)
+
+    def _at_rest(self, tasks: Iterable[TaskState]) -> set[str]:
+        """Their jobs, but for those of which another part is under way."""
+        tokens = {token_of(ts.key) for ts in tasks}
+        is_known = not tokens.isdisjoint(self._journal.jobs)
+        return tokens.difference(map(token_of, self._live)) if is_known else tokens
+
     def note(self, ts: TaskState, rescue: Rescue) -> None:
-        if job := self.job_of(ts):
+        job, block = self.job_of(ts), self._block_of(ts)
+        if job:
             job.note(rescue)
             job.counts["backups"] += is_sole(ts)
+        if block and block is not job and not role_of(ts):  # its budget has paid for it
+            block.note(rescue)
 
     def can_afford(self, ts: TaskState, gambles: int) -> bool:
         """One more backup of a task that may just be a long one."""

@@ -17,7 +17,7 @@ from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import sent_with
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.watchdog import Watchdog
-from dask_coded.scheduling.journal import Job, Journal, Run
+from dask_coded.scheduling.journal import Job, Journal, Run, token_of
 from dask_coded.scheduling.policy.question import Ask, Round
 from dask_coded.scheduling.policy.tile import Progress, Prospect
 from dask_coded.scheduling.roles import Question
@@ -51,7 +51,7 @@ class Questions:
         asked = (self._ask(each, job, (name, index), wake) for index, each in enumerate(questions))
         answers = await asyncio.gather(*asked)
         if None in answers:
-            self._journal.forget((name,))
+            self._journal.forget(token_of(name))
             return None
         return answers
 
