@@ -85,9 +85,12 @@ class _Simulation:
                 self._judge(victim, now, now - after)
         return now
 
+    def _share(self) -> float:
+        """Of a core, for each busy worker."""
+        return self.cores / max(self.cores, sum(each.speed for each in self.workers if each.queue))
+
     def _work(self, now: float) -> None:
-        busy = [worker for worker in self.workers if worker.queue]
-        share = self.cores / max(self.cores, sum(worker.speed for worker in busy))
+        busy, share = [worker for worker in self.workers if worker.queue], self._share()
         for worker in busy:
             worker.done += self.step * share * worker.speed
             if worker.queue and worker.done >= self.cost:
@@ -105,10 +108,11 @@ class _Simulation:
             worker.phase = max(worker.phase, judging.pace(now - worker.since, usual, patience))
         if not worker.speed and struck > silence + self.heartbeat / 2:
             worker.phase = FROZEN
-        elif worker.speed and worker.phase < SLOW and struck > 1.5 * self.heartbeat:
-            pulses = {
-                each: Pulse(self.heartbeat, 1 / each.speed, each.speed) for each in self.workers
-            }
+        elif worker.speed and worker.phase < SLOW:
+            afflicted = min(1, max(0, struck / self.heartbeat - 0.5))  # of the last pulse's span
+            speed = 1 - afflicted * (1 - worker.speed)
+            pulses = {each: Pulse(self.heartbeat, 1, 1) for each in self.workers}
+            pulses[worker] = Pulse(self.heartbeat, 1 / speed, speed * self._share())
             worker.phase = max(worker.phase, SLOW if judging.starved(pulses, patience) else HEALTHY)
         for tile, _ in list(worker.queue) if worker.phase else ():
             self._advance(tile, now)
