@@ -36,17 +36,22 @@ def census(scheduler: Scheduler, workers: Collection[WorkerState]) -> dict[str, 
     threads = Counter[str]()
     for ws in workers:
         threads[ws.host] += ws.nthreads
-    # Workers do not say how many cores their host has. This one's can be counted.
-    here = distributed.comm.get_address_host(scheduler.address)
     return {
         "workers": len(workers),
         "threads": min((ws.nthreads for ws in workers), default=1),
-        "cores": sum(min(n, CPU_COUNT) if host == here else n for host, n in threads.items()),
+        "cores": sum(min(n, cores_of(scheduler, host)) for host, n in threads.items()),
         "memory": min((ws.memory_limit for ws in workers if ws.memory_limit), default=None),
         "device_memory": min(filter(None, map(_device_memory, workers)), default=None),
         "bandwidth": float(scheduler.bandwidth),
         "hosts": len(threads),
     }
+
+
+def cores_of(scheduler: Scheduler, host: str) -> int:
+    """Workers do not say how many cores their host has. The scheduler's can be counted."""
+    threads = scheduler.host_info.get(host, {}).get("nthreads", 0)
+    is_here = host == distributed.comm.get_address_host(scheduler.address)
+    return min(threads, CPU_COUNT) if is_here else threads
 
 
 def _device_memory(ws: WorkerState) -> int | None:

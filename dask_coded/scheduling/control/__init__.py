@@ -4,6 +4,8 @@ lineage     which tasks have to do with a coded product
 watchdog    the phase of each worker, and whether a task on it needs a backup
 greetings   which workers can run our tasks
 shards      cut persisted shards off from their source, and notice their loss
+ledger      each job's account of its tasks and backups
+turns       when a chunk may send its shards
 homes       the worker that each shard belongs on
 moves       bring shards home, and keep them there
 placement   which worker runs a task

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from distributed import Scheduler
+from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.errors import CodedError
@@ -21,6 +22,7 @@ from dask_coded.scheduling.control.lineage import (
     role_of,
 )
 from dask_coded.scheduling.control.shards import Restriction, Shards
+from dask_coded.scheduling.control.turns import Turns
 from dask_coded.scheduling.control.watchdog import FROZEN, LATE, SLOW, Watchdog
 from dask_coded.scheduling.roles import Decode, Product
 
@@ -42,6 +44,7 @@ class Placement:
     ) -> None:
         self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
         self._watchdog, self._greetings, self._shards = watchdog, greetings, shards
+        self._turns = Turns(scheduler, watchdog, shards)
         self.pins: dict[TaskState, WorkerState] = {}  # of backups, and of the tasks that they beat
         self.assigned: dict[TaskState, WorkerState] = {}  # products that are under way
         self._loads = Counter[WorkerState]()
@@ -114,7 +117,8 @@ class Placement:
             is_free = isinstance(role, Product) and not role.follows
             return self._watchdog.best(self.pool(ts)) if is_free else set()
         if self._shards.is_persisted(shard := self._lineage.original(ts)):
-            return {self._shards.home(shard)} & self._greetings.ready.keys() & running
+            home = {self._shards.home(shard)} & self._greetings.ready.keys() & running
+            return home if home and self._turns.may_send(shard, time()) else set()
         pool = self.pool(ts)
         best = self._watchdog.best(pool)
         if isinstance(role, Decode):
