@@ -163,7 +163,8 @@ def test_a_stalled_step_is_backed_up_elsewhere_from_an_input_that_is_not_made_ag
     source, tmp_path
 ):
     loads, attempts = tmp_path / "loads", tmp_path / "attempts"
-    with clusters.cluster(3) as cluster, cluster.settings({"coded.patience": "0.4s"}):
+    patience = {"coded.patience": "0.4s"}
+    with clusters.cluster(3, nthreads=2) as cluster, cluster.settings(patience):
         if source == "dear":
             a = da.map_blocks(_dear, loads, chunks=((1, 1, 1), (2,)), meta=A._meta).persist()
             wait(a)

@@ -133,7 +133,7 @@ def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
 
 @pytest.mark.oldest
 @pytest.mark.filterwarnings("ignore:A protected job is waiting:dask_coded.CodedWarning")
-def test_fetches_from_frozen_workers_hold_up_no_other_and_run_on(cluster):
+def test_a_fetch_from_a_frozen_worker_runs_on_and_holds_up_no_sound_one(cluster):
     def one_at_a_time(dask_worker):
         dask_worker.state.transfer_incoming_bytes_limit = 1
 
@@ -147,10 +147,12 @@ def test_fetches_from_frozen_workers_hold_up_no_other_and_run_on(cluster):
     with dc.protect():
         for each in frozen:
             cluster.freeze(each)
+        client.submit(abs, -1, workers=[reader]).result()  # which starts the watch
+        until(lambda: set(map(cluster.phase, frozen)) == {"FROZEN"})
         stuck = client.map(np.sum, far, workers=[reader], priority=1)
-        until(lambda: client.run(fetching, workers=[reader])[reader][0])
+        first = until(lambda: client.run(fetching, workers=[reader])[reader][0])
         assert client.submit(np.max, near, workers=[reader]).result() == A.max() - 1
-    assert client.run(fetching, workers=[reader])[reader][0] == set(frozen)
+    until(lambda: client.run(fetching, workers=[reader])[reader] == (first, A.nbytes))
     for each in frozen:
         cluster.wake(each)
     assert client.gather(stuck) == [(A + n).sum() for n in range(len(frozen))]

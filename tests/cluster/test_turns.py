@@ -1,13 +1,14 @@
 """Large chunks take turns to send their shards, which bounds the memory of encoding."""
 
+import dask
 import dask.array as da
 import numpy as np
-import pytest
+from dask.system import CPU_COUNT
 from distributed import Event, SchedulerPlugin, wait
 
 import dask_coded as dc
 from tests.support import clusters
-from tests.support.clusters import PATIENT
+from tests.support.clusters import PATIENT, until
 
 SHAPE, CHUNK = (6 * 1024, 2048), (1024, 2048)
 
@@ -24,16 +25,12 @@ class Traffic(SchedulerPlugin):
             self.most = max(self.most, len({key[:-1] for key in self.moving}))
 
 
-def encoded():
-    return dc.encode(da.ones(SHAPE, chunks=CHUNK), stragglers=1, chunks=CHUNK).persist()
-
-
-def test_no_more_are_on_their_way_than_half_the_cores():
+def test_one_is_on_its_way_for_each_two_cores():
     with clusters.cluster(4) as cluster, cluster.settings(PATIENT):
-        traffic = Traffic()
-        cluster.ask(lambda s: s.add_plugin(traffic))
-        wait(X := encoded())
-        assert 1 <= traffic.most <= 2
+        cluster.ask(lambda s: s.add_plugin(Traffic(), name="traffic"))
+        wait(X := dc.encode(da.ones(SHAPE, chunks=CHUNK), stragglers=1, chunks=CHUNK).persist())
+        most = cluster.ask(lambda s: s.plugins["traffic"].most)
+        assert 1 <= most <= max(1, min(4, CPU_COUNT) // 2)
         assert X.sum().compute() == np.prod(SHAPE)
         del X
         cluster.assert_clean()
@@ -44,23 +41,19 @@ def _take_thread():
     Event("free").wait()
 
 
-@pytest.mark.filterwarnings("ignore:A CodedArray on")
-def test_a_turn_that_never_ends_holds_up_no_other_chunk():
-    def sent(s):
-        return {key[:-1] for key, ts in s.tasks.items() if "coded-shard" in key[0] and ts.who_has}
+def _begun(scheduler):
+    tasks = scheduler.tasks.items()
+    return len({key[:-1] for key, ts in tasks if "coded-shard" in key[0] and ts.who_has})
 
-    with clusters.cluster(4) as cluster:
-        X = dc.encode(np.eye(4), stragglers=1).persist()  # every worker has imported us
-        wait(X)
-        del X
-        cluster.wait_until_empty()
+
+def test_a_turn_that_does_not_end_neither_holds_up_nor_fails_other_chunks():
+    hasty = dask.config.set({"distributed.scheduler.no-workers-timeout": "4s"})
+    with hasty, clusters.cluster(4) as cluster, cluster.settings(PATIENT):
         blocker = cluster.client.submit(_take_thread, workers=cluster.workers[:1])
         Event("taken").wait()
-        a = da.ones(SHAPE, chunks=CHUNK).persist(workers=cluster.workers[1:])
-        wait(a)
-        with cluster.settings({"coded.patience": "60s", "coded.silence": "0.4s"}):
-            X = dc.encode(a, stragglers=1, chunks=CHUNK).persist()
-            clusters.until(lambda: len(cluster.ask(sent)) == 6)
+        wait(a := da.ones(SHAPE, chunks=CHUNK).persist(workers=cluster.workers[1:]))
+        X = dc.encode(a, stragglers=1, chunks=CHUNK).persist()
+        until(lambda: cluster.ask(_begun) == a.numblocks[0])
         Event("free").set()
         wait([blocker, X])
         assert X.sum().compute() == np.prod(SHAPE)

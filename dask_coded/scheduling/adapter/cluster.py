@@ -63,6 +63,11 @@ def heartbeat_interval(scheduler: Scheduler) -> float:
     return scheduler_module.heartbeat_interval(len(scheduler.workers))
 
 
+def no_workers_timeout(scheduler: Scheduler) -> float:
+    """After this long, Dask fails a task that has found no worker."""
+    return scheduler.no_workers_timeout or float("inf")
+
+
 def pulse_of(ws: WorkerState) -> Sequence[float] | None:
     """What our extension has sent with its last heartbeat."""
     return ws.metrics.get(NAME)

@@ -78,6 +78,7 @@ class _Pulse:
 class _Extension:
     def __init__(self, worker: Worker) -> None:
         self._worker, self.owner, self.avoided = worker, "", set[str]()
+        self._bytes_aside = 0
         self.patches = Patches()
         self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
         self.patches.wrap_method(worker, "gather_dep", self._fetch)
@@ -149,27 +150,44 @@ class _Extension:
 
         Once there is another way, this one fetch ends as if its source had said that it is busy.
         """
-        fetch, is_aside = asyncio.ensure_future(original(source, keys, **details)), False
-        with contextlib.ExitStack() as ending:
-            ending.callback(fetch.cancel)
+        busy = worker_state_machine.GatherDepBusyEvent(worker=source, **details)
+        if source in self.avoided and self._bytes_aside:  # the room is meant for the others
+            return busy
+        fetch, aside = (
+            asyncio.ensure_future(original(source, keys, **details)),
+            contextlib.ExitStack(),
+        )
+        try:
             while not (await asyncio.wait([fetch], timeout=_LOOK_SECONDS))[0]:
+                aside.close()
                 if source in self.avoided and self._has_another_way(source, keys):
-                    return worker_state_machine.GatherDepBusyEvent(worker=source, **details)
-                if source in self.avoided and not is_aside:
-                    is_aside = ending.enter_context(self._aside(details["total_nbytes"]))
+                    return busy
+                if source in self.avoided and self._do_others_wait():
+                    aside.enter_context(self._set_aside(details["total_nbytes"]))
             return fetch.result()
+        finally:
+            aside.close()
+            fetch.cancel()
 
     @contextlib.contextmanager
-    def _aside(self, nbytes: int) -> Iterator[bool]:
-        """Leave a fetch out of the worker's allowance for transfers, or it would hold up others."""
-        state = self._worker.state
-        state.transfer_incoming_bytes -= nbytes
+    def _set_aside(self, nbytes: int) -> Iterator[None]:
+        """Leave a fetch out of the worker's allowance for transfers, while it runs on."""
+        self._worker.state.transfer_incoming_bytes -= nbytes
+        self._bytes_aside += nbytes
         try:
             # Any event starts the fetches that now fit, and this one does nothing else.
             self._worker.stream_handlers["refresh-who-has"](who_has={}, stimulus_id=NAME)
-            yield True
+            yield
         finally:
-            state.transfer_incoming_bytes += nbytes
+            self._worker.state.transfer_incoming_bytes += nbytes
+            self._bytes_aside -= nbytes
+
+    def _do_others_wait(self) -> bool:
+        """Whether a fetch from a sound worker lacks nothing but room in the allowance."""
+        state = self._worker.state
+        needed = {source for source, tasks in state.data_needed.items() if tasks}
+        others = needed.difference(self.avoided, state.busy_workers, state.in_flight_workers)
+        return state.running and bool(others)
 
     def _has_another_way(self, source: str, keys: Collection[Key]) -> bool:
         state = self._worker.state

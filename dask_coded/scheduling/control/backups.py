@@ -250,6 +250,7 @@ class Backups:
         self, ts: TaskState, free: dict[WorkerState, int], urgency: Urgency
     ) -> WorkerState | None:
         at_hand, pool = bytes_at_hand(ts), self._placement.pool(ts) & free.keys()
+        pool -= {worker_of(ts)}
         workers = [ws for ws in pool if urgency is Urgency.NOW or (urgency and free[ws] > 0)]
         return max(workers, key=lambda ws: (min(free[ws], 1), at_hand[ws], free[ws]), default=None)
 
@@ -276,11 +277,11 @@ class Backups:
         self._edits.start(ts)
 
     def _can_follow_its_input(self, ts: TaskState) -> bool:
-        """To another worker, where a step's input lies or will be made."""
+        """To a better worker, where a step's input lies or will be made."""
         if (source := _followed(ts)) is None:
             return False
-        others = (source.who_has or set()) - {worker_of(ts)}
-        return not source.who_has or any(self._watchdog.phase(ws) <= LATE for ws in others)
+        trouble = min(SLOW, self._watchdog.phase(worker_of(ts)))
+        return not source.who_has or self._watchdog.reach(source) < trouble
 
     def has_killed(self, ts: TaskState) -> bool:
         """Dask would run such a backup again before we could drop it."""

@@ -74,8 +74,8 @@ class Ledger:
         if job:
             job.note(rescue)
             job.counts["backups"] += is_sole(ts)
-        if block and block is not job and not role_of(ts):  # its budget has paid for it
-            block.note(rescue)
+        if block and block is not job and not (role_of(ts) or rescue.won):
+            block.wasted += rescue.seconds  # its budget allowed the backup
 
     def can_afford(self, ts: TaskState, gambles: int) -> bool:
         """One more backup of a task that may just be a long one."""

@@ -7,16 +7,17 @@ a core at each end, so more of them at once would cost memory and gain no time.
 from __future__ import annotations
 
 from collections import defaultdict
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from dask_coded.scheduling.adapter import cluster
-from dask_coded.scheduling.control.lineage import first_input, role_of, worker_of
+from dask_coded.scheduling.control.lineage import first_input, role_of
 from dask_coded.scheduling.control.shards import Chunk, Shards
 from dask_coded.scheduling.control.watchdog import Watchdog
 from dask_coded.scheduling.policy.phases import ChunkPhase
+from dask_coded.scheduling.roles import Step
 
 _SMALL_BYTES = 2**24  # of a chunk whose room is not worth a wait
 
@@ -25,28 +26,23 @@ class Turns:
     def __init__(self, scheduler: Scheduler, watchdog: Watchdog, shards: Shards) -> None:
         self._scheduler, self._watchdog, self._shards = scheduler, watchdog, shards
         self._asked = WeakKeyDictionary[Chunk, float]()
-        self._begun = defaultdict[str, WeakKeyDictionary[Chunk, float]](WeakKeyDictionary)
+        self._sending = defaultdict[str, WeakSet[Chunk]](WeakSet)  # by host
 
     def may_send(self, shard: TaskState, now: float) -> bool:
         """No wait is long, and there is none while a worker is in trouble: a turn may never end."""
         chunk, made = self._shards.chunks[shard.key], first_input(shard)
-        if chunk.phase is not ChunkPhase.PERSISTING or role_of(shard).follows or not made:
+        if not (made and made.who_has and isinstance(role_of(made), Step)):
+            return True  # it is refined or rebuilt, and little moves
+        if made.nbytes * chunk.storage.shards < _SMALL_BYTES:
             return True
-        source = worker_of(made)
-        if not source or made.nbytes * chunk.storage.shards < _SMALL_BYTES:
-            return True
-        begun, long_ago = self._begun[source.host], now - self._watchdog.limits.grace / 2
-        if chunk in begun:
-            return True
-        for other, when in list(begun.items()):
-            if other.phase is not ChunkPhase.PERSISTING or when < long_ago:
-                del begun[other]
-        is_full = len(begun) >= max(1, cluster.cores_of(self._scheduler, source.host) // 2)
-        if (
-            is_full
-            and self._asked.setdefault(chunk, now) > long_ago
-            and not self._watchdog.suspects
-        ):
-            return False
-        begun[chunk] = now
-        return True
+        host = next(iter(made.who_has)).host
+        longest = min(self._watchdog.limits.grace, cluster.no_workers_timeout(self._scheduler)) / 2
+        self._asked.setdefault(chunk, now)
+        sending = self._sending[host]
+        for other in list(sending):
+            if other.phase is not ChunkPhase.PERSISTING or self._asked[other] < now - 2 * longest:
+                sending.remove(other)
+        has_room = len(sending) < max(1, cluster.cores_of(self._scheduler, host) // 2)
+        if has_room or self._watchdog.suspects or self._asked[chunk] < now - longest:
+            sending.add(chunk)
+        return chunk in sending
