@@ -19,6 +19,7 @@ from dask_coded.scheduling.adapter import displays
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits
 from dask_coded.scheduling.adapter.patches import Patches
 from dask_coded.scheduling.control.backups import Backups
+from dask_coded.scheduling.control.checkpoints import Checkpoints
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.homes import Housing
@@ -67,6 +68,7 @@ class CodedPlugin(SchedulerPlugin):
         self.live: set[Key] = set()  # related tasks that are under way
         self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
         self.backups = Backups(*parts, self.tiles, self.gathers, self.ledger)
+        self.checkpoints = Checkpoints(scheduler, edits, lineage)
         self.questions = Questions(scheduler, watchdog, greetings, journal)
         self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
@@ -84,6 +86,7 @@ class CodedPlugin(SchedulerPlugin):
             self.wake()
             if token:
                 self.journal.protected(token, time())
+                self.checkpoints.add(submitted)
             shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
             self.tiles.shards_were_persisted(self.shards.add(shards))
             self.moves.review(time())  # shards that have their inputs are about to be placed
@@ -143,9 +146,11 @@ class CodedPlugin(SchedulerPlugin):
         if finish == "forgotten":
             self.lineage.forget(ts)
             self.backups.forget(ts)
+            self.checkpoints.forget(ts)
         if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
             self.wake()
-        if is_coded or self.backups.of or self.backups.losers or self.edits.is_pending:
+        has_holds = self.backups.of or self.backups.losers or self.checkpoints.keeping
+        if is_coded or has_holds or self.edits.is_pending:
             self._flush_soon()
 
     def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:
@@ -159,6 +164,7 @@ class CodedPlugin(SchedulerPlugin):
             spans, worker, outcome = _computed(details), details["worker"], "done"
             span = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
             self.watchdog.task_finished(ts, timing, span[1] - span[0], now)
+            self.checkpoints.finished(ts, span[1] - span[0])
         self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product))
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -170,8 +176,11 @@ class CodedPlugin(SchedulerPlugin):
         self._workers_changed()
 
     def log_event(self, topic: str, msg: Any) -> None:
-        if isinstance(msg, dict) and msg.get("action") == "worker-status-change":
+        action = msg.get("action") if isinstance(msg, dict) else None
+        if action == "worker-status-change":
             self._workers_changed()
+        elif action == "remove-worker":  # which, unlike the hook, comes before its keys are lost
+            self.checkpoints.worker_is_leaving(topic)
 
     def restart(self, scheduler: Scheduler) -> None:
         self.edits.holds.clear()
@@ -284,6 +293,8 @@ class CodedPlugin(SchedulerPlugin):
             yield functools.partial(tiles.heal, shards.lost.pop()), None
         if self.backups.of or self.backups.losers:
             yield functools.partial(self.backups.settle, now), None
+        if self.checkpoints.keeping:
+            yield self.checkpoints.settle, []
         while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit(now):
             yield functools.partial(tiles.reconcile, tile, now), [tile]
         if self._is_tick and now >= self._next_search:
@@ -291,6 +302,7 @@ class CodedPlugin(SchedulerPlugin):
             if self.watchdog.suspects or self.backups.of:
                 yield functools.partial(self.backups.start, now), None
             yield self.placement.retry, None
+            yield self.checkpoints.make_room, []
             self._next_search = began + (time() - began) / _SEARCHING_SHARE
 
     def _fail_the_doomed(self) -> None:

@@ -61,7 +61,7 @@ class _Wrappers:
             others = (ts.who_has or set()) - {ws}
             if others and phase(ws) < FROZEN and all(phase(each) is FROZEN for each in others):
                 return True
-            return self._plugin.moves.defends(ts, ws)
+            return self._plugin.moves.defends(ts, ws) or self._plugin.checkpoints.defends(ts, ws)
 
         related = self._plugin.lineage.related
         kept = {key for key in keys if key in related and must_stay(related[key])}

@@ -68,7 +68,7 @@ def _remembered(scheduler):
     tables += [tiles.window.ready, tiles.window.weights, placement.pins, placement.assigned]
     tables += [shards.chunks, shards.layouts, shards.keepers, plugin.watchdog.timings]
     tables += [plugin.backups.of, plugin.backups.failures, plugin.backups.losers, plugin.faults]
-    tables += [plugin.lineage.owners, plugin.ledger.told]
+    tables += [plugin.lineage.owners, plugin.ledger.told, plugin.checkpoints.graph_of]
     return [repr(table) for table in tables if table]
 
 

@@ -5,6 +5,7 @@ watchdog    the phase of each worker, and whether a task on it needs a backup
 greetings   which workers can run our tasks
 shards      cut persisted shards off from their source, and notice their loss
 ledger      each job's account of its tasks and backups
+checkpoints keep the small results of a protected graph that took long to make
 turns       when a chunk may send its shards
 homes       the worker that each shard belongs on
 moves       bring shards home, and keep them there
