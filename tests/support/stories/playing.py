@@ -7,10 +7,13 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import wait as wait_for_threads
 from dataclasses import dataclass, field
+from unittest import mock
 
 from distributed import Client, futures_of
 
 import dask_coded as dc
+from dask_coded.scheduling.control import turns
+from dask_coded.scheduling.policy import checkpoint
 from tests.support.clusters import pause, resume, until
 from tests.support.matrices import assert_close
 from tests.support.stories.drawing import FAULTS, WORKERS
@@ -30,13 +33,24 @@ def judge(cluster, story):
     """Raise unless we do all that plain Dask does. Return both outcomes."""
     dc.uninstall(cluster.client)
     theirs = _Play(cluster, story, coded=False).run()
-    ours = _Play(cluster, story, coded=True).run()
+    with _as_if_large() if story.seed % 2 else contextlib.nullcontext():
+        ours = _Play(cluster, story, coded=True).run()
     cluster.assert_clean()
     for error in ours.errors:
         if not theirs.errors or isinstance(error, AssertionError | TimeoutError | dc.CodedError):
             raise error
     assert ours.deaths <= theirs.deaths
     return theirs, ours
+
+
+@contextlib.contextmanager
+def _as_if_large():
+    """Even tiny chunks take turns, and every result of a protected job is a checkpoint."""
+    with (
+        mock.patch.object(turns, "_SMALL_BYTES", 0),
+        mock.patch.object(checkpoint, "is_worth_keeping", lambda *_: True),
+    ):
+        yield
 
 
 class _Play:
