@@ -20,6 +20,7 @@ from dask_coded.scheduling.adapter.edits import ACTIVE, Edits
 from dask_coded.scheduling.adapter.patches import Patches
 from dask_coded.scheduling.control.backups import Backups
 from dask_coded.scheduling.control.checkpoints import Checkpoints
+from dask_coded.scheduling.control.copies import Copies
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.greetings import Greetings
 from dask_coded.scheduling.control.homes import Housing
@@ -67,8 +68,9 @@ class CodedPlugin(SchedulerPlugin):
         self.gathers = Gathers(scheduler, watchdog)
         self.live: set[Key] = set()  # related tasks that are under way
         self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
-        self.backups = Backups(*parts, self.tiles, self.gathers, self.ledger)
-        self.checkpoints = Checkpoints(scheduler, edits, lineage)
+        self.copies = Copies(scheduler)
+        self.backups = Backups(*parts, self.tiles, self.gathers, self.ledger, self.copies)
+        self.checkpoints = Checkpoints(edits, lineage, self.copies)
         self.questions = Questions(scheduler, watchdog, greetings, journal)
         self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
@@ -149,8 +151,8 @@ class CodedPlugin(SchedulerPlugin):
             self.checkpoints.forget(ts)
         if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
             self.wake()
-        has_holds = self.backups.of or self.backups.losers or self.checkpoints.keeping
-        if is_coded or has_holds or self.edits.is_pending:
+        has_holds = self.backups.of or self.backups.losers or self.checkpoints.kept
+        if is_coded or has_holds or self.copies.doomed or self.edits.is_pending:
             self._flush_soon()
 
     def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:
@@ -179,8 +181,8 @@ class CodedPlugin(SchedulerPlugin):
         action = msg.get("action") if isinstance(msg, dict) else None
         if action == "worker-status-change":
             self._workers_changed()
-        elif action == "remove-worker":  # which, unlike the hook, comes before its keys are lost
-            self.checkpoints.worker_is_leaving(topic)
+        elif action == "remove-worker":  # unlike the hook, before Dask makes lost keys again
+            self.checkpoints.review()
 
     def restart(self, scheduler: Scheduler) -> None:
         self.edits.holds.clear()
@@ -194,6 +196,7 @@ class CodedPlugin(SchedulerPlugin):
 
     def withdraw(self) -> None:
         """Leave the scheduler and its workers as they would be without us. Nothing may be live."""
+        self.checkpoints.release_all()
         self.flush()
         self.tiles.restore()
         for chunk in self.shards.chunks.values():
@@ -293,8 +296,10 @@ class CodedPlugin(SchedulerPlugin):
             yield functools.partial(tiles.heal, shards.lost.pop()), None
         if self.backups.of or self.backups.losers:
             yield functools.partial(self.backups.settle, now), None
-        if self.checkpoints.keeping:
+        if self.checkpoints.kept:
             yield self.checkpoints.settle, []
+        if self.copies.doomed:
+            yield self.copies.drop, []
         while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit(now):
             yield functools.partial(tiles.reconcile, tile, now), [tile]
         if self._is_tick and now >= self._next_search:
@@ -302,7 +307,7 @@ class CodedPlugin(SchedulerPlugin):
             if self.watchdog.suspects or self.backups.of:
                 yield functools.partial(self.backups.start, now), None
             yield self.placement.retry, None
-            yield self.checkpoints.make_room, []
+            yield self.checkpoints.review, []
             self._next_search = began + (time() - began) / _SEARCHING_SHARE
 
     def _fail_the_doomed(self) -> None:

@@ -33,7 +33,7 @@ def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
         gather=wrappers.gather,
         retire=wrappers.retire,
         target=wrappers.target,
-        before_restart=plugin.flush,
+        flush=plugin.flush,
     )
     displays.mend_groups_page(plugin.patches)
 

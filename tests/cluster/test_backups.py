@@ -179,6 +179,38 @@ def test_a_stalled_step_is_backed_up_elsewhere_from_an_input_that_is_not_made_ag
         assert len(lines(loads)) == 3 * (source == "dear")
 
 
+@pytest.mark.oldest
+@pytest.mark.filterwarnings("ignore:A CodedArray on")
+def test_an_input_that_is_made_again_with_other_values_ends_with_one_of_them():
+    with clusters.cluster(2) as cluster:
+        client, frozen = cluster.client, cluster.workers[0]
+        wait(X := dc.encode(A, dc.Code(2, 1, 1, 2), stragglers=0).persist())
+        anew = dask.delayed(lambda: np.random.default_rng().random((90, 2)))()
+        b = da.from_delayed(anew, (90, 2), float)
+        wait(b := b.persist(workers=[frozen], allow_other_workers=True))
+
+        cluster.freeze(frozen)
+        watcher, future = cluster.watch(), client.compute(X @ b)
+        until(lambda: watcher.finished["coded-multiply"])  # from a backup of b
+        cluster.wake(frozen)
+        assert_close(future.result(), dense(1, (120, 90)) @ b.compute())
+
+
+@pytest.mark.filterwarnings("ignore:A protected job is waiting")
+def test_a_copy_that_was_in_use_when_its_backup_won_goes_afterwards():
+    with clusters.cluster(2) as cluster, dc.protect():
+        client, (frozen, sound) = cluster.client, cluster.workers
+        client.amm.stop()
+        value = client.submit(uuid.uuid4, workers=[frozen], allow_other_workers=True)
+        first = value.result()
+        cluster.freeze(frozen)
+        stuck = client.submit(str, value, workers=[frozen])
+        assert client.submit(repr, value, workers=[sound]).result() != repr(first)
+        cluster.wake(frozen)
+        wait(stuck)
+        until(lambda: list(client.who_has([value])[value.key]) == [sound])
+
+
 def test_a_consumer_keeps_to_the_only_worker_with_its_resource():
     with clusters.cluster(2) as cluster:
         (special,) = cluster.add_workers(1, resources={"GPU": 1})

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -69,19 +70,7 @@ def test_only_the_lost_workers_share_is_done_again(fault, tmp_path):
 
 
 @pytest.mark.oldest
-def test_none_is_made_again_for_its_own_sake(tmp_path):
-    with clusters.cluster(4) as cluster, cluster.settings(PATIENT):
-        future, watcher = started(cluster, log := tmp_path / "log"), cluster.watch()
-        (busy,) = cluster.ask(lambda s: [ws.address for ws in s.tasks["total"].who_has])
-        victim = next(worker for _, worker in runs(log) if worker != busy)
-        cluster.kill(victim)
-        cluster.wait_until_gone(victim)
-        Event("go").set()
-        wait(future)
-        assert not watcher.started
-
-
-def test_spare_copies_go_and_the_first_stays(tmp_path):
+def test_only_first_copies_stay_and_none_is_made_again_for_its_own_sake(tmp_path):
     def holders(s):
         return sorted(ws.address for k in s.tasks if "part" in k for ws in s.tasks[k].who_has)
 
@@ -90,10 +79,36 @@ def test_spare_copies_go_and_the_first_stays(tmp_path):
         (reader,) = cluster.ask(lambda s: [ws.address for ws in s.tasks["total"].who_has])
         others = [worker for worker in cluster.workers if worker != reader]
         # Dask drops the copy on the fullest worker.
-        ballast = [cluster.client.submit(np.ones, 10**7, workers=[x], pure=False) for x in others]
+        ballast = cluster.client.scatter([np.ones(10**7) + n for n in range(3)], workers=others)
         until(lambda: cluster.ask(holders) == sorted(worker for _, worker in runs(log)))
+        del ballast
+
+        watcher, victim = cluster.watch(), next(x for _, x in runs(log) if x != reader)
+        cluster.kill(victim)
+        cluster.wait_until_gone(victim)
         Event("go").set()
-        wait([future, *ballast])
+        wait(future)
+        assert not watcher.started
+
+
+@pytest.mark.oldest
+def test_a_source_can_be_cancelled_just_after_its_job_is_dropped(tmp_path):
+    with clusters.cluster(2) as cluster, cluster.settings(PATIENT):
+        client, other = cluster.client, cluster.client.submit(abs, -1)
+        source = client.submit(Path, str(tmp_path / "log"))
+        future = started(cluster, dask.delayed(lambda log: log)(source))
+        messages = [
+            {"op": "client-releases-keys", "keys": [future.key]},
+            {"op": "cancel-keys", "keys": [source.key], "force": False, "reason": "", "msg": ""},
+        ]
+        client.sync(_send_together, client, messages)
+        until(source.cancelled)
+        Event("go").set()
+        assert client.submit(abs, other).result() == 1
+
+
+async def _send_together(client, messages):
+    client.scheduler_comm.send(*({**each, "client": client.id} for each in messages))
 
 
 def test_they_go_when_the_job_is_cancelled(tmp_path):
@@ -112,7 +127,7 @@ def test_they_take_a_fiftieth_of_a_workers_memory(tmp_path):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(checkpoint, "_UNMANAGED_SHARE", 100)
             future = started(cluster, tmp_path / "log", size=110_000)
-            assert kept(cluster) == 4
+            until(lambda: kept(cluster) == 4)
         until(lambda: not kept(cluster))  # the worker's own modules are unmanaged memory
         Event("go").set()
         assert future.result() == sum(range(PARTS))
@@ -123,6 +138,7 @@ def test_they_take_a_fiftieth_of_a_workers_memory(tmp_path):
     [
         ("pandas.core.frame.DataFrame", 300_000, 0.2, True),
         ("tuple", 100, 0.2, True),
+        ("generator", 200, 0.2, False),
         ("numpy.ndarray", 8, 0.01, False),
         ("numpy.ndarray", 100_000_000, 1, False),
         ("sklearn.ensemble._forest.RandomForestClassifier", 56, 60, False),

@@ -69,6 +69,7 @@ def _remembered(scheduler):
     tables += [shards.chunks, shards.layouts, shards.keepers, plugin.watchdog.timings]
     tables += [plugin.backups.of, plugin.backups.failures, plugin.backups.losers, plugin.faults]
     tables += [plugin.lineage.owners, plugin.ledger.told, plugin.checkpoints.graph_of]
+    tables += [plugin.checkpoints.kept]
     return [repr(table) for table in tables if table]
 
 

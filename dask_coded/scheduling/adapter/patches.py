@@ -66,7 +66,7 @@ def patch_scheduler(
     gather: Wrapper,
     retire: Wrapper,
     target: Wrapper,
-    before_restart: Callable[[], None],
+    flush: Callable[[], None],
 ) -> None:
     """Each wrapper leaves the calls that concern no coded job as they are."""
 
@@ -79,9 +79,10 @@ def patch_scheduler(
     async def delete(original: Wrapper, worker_address: str, keys: Any, stimulus_id: str) -> None:
         await original(worker_address, droppable(worker_address, keys), stimulus_id)
 
-    def clear(original: Wrapper) -> None:  # a restart asserts that no task is left
-        before_restart()
-        original()
+    def flushed(original: Wrapper, **message: Any) -> None:
+        """A restart asserts that no task is left, and a cancellation that none is unwanted."""
+        flush()
+        original(**message)
 
     def finished(original: Wrapper, key: Any, worker: str, run_id: int, **message: Any) -> None:
         """Pass over two kinds of stale report, whose worker has had newer orders already.
@@ -102,11 +103,12 @@ def patch_scheduler(
         "gather": gather,
         "retire_workers": retire,
         "adaptive_target": target,
-        "_clear_task_state": clear,
+        "_clear_task_state": flushed,
     }
     for name, wrapper in wrappers.items():
         patches.wrap_method(scheduler, name, wrapper)
     patches.wrap_entry(scheduler.stream_handlers, "task-finished", finished)
+    patches.wrap_entry(scheduler.stream_handlers, "cancel-keys", flushed)
     patches.filter_log("distributed.scheduler", _is_news)
     patches.hush("_answer")
 

@@ -1,6 +1,7 @@
 """Read the scheduler's state, ask the policy, and order edits. Each file imports those above it.
 
 lineage     which tasks have to do with a coded product
+copies      drop copies of a result, once nothing reads them
 watchdog    the phase of each worker, and whether a task on it needs a backup
 greetings   which workers can run our tasks
 shards      cut persisted shards off from their source, and notice their loss

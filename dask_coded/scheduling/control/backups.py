@@ -16,8 +16,8 @@ from dask.base import tokenize
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits, clients_of
+from dask_coded.scheduling.control.copies import Copies
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.ledger import Ledger
 from dask_coded.scheduling.control.lineage import Lineage, first_input, role_of, worker_of
@@ -67,10 +67,11 @@ class Backups:
         tiles: Tiles,
         gathers: Gathers,
         ledger: Ledger,
+        copies: Copies,
     ) -> None:
         self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
         self._watchdog, self._shards, self._placement = watchdog, shards, placement
-        self._tiles, self._gathers, self._ledger = tiles, gathers, ledger
+        self._tiles, self._gathers, self._ledger, self._copies = tiles, gathers, ledger, copies
         self.of: dict[TaskState, list[Backup]] = {}  # by the original
         self.failures = Counter[TaskState]()
         self.losers: dict[TaskState, float] = {}  # that still run, and when each should end
@@ -361,7 +362,7 @@ class Backups:
             self._edits.end_hand_over(original)
             self._tiles.dirty.update(self._tiles.by_product.get(original.key, ()))
             if (original.who_has or set()) & (ts.who_has or set()):  # the two might differ
-                cluster.drop_copies(self._scheduler, original, original.who_has - ts.who_has)
+                self._copies.keep_only(original, ts.who_has)
 
     def forget(self, ts: TaskState) -> None:
         if self.failures or self._examined or self._ledger.told:

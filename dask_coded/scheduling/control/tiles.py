@@ -254,9 +254,7 @@ class Tiles:
                 case Verb.UNBIND:
                     self._detach(tile)
                 case Verb.RESTART:
-                    for ts in (*tile.products.values(), *tile.steps):
-                        self._edits.discard_result(ts)
-                    self.dirty.add(tile)
+                    self._restart(tile)
                 case Verb.FAIL:
                     error = self._culprit(tile) or tile.role.quorum.refusal(slots)
                     self._edits.fail(tile.decode, error)
@@ -296,6 +294,18 @@ class Tiles:
             tile.job.counts["backups" if is_backup else "started"] += 1
         self._edits.hold(product)
         self._edits.start(product)
+
+    def _restart(self, tile: Tile) -> None:
+        """If once was not enough, an input's copies differ: it was made again while in use."""
+        inputs = filter(self._lineage.may_run_again, tile.inputs if tile.state.restarts > 1 else ())
+        copied = [ts for ts in inputs if len(ts.who_has or ()) > 1]
+        for reader in {tile}.union(*(self.by_input[ts.key] for ts in copied)):
+            if reader.state.phase is TilePhase.MULTIPLYING:
+                self.dirty.add(reader)
+                for ts in (*reader.products.values(), *reader.steps):
+                    self._edits.discard_result(ts)
+        for ts in copied:
+            self._edits.discard_result(ts)
 
     def _bind(self, tile: Tile, slots: Collection[int]) -> None:
         decode = tile.decode

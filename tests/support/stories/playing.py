@@ -48,7 +48,7 @@ def _as_if_large():
     """Even tiny chunks take turns, and every result of a protected job is a checkpoint."""
     with (
         mock.patch.object(turns, "_SMALL_BYTES", 0),
-        mock.patch.object(checkpoint, "is_worth_keeping", lambda *_: True),
+        mock.patch.object(checkpoint, "is_worth_keeping", return_value=True),
     ):
         yield
 
