@@ -196,6 +196,21 @@ def test_an_input_that_is_made_again_with_other_values_ends_with_one_of_them():
         assert_close(future.result(), dense(1, (120, 90)) @ b.compute())
 
 
+def test_an_input_whose_copies_differ_is_made_once_more():
+    def spoil(dask_worker):
+        dask_worker.data[key] = dask_worker.data[key] + 1
+
+    with clusters.cluster(2) as cluster, cluster.settings(clusters.PATIENT):
+        client = cluster.client
+        client.amm.stop()
+        wait(X := dc.encode(A, dc.Code(2, 1, 1, 2), stragglers=0).persist())
+        wait(b := B.rechunk(-1).persist())
+        client.replicate(b)
+        (key,) = (each.key for each in futures_of(b))
+        client.run(spoil, workers=cluster.workers[:1])
+        assert_close((X @ b).compute(), EXPECTED)
+
+
 @pytest.mark.filterwarnings("ignore:A protected job is waiting")
 def test_a_copy_that_was_in_use_when_its_backup_won_goes_afterwards():
     with clusters.cluster(2) as cluster, dc.protect():

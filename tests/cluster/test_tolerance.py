@@ -111,8 +111,8 @@ def test_a_cluster_that_is_still_starting():
 
 
 def test_shards_spill_and_stay_where_they_are():
-    rows, columns = 14_000, 5000  # 560 MB, and a third more as shards
-    with clusters.cluster(4, memory_limit="350MiB", how=deployed.start) as cluster:
+    rows, columns = 17_500, 5000  # 700 MB, and a third more as shards
+    with clusters.cluster(4, memory_limit="430MiB", how=deployed.start) as cluster:
         a = da.ones((rows, columns), chunks=(350, columns))
         with cluster.settings(PATIENT):
             X = dc.encode(a, stragglers=1, chunks=a.chunks)

@@ -20,6 +20,8 @@ from dask_coded.scheduling.policy.phases import ChunkPhase
 from dask_coded.scheduling.roles import Step
 
 _SMALL_BYTES = 2**24  # of a chunk whose room is not worth a wait
+# Chunks for each thread. Of more, Dask's own queue admits a small part, and turns would defeat it.
+_FEW = 4
 
 
 class Turns:
@@ -33,7 +35,8 @@ class Turns:
         chunk, made = self._shards.chunks[shard.key], first_input(shard)
         if not (made and made.who_has and isinstance(role_of(made), Step)):
             return True  # it is refined or rebuilt, and little moves
-        if made.nbytes * chunk.storage.shards < _SMALL_BYTES:
+        is_long = len(shard.group) > _FEW * self._scheduler.total_nthreads * chunk.storage.shards
+        if is_long or made.nbytes * chunk.storage.shards < _SMALL_BYTES:
             return True
         host = next(iter(made.who_has)).host
         longest = min(self._watchdog.limits.grace, cluster.no_workers_timeout(self._scheduler)) / 2
