@@ -43,14 +43,14 @@ def _random(shape: tuple[int, ...], rows: int) -> da.Array:
 
 
 def _svd(scale: float) -> Job:
-    a = _random((round(64 * scale) * 3000, 1000), 3000)
+    a = _random((round(100 * scale) * 3000, 1000), 3000)
     return da.linalg.svd_compressed(a, 40, n_power_iter=2, seed=0)[1].compute
 
 
 def _pca(scale: float) -> Job:
     from dask_ml.decomposition import PCA
 
-    a = finished(_random((round(64 * scale) * 4000, 400), 4000))
+    a = finished(_random((round(72 * scale) * 4000, 400), 4000))
     return lambda: PCA(10, svd_solver="full").fit(a).singular_values_
 
 
