@@ -18,7 +18,7 @@ from dask_coded.cli import coded
 from dask_coded.cost import LatencyRegressor
 from dask_coded.cost.model import COLUMNS
 from dask_coded.cost.profiles import add_measurements
-from dask_coded.ml import PCA, LogisticRegression, Ridge
+from dask_coded.ml import PCA, LogisticRegression, Ridge, RidgeCV, TruncatedSVD
 
 NAMES = [
     *(f"dask_coded:{name}" for name in dc.__all__),
@@ -90,6 +90,8 @@ def estimators(rng):
             ["predict_proba", "decision_function"],
         ),
         (PCA(2, whiten=True, random_state=0).fit(X), X, ["transform"]),
+        (RidgeCV((0.1, 1.0)).fit(X, rng.normal(size=12)), X, ["predict"]),
+        (TruncatedSVD(2, random_state=0).fit(X), X, ["transform"]),
         (
             LatencyRegressor(n_estimators=5).fit(shapes, 1 + shapes.prod(axis=1) / 1e9),
             shapes,
