@@ -43,3 +43,16 @@ def cluster():
     """Eight worker processes, with the scheduler's validation on."""
     with clusters.cluster(8) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def _four_workers():
+    with clusters.cluster(4) as running:
+        yield running
+
+
+@pytest.fixture
+def shared(_four_workers):
+    """Four worker processes that the tests of a file use in turn, so that each need not import anew."""
+    with _four_workers.borrowed():
+        yield _four_workers

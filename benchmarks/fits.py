@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
+import dask
 import dask.array as da
 import numpy as np
 from scipy import sparse
@@ -97,7 +98,8 @@ def _matrix(rows: int, columns: int, is_sparse: bool) -> da.Array:
         return values
 
     meta = sparse.csr_matrix((0, 0)) if is_sparse else np.empty((0, 0))
-    return da.map_blocks(chunk, chunks=((height,) * CHUNKS, (columns,)), dtype=float, meta=meta)
+    with dask.annotate(coded_backups=True):
+        return da.map_blocks(chunk, chunks=((height,) * CHUNKS, (columns,)), dtype=float, meta=meta)
 
 
 def _maker(model: str, linear: Any, projections: Any) -> Callable[[], Any]:

@@ -6,16 +6,17 @@ import importlib.util
 import statistics
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from typing import Any
 
 import click
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from distributed import Client, get_client
 
 import dask_coded as dc
 from benchmarks.rig import CONDITIONS, Fault, Rig, rig, spread
@@ -64,8 +65,10 @@ def _logistic(scale: float) -> Job:
 
 def _climatology(scale: float) -> Job:
     days = round(40 * scale) * 360
-    time = pd.date_range("1980-01-01", periods=days)
-    field = xr.DataArray(_random((days, 150, 200), 90), {"time": time}, ("time", "lat", "lon"), "t")
+    dates = pd.date_range("1980-01-01", periods=days)
+    field = xr.DataArray(
+        _random((days, 150, 200), 90), {"time": dates}, ("time", "lat", "lon"), "t"
+    )
 
     def job() -> np.ndarray:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -83,8 +86,8 @@ def _cubeds_climatology(scale: float, limit: float) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         spec = cubed.Spec(folder, allowed_mem="2GB", zarr_compressor=None)
         values = cubed.random.random((days, 150, 200), chunks=(90, 150, 200), spec=spec)
-        time = pd.date_range("1980-01-01", periods=days)
-        field = xr.DataArray(values, {"time": time}, ("time", "lat", "lon"))
+        dates = pd.date_range("1980-01-01", periods=days)
+        field = xr.DataArray(values, {"time": dates}, ("time", "lat", "lon"))
         on_cubed(field.groupby("time.month").mean().data, limit)
 
 
@@ -101,10 +104,20 @@ def _group_by(scale: float) -> Job:
     return lambda: frame.groupby("key").x.agg(["mean", "std"]).compute().sort_index().to_numpy()
 
 
+def _increment(number: int) -> int:
+    return number + 1
+
+
 def _small_tasks(scale: float) -> Job:
     name = uuid.uuid4().hex
-    graph = {(name, n): (abs, n) for n in range(round(100_000 * scale))}
-    return lambda: sum(dask.base.get_scheduler()(graph, list(graph)))
+    graph = {(name, n): (_increment, n) for n in range(round(100_000 * scale))}
+
+    def job() -> int:
+        # A client with a thread of its own, so that the scheduler's thread times only the scheduler.
+        with Client(get_client().scheduler.address, set_as_default=False) as client:
+            return sum(client.get(graph, list(graph)))
+
+    return job
 
 
 JOBS = {
@@ -131,21 +144,24 @@ def protecting(names: tuple[str, ...], rounds: int, scale: float, healthy: bool,
         lines = [_line(bench, name, rounds, 0.04 if toy else scale, healthy) for name in names]
         if "climatology" in names and importlib.util.find_spec("cubed_xarray") and not toy:
             lines.append(_cubeds_line(bench, scale))
-    header = "job", "unprotected", "protected", "ratio", "frozen", "at 5%", "protected", "faster"
-    print_table("Protected jobs", header, lines)
+    when_healthy = "job", "unprotected", "protected", "ratio", "of the scheduler's time"
+    print_table("Protected jobs", (*when_healthy, "frozen", "at 5%", "protected", "faster"), lines)
 
 
 def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> list[str]:
-    results = []
+    results, scheduling = [], {False: [], True: []}
 
     def once(protected: bool, condition: str = "healthy", limit: float = 0, **how: Any) -> float:
         bench.settle()
         bench.prepare(coded=protected)
         job = JOBS[name](scale)
-        with dc.protect() if protected else contextlib.nullcontext():
+        # The other jobs' loaders are declared pure. Small tasks cost most if they are not.
+        with dc.protect(pure=name != "small tasks") if protected else contextlib.nullcontext():
+            start = bench.client.run_on_scheduler(time.thread_time)
             reading, result = bench.measure(
                 job, _slow_for(limit) if limit else CONDITIONS[condition], **how
             )
+            scheduling[protected].append(bench.client.run_on_scheduler(time.thread_time) - start)
         results.append(result)
         np.testing.assert_allclose(result, results[0], rtol=1e-6, atol=1e-9)
         click.echo(f"{name}, {condition}, {protected=}: {reading.seconds:.2f} s", err=True)
@@ -163,6 +179,7 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
     )()  # each worker imports, and compiles
     theirs, ours, ratio = both("healthy")
     line = [name, spread(theirs), spread(ours), f"{ratio:.2f}"]
+    line.append(f"{statistics.median(scheduling[True]) / statistics.median(scheduling[False]):.2f}")
     if healthy or name == "small tasks":
         return [*line, "", "", "", ""]
     moments = np.linspace(0, min(ours), 2 * rounds + 1)[1::2]
@@ -185,7 +202,7 @@ def _cubeds_line(bench: Rig, scale: float) -> list[str]:
     healthy = once("healthy", 600)
     frozen, slow = once("frozen", 2 * healthy, healthy / 2), once("5%", 2 * healthy)
     own = [spread([each]) for each in (healthy, frozen, slow)]
-    return ["climatology, by Cubed's backups", "", own[0], "", own[1], "", own[2], ""]
+    return ["climatology, by Cubed's backups", "", own[0], "", "", own[1], "", own[2], ""]
 
 
 def _slow_for(seconds: float) -> Fault:

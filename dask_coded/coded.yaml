@@ -9,5 +9,6 @@ coded:
 
   # Read by the scheduler.
   plugin: true  # false: every decode waits for all its products
+  pure-modules: []  # more modules whose functions only compute values, and so may run twice
   silence: 1s  # how late a heartbeat may be before its worker counts as frozen
   patience: 100ms  # no product is overdue sooner than this

@@ -6,29 +6,30 @@ Each graph that a client submits under it is marked by an annotation, which the 
 from __future__ import annotations
 
 import contextlib
-import functools
-import sys
-import threading
 import uuid
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import dask
-from dask.core import flatten
 from distributed import Client
 
 from dask_coded import settings
-from dask_coded.errors import warn
+from dask_coded.errors import CodedTypeError, warn
 from dask_coded.scheduling import queries
-from dask_coded.scheduling.adapter.client import annotate_submissions, steer_scatters
-from dask_coded.scheduling.roles import EXEMPT, PROTECTED
+from dask_coded.scheduling.adapter.client import (
+    annotate_submissions,
+    is_only_client,
+    steer_scatters,
+    steer_shuffles,
+)
+from dask_coded.scheduling.roles import PROTECTED
 
 
 @dataclass(eq=False)
 class _Block:
     client: Client | None = None  # whose jobs count, from whatever thread they come
+    pure: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     was_used: bool = False
 
@@ -36,23 +37,29 @@ class _Block:
 _innermost = ContextVar[_Block | None]("block", default=None)
 _open: list[_Block] = []
 _program = _Block()  # of the setting
-_lock, _preferred = threading.Lock(), contextlib.ExitStack()
 
 
 @contextlib.contextmanager
-def protect() -> Iterator[None]:
+def protect(*, pure: bool = False) -> Iterator[None]:
     """Give every Dask job that starts inside backups, so that no slow or frozen worker stalls it.
 
-    A late task gets a second attempt beside it, and data on a frozen worker is computed again. So
-    **a task may run twice at once**. Actors, peer-to-peer shuffles and tasks that are tied to
-    workers get no backups, nor do those under ``dask.annotate(coded_backups=False)``.
+    A late task gets a second attempt beside it, and data on a frozen worker is computed again.
+    That holds for tasks that are known only to compute a value, such as those of Dask, NumPy and
+    pandas. Any other task runs once, and leaves a bad worker only if it has not started there.
 
     It covers the current client's jobs from any thread, until they end. `report` shows the backups.
+
+    Parameters
+    ----------
+    pure : bool
+        Declare that your own functions in these jobs only compute values, and that the sources of
+        their persisted inputs have not changed. Dask's writers, shuffles on disk, collectives and
+        tasks that hold a lock still run once.
 
     Warns
     -----
     CodedWarning
-        If there is no cluster, or a job waits for data that cannot be computed again.
+        If there is no cluster, or a job waits for a task that may not run again.
 
     Examples
     --------
@@ -63,29 +70,32 @@ def protect() -> Iterator[None]:
     ...     print(da.ones(10, chunks=2).sum().compute())
     10.0
     """
-    block = _Block(queries.current_client())
+    if not isinstance(pure, bool):
+        raise CodedTypeError(f"`pure` must be True or False, not {pure!r}.")
+    block = _Block(queries.current_client(), pure)
     if block.client:
         queries.prepare(block.client, again=True)
+    steer_shuffles(_avoids_peer_to_peer)
     outer = _innermost.get()
     _innermost.set(block)
-    with _lock:  # blocks of several threads may overlap
-        _open.append(block)
-        _prefer()
+    _open.append(block)
     try:
         yield
     finally:
-        with _lock:
-            _open.remove(block)
-            if not (_open or settings.protect()):
-                _preferred.close()
+        _open.remove(block)
         _innermost.set(outer)  # `reset` fails if a generator ends the block in another thread
     if not (block.client or block.was_used):
         warn("No job in this block ran on a cluster, so none was protected. Start a Client first.")
 
 
 def _block_of(client: Client) -> _Block | None:
-    block = _innermost.get() or next((x for x in _open[::-1] if x.client is client), None)
-    return block or (_program if settings.protect() else None)
+    """Return the block that covers what this thread submits. Another thread's may cover it too."""
+    if block := _innermost.get():
+        return block
+    if block := next((x for x in _open[::-1] if x.client is client), None):
+        block.was_used = True
+        return replace(block, pure=False)  # its word was for its own thread's functions
+    return _program if settings.protect() else None
 
 
 def _scatter_targets(client: Client) -> list[str] | None:
@@ -93,55 +103,22 @@ def _scatter_targets(client: Client) -> list[str] | None:
     return queries.unfrozen(client) if _block_of(client) else None
 
 
-def _annotations(client: Client) -> dict[str, str]:
+def _annotations(client: Client, graph: Any) -> dict[str, Any]:
     if not (block := _block_of(client)):
         return {}
     queries.prepare(client)
     block.was_used = True
-    return {PROTECTED: block.token}
+    return {PROTECTED: (block.token, block.pure)}
 
 
-def _prefer() -> None:
-    """Peer-to-peer rechunks and shuffles need every worker."""
-    _keep_exemptions()
-    for name in "array.rechunk.method", "dataframe.shuffle.method":
-        if not dask.config.get(name, None):
-            _preferred.enter_context(dask.config.set({name: "tasks"}))
-
-
-@functools.cache
-def _keep_exemptions() -> None:
-    from dask.array import Array
-
-    Array.__dask_optimize__ = _Optimizer(vars(Array)["__dask_optimize__"])
-
-
-@dataclass
-class _Optimizer:
-    """That of dask arrays. The scheduler runs it, so it is ours only while jobs are protected."""
-
-    theirs: Any
-
-    def __get__(self, array: Any, kind: type) -> Any:
-        is_ours = (_open or settings.protect()) and "array_optimize" not in dask.config.config
-        return _optimized if is_ours else self.theirs.__get__(array, kind)
-
-
-def _optimized(graph: Any, keys: Any, **options: Any) -> Any:
-    """Dask's fusion of single tasks drops annotations, and so would drop an exemption."""
-    from dask.array import optimize
-    from dask.blockwise import optimize_blockwise
-
-    layers = getattr(graph, "layers", {}).values()
-    if not any(EXEMPT in (layer.annotations or {}) for layer in layers):
-        return optimize(graph, keys, **options)
-    keys = set(flatten(keys if isinstance(keys, list | set) else [keys]))
-    return optimize_blockwise(graph, keys).cull(keys)
+def _avoids_peer_to_peer() -> bool:
+    """Return whether a graph that this thread builds now is sure to be protected."""
+    if _innermost.get() or settings.protect():
+        return True
+    return bool(_open) and any(is_only_client(block.client) for block in _open[:])
 
 
 annotate_submissions(_annotations)
 steer_scatters(_scatter_targets)
 if settings.protect():
-    _prefer()
-elif "dask.array" in sys.modules:  # the setting may come later
-    _keep_exemptions()
+    steer_shuffles(_avoids_peer_to_peer)

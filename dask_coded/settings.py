@@ -69,6 +69,11 @@ def protect() -> bool:
     return _switch("coded.protect")
 
 
+def pure_modules() -> list[str]:
+    setting = dask.config.get("coded.pure-modules") or []
+    return setting.replace(",", " ").split() if isinstance(setting, str) else setting
+
+
 def learn() -> bool:
     return _switch("coded.learn")
 

@@ -59,7 +59,7 @@ class CodedArray(Delegating):
 
     def transpose(self, axes: Any = None, *more: int) -> CodedArray:
         """`T`, under the name that NumPy calls."""
-        axes = (axes, *more) if more else axes
+        axes = (axes, *more) if more or not (axes is None or np.iterable(axes)) else axes
         if axes is None or tuple(axes) in ((1, 0), (-1, 0), (1, -2), (-1, -2)):
             return self.T
         if tuple(axes) in ((0, 1), (0, -1), (-2, 1), (-2, -1)):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 
 from dask_coded import settings
@@ -18,6 +20,7 @@ from dask_coded.errors import CodedTypeError, warn
 from dask_coded.graphs import operands, stored
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.threads import kernel
+from dask_coded.graphs.view import View
 from dask_coded.kernels import direct, plain, precision
 from dask_coded.planning.recipes.stored import OneSided
 from dask_coded.scheduling import queries
@@ -38,11 +41,16 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> np
     """One operand is a matrix whose shards are persisted."""
     a, b, dtype = products.checked(a, b, dtype)
     other = next((x for x in (a, b) if isinstance(x, np.ndarray) and x.ndim <= 2), None)
-    if other is not None:
+    resources = dask.get_annotations().get("resources")
+    if other is not None and not resources:  # only tasks wait for a resource
         product, shards, matrix, drop = products.one_sided(a, b, dtype, tol)
         if _is_small(product, matrix) and (result := _asked(product, shards, matrix)) is not None:
             return result.squeeze(drop)
-    return products.matmul(a, b, dtype=dtype, tol=tol).compute()
+    shards = (a if isinstance(a, View) else b)._shards
+    if not resources and (client := client_of(shards)):
+        resources = queries.resources_of(client, shards.node.key)
+    with dask.annotate(resources=resources) if resources else contextlib.nullcontext():
+        return products.matmul(a, b, dtype=dtype, tol=tol).compute()
 
 
 def _is_small(product: OneSided, other: np.ndarray) -> bool:

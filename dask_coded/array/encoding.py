@@ -29,11 +29,18 @@ from dask_coded.planning.text import counted
 _SPARSE_BYTES = 2**23  # less is not worth another worker
 
 
+class _Default(str):
+    """A default that can be told from the same word in a call."""
+
+
+_LEFT: Any = _Default("left")
+
+
 def encode(
     a: Any,
     code: Code | None = None,
     *,
-    side: Side = "left",
+    side: Side = _LEFT,
     stragglers: int | None = None,
     hosts: int | None = None,
     chunks: Any = "auto",
@@ -88,11 +95,16 @@ def encode(
         check_is_coded(like)
         if code not in (None, like.code):
             raise CodedValueError(f"`like` has {like.code}, and `code` is {code}. Give only one.")
+        if side is not _LEFT and side == like.side:
+            raise CodedValueError(
+                f"`like` is a {side} operand, so its partner cannot be one. Leave `side` out."
+            )
         code, side = like._shards.code, "right" if like.side == "left" else "left"
         if like._transposed:
             raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
     form, sparse = _form(dtype, exact), is_sparse(operands.sample_of(matrix))
     exact, form = (True, "exact") if sparse else (exact, form)
+    side = "left" if side == "left" else "right"
     if exact and code is not None:
         code = _as_copies(code, like)
     if hosts is None:

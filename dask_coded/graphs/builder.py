@@ -12,6 +12,7 @@ from dask.task_spec import Task, TaskRef
 
 from dask_coded import settings
 from dask_coded.errors import CodedValueError
+from dask_coded.graphs.cloning import cloneable
 from dask_coded.graphs.lazy import identity_of, source_of
 from dask_coded.scheduling.roles import Role, RoleTask
 
@@ -57,7 +58,7 @@ class Builder:
 
     def graph(self, kind: str, inputs: Sequence[Any]) -> HighLevelGraph:
         lazy = [source_of(each) for each in inputs if dask.is_dask_collection(each)]
-        return HighLevelGraph.from_collections(self.name(kind), self._tasks, lazy)
+        return cloneable(HighLevelGraph.from_collections(self.name(kind), self._tasks, lazy))
 
 
 def without(values: Sequence[Any], axes: tuple[int, ...]) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from distributed import futures_of
 
 from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.graphs import labels, operands
+from dask_coded.graphs import frames, labels, operands
 from dask_coded.graphs.lazy import checked
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.view import View
@@ -74,6 +74,8 @@ def as_operand(value: Any, any_rank: bool = False) -> Operand:
         return as_operand(coded_matrix(value, value.data) if value.ndim == 2 else value.data)
     if isinstance(value, list | tuple) and not _holds_only_numbers(value):
         return _stacked([as_operand(row) for row in value])
+    if frames.is_lazy_frame(value):
+        return as_operand(frames.as_array(value))
     if dask.is_dask_collection(value):
         return as_operand(da.asanyarray(value))
     if isinstance(getattr(value, "chunks", None), tuple):

@@ -104,6 +104,12 @@ def requested_chunks(chunks: Any, shape: Sequence[Any], dtype: np.dtype) -> tupl
         raise unknown_sizes("`chunks=` cannot be honoured")
     sizes = chunks if isinstance(chunks, tuple | list) else [chunks] * len(shape)
     if isinstance(chunks, dict):
+        if others := [axis for axis in chunks if axis not in range(-len(shape), len(shape))]:
+            raise CodedValueError(
+                f"chunks={chunks!r} names the axis {others[0]!r}, and the shape is {tuple(shape)}. "
+                f"Number the axes from 0 to {len(shape) - 1}."
+            )
+        chunks = {axis % len(shape): size for axis, size in chunks.items()}
         sizes = [chunks.get(axis) for axis in range(len(shape))]
     regular = ((n, size) for n, size in zip(shape, sizes) if isinstance(size, Integral))
     check_size(math.prod(-(-n // int(size)) for n, size in regular if int(size) > 0))

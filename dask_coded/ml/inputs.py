@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -19,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dask_coded.array import CodedArray
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import door, labels, lazy, operands
+from dask_coded.graphs.frames import is_lazy_frame
 from dask_coded.graphs.view import AxisLabels
 from dask_coded.kernels.chunks import check_bare, check_unmasked, is_pydata
 from dask_coded.matmul import coded_matmul
@@ -79,14 +79,9 @@ def _check_cluster(matrix: Features) -> None:
         )
 
 
-def _is_lazy_frame(values: Any) -> bool:
-    dd = sys.modules.get("dask.dataframe")
-    return dd is not None and isinstance(values, dd.DataFrame | dd.Series)
-
-
 def _numeric(values: Any, name: str = "X") -> Any:
     """The values of mixed or nullable columns would be objects."""
-    if not _is_lazy_frame(values):
+    if not is_lazy_frame(values):
         return values
     types = dict(values.dtypes) if values.ndim == 2 else {values.name: values.dtype}
     if others := [column for column, each in types.items() if _plain(each).kind not in "biuf"]:
@@ -127,7 +122,7 @@ def targets(estimator: BaseEstimator, y: Any, X: Features, *, numeric: bool = Tr
     if y is None:
         name = type(estimator).__name__
         raise CodedValueError(f"{name} requires y to be passed, but the target y is None.")
-    if _is_lazy_frame(y) and not numeric:
+    if is_lazy_frame(y) and not numeric:
         y = y.astype(_plain(y.dtype if y.ndim == 1 else y.dtypes.iloc[0]))
     y = _column(_numeric(y, "y") if numeric else y, X, "y", np.float64 if numeric else None)
     if y.ndim not in (1, 2) or 0 in y.shape or (numeric and y.dtype.kind not in "biufO"):

@@ -23,6 +23,7 @@ from dask_coded.ml import progress
 from dask_coded.ml.inputs import Features, is_lazy
 from dask_coded.planning.sizes import Axis, Chunks
 from dask_coded.scheduling import queries
+from dask_coded.scheduling.roles import SCRATCH
 
 # Chunks that have to be joined or cut get at most this many entries.
 _CHUNK_ENTRIES = 2**24
@@ -87,7 +88,8 @@ class Samples:
         width = 1 + sum((*each.shape, 1)[1] for each in (self.y, self.folds) if each is not None)
         matrix, beside = self.matrix, passes.mapped(table, columns, width)
         if self.is_kept:
-            matrix, beside = dask.persist(lazy.source_of(matrix), beside)
+            with dask.annotate(**{SCRATCH: True}):
+                matrix, beside = dask.persist(lazy.source_of(matrix), beside)
         return replace(self, matrix=lazy.checked(matrix), targets=beside)
 
     def fold(

@@ -15,6 +15,7 @@ installation, queries    what clients call
 wrappers                 our say in the scheduler's methods, where Dask has no hook
 plugin                   Dask's hooks, and the one place that commits edits
 control/                 reads the scheduler's state, asks the policy, and orders edits
+effects/                 whether a task computes, reads or acts, by the callables in it
 adapter/                 carries them out. It alone uses distributed's private names
 policy/                  every decision, as a pure function of events and the time
 roles, journal           what tasks tell the scheduler, and what happened to them

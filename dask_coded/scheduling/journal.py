@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from dask.typing import Key
 
@@ -98,6 +99,8 @@ def kind_of(key: Any) -> str | None:
 class Journal:
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
+        # A block's tasks keep its job, with its account of waste, after it has left the latest.
+        self._blocks = WeakValueDictionary[str, Job]()
         self.incidents: deque[Incident] = deque(maxlen=_INCIDENTS)
         self.busy = 0.0  # seconds of all tasks that have finished while we watched
 
@@ -139,10 +142,12 @@ class Journal:
         during = {x.what for x in self.incidents if job.started <= x.time <= job.finished}
         return not ({"slow", "frozen"} & {*before.values(), *during} or "lost" in during)
 
-    def protected(self, token: str, now: float) -> None:
-        """A block has submitted another graph, and so is the latest job."""
-        job = self.named(token, now)
-        self.jobs[token], job.is_protected = self.jobs.pop(token), True
+    def protected(self, token: str, now: float) -> Job:
+        """Return the job of a block that has submitted another graph, and make it the latest."""
+        job = self._blocks.setdefault(token, self.named(token, now))
+        del self.jobs[token]
+        self.jobs[token], job.is_protected = job, True
+        return job
 
     def forget(self, token: str) -> None:
         """The job is about to be computed anew."""

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
@@ -18,6 +18,7 @@ from dask_coded.errors import CodedError
 from dask_coded.scheduling.adapter import displays
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits
 from dask_coded.scheduling.adapter.patches import Patches
+from dask_coded.scheduling.control import writers
 from dask_coded.scheduling.control.backups import Backups
 from dask_coded.scheduling.control.checkpoints import Checkpoints
 from dask_coded.scheduling.control.copies import Copies
@@ -27,13 +28,15 @@ from dask_coded.scheduling.control.homes import Housing
 from dask_coded.scheduling.control.ledger import Ledger
 from dask_coded.scheduling.control.lineage import Lineage, Owner, is_barrier, role_of
 from dask_coded.scheduling.control.moves import Moves
+from dask_coded.scheduling.control.permits import Permits
 from dask_coded.scheduling.control.placement import Placement
 from dask_coded.scheduling.control.questions import Questions
+from dask_coded.scheduling.control.repeats import Repeats
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tile, Tiles
 from dask_coded.scheduling.control.watchdog import FROZEN, Watchdog
 from dask_coded.scheduling.journal import Journal, Run
-from dask_coded.scheduling.roles import PROTECTED, Decode, Shard
+from dask_coded.scheduling.roles import Decode, Shard
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +47,13 @@ _LINGER_SECONDS = 10.0
 _SEARCHING_SHARE = 0.1
 
 
+class Submission(NamedTuple):
+    """How the graph that is arriving was submitted."""
+
+    protection: tuple[str, bool] | None = None  # its block's token, and whether that is pure
+    is_of_futures: bool = True  # it comes from `Client.submit` or `Client.map`
+
+
 class CodedPlugin(SchedulerPlugin):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._loop = scheduler, asyncio.get_running_loop()
@@ -51,6 +61,7 @@ class CodedPlugin(SchedulerPlugin):
         self._flush_is_due = self._is_tick = self._is_closed = False
         self.faults = 0  # of its own
         self.greetings = Greetings(scheduler, then=self._workers_changed)
+        self.submission = Submission()
         self._begin()
         self.patches = Patches()
 
@@ -64,13 +75,17 @@ class CodedPlugin(SchedulerPlugin):
         self.moves = Moves(scheduler, watchdog, shards, self.housing)
         self.placement = Placement(scheduler, edits, lineage, watchdog, greetings, shards)
         parts = scheduler, edits, lineage, watchdog, shards, self.placement
-        self.tiles: Tiles = Tiles(*parts, journal)
+        self.repeats = repeats = Repeats(lineage)
+        self.permits = Permits(scheduler, edits, watchdog, greetings, self.placement, repeats)
+        self.tiles: Tiles = Tiles(*parts, journal, repeats)
         self.gathers = Gathers(scheduler, watchdog)
         self.live: set[Key] = set()  # related tasks that are under way
         self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
         self.copies = Copies(scheduler)
-        self.backups = Backups(*parts, self.tiles, self.gathers, self.ledger, self.copies)
-        self.checkpoints = Checkpoints(edits, lineage, self.copies)
+        self.backups = Backups(
+            *parts, self.tiles, self.gathers, self.ledger, self.copies, repeats, self.permits
+        )
+        self.checkpoints = Checkpoints(edits, repeats, self.copies)
         self.questions = Questions(scheduler, watchdog, greetings, journal)
         self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
@@ -78,16 +93,26 @@ class CodedPlugin(SchedulerPlugin):
     # Dask's hooks
 
     def update_graph(
-        self, scheduler: Scheduler, *, client: str, tasks: list[Key], annotations: Any, **_: Any
+        self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any
     ) -> None:
         submitted = [scheduler.tasks[key] for key in tasks]
-        token = next(iter(annotations.get(PROTECTED, {}).values()), None)
-        if not self.lineage.extend(submitted, token and Owner(client, token)):
+        if not self.submission.is_of_futures:
+            self.repeats.note_collection(submitted)
+        token, pure = self.submission.protection or (None, False)
+        owner = Owner(client, self.journal.protected(token, time())) if token else None
+        if not self.lineage.extend(submitted, owner):
             return
         with self.contained():
+            if not self.live:
+                self.backups.notices.told.clear()
             self.wake()
-            if token:
-                self.journal.protected(token, time())
+            related = filter(self.lineage.__contains__, submitted)
+            feeders = writers.set_apart(related, self.edits)
+            self.lineage.adopt(feeders, owner)
+            submitted += feeders
+            self.repeats.add(submitted, pure=pure)
+            self.permits.graph_arrived()
+            if owner:
                 self.checkpoints.add(submitted)
             shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
             self.tiles.shards_were_persisted(self.shards.add(shards))
@@ -149,6 +174,8 @@ class CodedPlugin(SchedulerPlugin):
             self.lineage.forget(ts)
             self.backups.forget(ts)
             self.checkpoints.forget(ts)
+            self.repeats.forget(ts)
+            self.permits.forget(ts)
         if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
             self.wake()
         has_holds = self.backups.of or self.backups.losers or self.checkpoints.kept
@@ -161,6 +188,7 @@ class CodedPlugin(SchedulerPlugin):
             self.watchdog.task_sent(ts, now)
         if timing is None:
             return
+        self.permits.task_left_worker(ts, finish)
         span, worker, outcome = (timing.sent, now), timing.worker.address, "abandoned"
         if finish == "memory":
             spans, worker, outcome = _computed(details), details["worker"], "done"
@@ -210,6 +238,7 @@ class CodedPlugin(SchedulerPlugin):
         self._is_closed = True
         self.patches.undo()
         self.questions.close()
+        self.watchdog.nannies.watch(set())
         if self._timer:
             self._timer.cancel()
 

@@ -18,13 +18,18 @@ from distributed.scheduler import TaskState
 from dask_coded.errors import CodedError, CodedTypeError, warn
 from dask_coded.scheduling import installation
 from dask_coded.scheduling.adapter import cluster, internals
-from dask_coded.scheduling.adapter.client import current_client, run_on_scheduler
+from dask_coded.scheduling.adapter.client import (
+    annotate_submissions,
+    current_client,
+    layer_annotations,
+    run_on_scheduler,
+)
 from dask_coded.scheduling.adapter.edits import sent_with
 from dask_coded.scheduling.control.greetings import refusal
 from dask_coded.scheduling.control.watchdog import responsive
 from dask_coded.scheduling.installation import plugin_of
 from dask_coded.scheduling.journal import Incident, Job, Journal, token_of
-from dask_coded.scheduling.roles import Question
+from dask_coded.scheduling.roles import BACKUPS, BACKUPS_BY_LAYER, Question
 from dask_coded.version import VERSION
 
 __all__ = [
@@ -37,11 +42,20 @@ __all__ = [
     "locate",
     "prepare",
     "product_seconds",
+    "resources_of",
     "unfrozen",
     "uninstall",
 ]
 
 _prepared = weakref.WeakSet[Client]()
+
+
+def _backups_by_layer(client: Client, graph: Any) -> dict[str, Any]:
+    by_layer = layer_annotations(graph, BACKUPS)
+    return {BACKUPS_BY_LAYER: by_layer} if by_layer else {}
+
+
+annotate_submissions(_backups_by_layer)
 
 
 class Place(NamedTuple):
@@ -87,6 +101,11 @@ def answers(client: Client, questions: Sequence[Question]) -> list[dict[int, byt
 def can_recompute(client: Client, keys: Sequence[Key]) -> bool:
     """Whether these results would outlive their workers. Scattered data would not."""
     return _ask(client, _can_recompute, keys)
+
+
+def resources_of(client: Client, key: Key) -> dict[str, float]:
+    """Return the worker resources that the task with this key needed."""
+    return _ask(client, _resources_of, key)
 
 
 def product_seconds(client: Client, name: str) -> float | None:
@@ -154,6 +173,13 @@ def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
         raise CodedError(
             f"The scheduler lacks dask-coded, or has another version ({error}). Install "
             f"dask-coded {VERSION} there, and on every worker."
+        ) from error
+    except ValueError as error:
+        if "run_function" not in str(error):
+            raise
+        raise CodedError(
+            "The scheduler blocks the handler `run_function`, by which dask-coded talks to it. "
+            "Take it out of `distributed.scheduler.blocked-handlers` there."
         ) from error
     answer = pickle.loads(answer)
     if isinstance(answer, CodedError):
@@ -239,6 +265,11 @@ def _can_recompute(keys: Sequence[Key], scheduler: Scheduler) -> bool:
             tasks += ts.dependencies - seen
             seen |= ts.dependencies
     return True
+
+
+def _resources_of(key: Key, scheduler: Scheduler) -> dict[str, float]:
+    ts = scheduler.tasks.get(key)
+    return (ts and ts.resource_restrictions) or {}
 
 
 def _journal(scheduler: Scheduler) -> Journal:

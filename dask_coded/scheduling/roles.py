@@ -11,8 +11,11 @@ from dask.task_spec import Task
 from dask_coded.scheduling.adapter.worker import send_with_result
 from dask_coded.scheduling.policy.quorum import Quorum, Tolerance
 
-# Tasks that are not ours tell their part by annotations. The first holds a token for the journal.
-PROTECTED, EXEMPT = "coded_protected", "coded_backups"
+# Tasks that are not ours tell their part by these annotations.
+PROTECTED = "coded_protected"  # a token for the journal, and whether the job is declared pure
+BACKUPS = "coded_backups"  # the user's word on whether a task may run twice
+BACKUPS_BY_LAYER = "coded_backups_by_layer"  # the same, for layers that Dask may fuse
+SCRATCH = "coded_scratch"  # we persist it for one call, so it is no snapshot of the user's
 
 
 class RoleTask(Task):

@@ -17,7 +17,8 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.scheduling.adapter import displays
 from dask_coded.scheduling.adapter.patches import patch_scheduler
 from dask_coded.scheduling.control.watchdog import FROZEN
-from dask_coded.scheduling.plugin import CodedPlugin
+from dask_coded.scheduling.plugin import CodedPlugin, Submission
+from dask_coded.scheduling.roles import PROTECTED
 
 
 def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
@@ -34,6 +35,9 @@ def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
         retire=wrappers.retire,
         target=wrappers.target,
         flush=plugin.flush,
+        submit=wrappers.submit,
+        describe=wrappers.describe,
+        permit=lambda key, run_id: plugin.permits.grant(key, run_id),
     )
     displays.mend_groups_page(plugin.patches)
 
@@ -42,6 +46,25 @@ def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
 class _Wrappers:
     _scheduler: Scheduler
     _plugin: CodedPlugin
+
+    def submit(self, original: Callable[..., Any], **graph: Any) -> Any:
+        """Dask's hook does not say how a graph was made, nor annotate the tasks that it knows."""
+        annotations = dict(graph["global_annotations"] or {})
+        kinds = {each.get("type") for each in graph["span_metadata"]["collections"]}
+        protection = annotations.pop(PROTECTED, None)
+        self._plugin.submission = Submission(protection, is_of_futures="Future" in kinds)
+        return original(**{**graph, "global_annotations": annotations})
+
+    def describe(self, original: Callable[..., Any], ts: TaskState) -> dict[str, Any]:
+        """Return the message that gives a worker a task."""
+        message = original(ts)
+        if ts in self._plugin.lineage:
+            try:
+                self._plugin.permits.add_terms(ts, message)
+            except Exception:
+                with self._plugin.contained():
+                    raise
+        return message
 
     def workers_for(self, original: Callable[..., Any], ts: TaskState) -> set[WorkerState] | None:
         permitted, plugin = original(ts), self._plugin
@@ -93,11 +116,12 @@ class _Wrappers:
         return await original(workers, **options)
 
     def target(self, original: Callable[..., int], target_duration: Any = None) -> int:
-        """Count the tiles behind the gate, and the workers that persisted arrays need."""
+        """Count the tiles behind the gate, and the workers that persisted arrays need or use."""
         if target_duration is not None:  # an `Adaptive` is asking, and no mere monitor
             self._plugin.housing.adaptive_until = time() + self._plugin.watchdog.limits.grace
         tasks, seconds = self._plugin.tiles.backlog()
         setting = target_duration or dask.config.get("distributed.adaptive.target-duration")
         threads = max((ws.nthreads for ws in self._scheduler.workers.values()), default=1)
         more = math.floor(min(tasks, seconds / parse_timedelta(setting)) / threads)
-        return max(original(target_duration) + more, self._plugin.housing.workers_needed())
+        needed = self._plugin.housing.workers_needed(), self._plugin.questions.workers_in_use()
+        return max(original(target_duration) + more, *needed)

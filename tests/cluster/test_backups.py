@@ -16,19 +16,13 @@ import dask_coded as dc
 from dask_coded.graphs import passes
 from tests.support import clusters
 from tests.support.clusters import until
+from tests.support.effects import lines, note
 from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
 EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
-
-
-def lines(log):
-    return log.read_text().splitlines() if log.exists() else []
-
-
-def note(log, line="ran"):
-    with log.open("a") as file:
-        print(line, file=file)
+# The functions here log their runs only so that the tests can count them.
+PURE = {"coded.pure-modules": ["tests.support.matrices", __name__]}
 
 
 def _attempt(chunk, log, loser, block_id=None):
@@ -43,7 +37,7 @@ def _attempt(chunk, log, loser, block_id=None):
 @pytest.mark.parametrize("stage", ["input", "consumer"])
 @pytest.mark.oldest
 def test_either_attempt_may_win(stage, winner, tmp_path):
-    with clusters.cluster(3) as cluster:
+    with clusters.cluster(3) as cluster, cluster.settings(PURE):
         log, watcher = tmp_path / "log", cluster.watch()
         a = A.map_blocks(_attempt, log, 1 - winner, meta=A._meta) if stage == "input" else A
         c = dc.coded_matmul(a, B, chunks=(60, 50))
@@ -70,7 +64,7 @@ def _hold_the_gil(chunk, log):
 
 
 def test_tasks_that_hold_the_gil_are_never_cancelled(tmp_path):
-    with clusters.cluster(3) as cluster:
+    with clusters.cluster(3) as cluster, cluster.settings(PURE):
         watcher, log = cluster.watch(), tmp_path / "log"
         a = lazy(1, (120, 90), (30, 90)).map_blocks(_hold_the_gil, log, meta=A._meta)
         assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), EXPECTED)
@@ -92,7 +86,7 @@ def _fill_memory(chunk, log):
 
 
 def test_a_loader_that_pauses_its_worker_runs_once(tmp_path):
-    with clusters.cluster(3, memory_limit="600MB") as cluster:
+    with clusters.cluster(3, memory_limit="600MB") as cluster, cluster.settings(PURE):
         log = tmp_path / "log"
         a = lazy(1, (120, 90), -1).map_blocks(_fill_memory, log, meta=A._meta)
         assert_close(dc.coded_matmul(a, B).compute(), EXPECTED)
@@ -128,7 +122,7 @@ def test_a_deadly_task_kills_no_more_workers_than_in_dask(cluster, stage, tmp_pa
         cluster.client.amm.stop()
         cluster.client.replicate([a, b])
         c = dc.coded_matmul(a, b, chunks=1, stragglers=2)
-    with pytest.raises(KilledWorker):
+    with pytest.raises(KilledWorker), cluster.settings(PURE):
         c.compute()
     assert len(lines(deadly.log)) <= 1 + dask.config.get("distributed.scheduler.allowed-failures")
 
@@ -163,7 +157,7 @@ def test_a_stalled_step_is_backed_up_elsewhere_from_an_input_that_is_not_made_ag
     source, tmp_path
 ):
     loads, attempts = tmp_path / "loads", tmp_path / "attempts"
-    patience = {"coded.patience": "0.4s"}
+    patience = {"coded.patience": "0.4s", **PURE}
     with clusters.cluster(3, nthreads=2) as cluster, cluster.settings(patience):
         if source == "dear":
             a = da.map_blocks(_dear, loads, chunks=((1, 1, 1), (2,)), meta=A._meta).persist()
@@ -182,7 +176,7 @@ def test_a_stalled_step_is_backed_up_elsewhere_from_an_input_that_is_not_made_ag
 @pytest.mark.oldest
 @pytest.mark.filterwarnings("ignore:A CodedArray on")
 def test_an_input_that_is_made_again_with_other_values_ends_with_one_of_them():
-    with clusters.cluster(2) as cluster:
+    with clusters.cluster(2) as cluster, cluster.settings(PURE):
         client, frozen = cluster.client, cluster.workers[0]
         wait(X := dc.encode(A, dc.Code(2, 1, 1, 2), stragglers=0).persist())
         anew = dask.delayed(lambda: np.random.default_rng().random((90, 2)))()
@@ -211,9 +205,9 @@ def test_an_input_whose_copies_differ_is_made_once_more():
         assert_close((X @ b).compute(), EXPECTED)
 
 
-@pytest.mark.filterwarnings("ignore:A protected job is waiting")
+@pytest.mark.filterwarnings("ignore:A job is waiting")
 def test_a_copy_that_was_in_use_when_its_backup_won_goes_afterwards():
-    with clusters.cluster(2) as cluster, dc.protect():
+    with clusters.cluster(2) as cluster, dc.protect(pure=True):
         client, (frozen, sound) = cluster.client, cluster.workers
         client.amm.stop()
         value = client.submit(uuid.uuid4, workers=[frozen], allow_other_workers=True)
@@ -244,8 +238,9 @@ def _read(file):
     return np.load(file)
 
 
+@pytest.mark.filterwarnings("ignore:A job is waiting")
 def test_a_result_that_cannot_be_made_again_is_waited_for_and_kept(tmp_path):
-    with clusters.cluster(3) as cluster:
+    with clusters.cluster(3) as cluster, dc.protect(pure=True):
         file, watcher = tmp_path / "a.npy", cluster.watch()
         np.save(file, dense(1, (120, 90)))
         a = (da.from_delayed(dask.delayed(_read)(file), (120, 90), float) + 0).persist(
@@ -268,6 +263,7 @@ def test_a_result_that_cannot_be_made_again_is_waited_for_and_kept(tmp_path):
 
 @pytest.mark.parametrize("stage", ["shuffle-barrier", "rechunk-transfer", "rechunk-merge"])
 @pytest.mark.oldest
+@pytest.mark.filterwarnings("ignore:A job is waiting")
 def test_a_peer_to_peer_rechunk_is_left_to_dask(stage):
     with clusters.cluster(4) as cluster:
         watcher = cluster.watch()
@@ -308,6 +304,7 @@ def test_transfers_that_outlive_their_shuffle_are_made_again():
         assert restarter.has_struck
 
 
+@pytest.mark.filterwarnings("ignore:A job is waiting")
 def test_a_stuck_job_leaves_room_for_the_next():
     with clusters.cluster(3) as cluster:
         victim = cluster.workers[0]

@@ -38,7 +38,7 @@ def started(cluster, log, **options):
     """Every part has been read, and only the last task is left."""
     parts = [dask.delayed(_part)(number, log, **options) for number in range(PARTS)]
     total = dask.delayed(_total)(parts, dask_key_name="total")
-    with dc.protect():
+    with dc.protect(pure=True):
         future = cluster.client.compute(dask.delayed(_finish)(total), optimize_graph=False)
     Event("summed").wait()
     return future

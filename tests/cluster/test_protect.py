@@ -1,5 +1,6 @@
 """`dc.protect()`, on jobs that know nothing of us."""
 
+import copy
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from distributed import Client, futures_of, wait
 
 import dask_coded as dc
 from dask_coded.scheduling import queries
+from dask_coded.scheduling.control.repeats import Reason
 from dask_coded.scheduling.policy import backup
 from dask_coded.scheduling.policy.worker import Limits
 from tests.support.clusters import until
@@ -100,31 +102,20 @@ def tied(client, worker):
     return None, lambda: client.submit(abs, -1, workers=[worker], key="tied")
 
 
-def exempt(client, worker):
-    def submit():
-        with dask.annotate(coded_backups=False):
-            a = da.ones(80, chunks=1).map_blocks(np.exp, name="exempt")
-        return client.compute(a[::-1].sum())
-
-    return None, submit
-
-
-@pytest.mark.parametrize("kind", [scattered, tied, exempt])
-def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
+@pytest.mark.parametrize(
+    ("kind", "remedy"), [(scattered, "dask_coded.encode"), (tied, "allow_other_workers=True")]
+)
+def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind, remedy):
     worker = cluster.workers[0]
     kept, submit = kind(cluster.client, worker)
     with warnings.catch_warnings(record=True) as caught, dc.protect():
         warnings.simplefilter("always")
-        watcher = cluster.watch()
-        if kind is exempt:
-            watcher.strike(cluster.freeze, "exempt", "processing")
-        else:
-            cluster.freeze(worker)
+        cluster.freeze(worker)
         future = submit()
         until(lambda: caught)
     message = str(caught[0].message)
     assert (kept.key if kept else kind.__name__) in message
-    assert "dask_coded.encode" in message
+    assert remedy in message
     assert not future.done()
     for each in cluster.workers:
         cluster.wake(each)
@@ -132,7 +123,7 @@ def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind):
 
 
 @pytest.mark.oldest
-@pytest.mark.filterwarnings("ignore:A protected job is waiting:dask_coded.CodedWarning")
+@pytest.mark.filterwarnings("ignore:A job is waiting:dask_coded.CodedWarning")
 def test_a_fetch_from_a_frozen_worker_runs_on_and_holds_up_no_sound_one(cluster):
     def one_at_a_time(dask_worker):
         dask_worker.state.transfer_incoming_bytes_limit = 1
@@ -186,13 +177,13 @@ def test_a_task_that_calls_an_actor_may_not_run_again(cluster):
     with dc.protect():
         future = cluster.client.submit(lambda each: each.next().result(), counter)
     assert future.result() == 1
-    lineage = cluster.plugin.lineage
-    assert not cluster.ask(lambda s: lineage.may_run_again(s.tasks[future.key]))
+    refusal = cluster.ask(lambda s: cluster.plugin.repeats.refusal(s.tasks[future.key]))
+    assert refusal.reason is Reason.SHARED_STATE
 
 
 def test_long_tasks_among_short_ones_get_few_backups(cluster):
     seconds = [0.01] * 40 + [2.5] * 3
-    with dc.protect():
+    with dc.protect(pure=True):
         wait(cluster.client.map(time.sleep, seconds, pure=False))
     until(lambda: not cluster.plugin.backups.of)
     assert sum(not each.won for each in dc.report().task_backups) <= 2
@@ -206,16 +197,25 @@ def test_the_budget(wasted, worked, gambles, affordable):
     assert backup.can_afford(wasted, worked, gambles, 8, Limits(0.1, 1)) is affordable
 
 
-def test_rechunks_can_be_backed_up_unless_the_user_says_otherwise(cluster):
-    def is_peer_to_peer():
-        layers = da.ones((200, 200), chunks=(1, -1)).rechunk((-1, 1)).dask.layers
-        return any("p2p" in name for name in layers)
+def is_peer_to_peer():
+    layers = da.ones((200, 200), chunks=(1, -1)).rechunk((-1, 1)).dask.layers
+    return any("p2p" in name for name in layers)
 
+
+def test_rechunks_can_be_backed_up_unless_the_user_says_otherwise(cluster):
     assert is_peer_to_peer()
     with dc.protect():
         assert not is_peer_to_peer()
     with dask.config.set({"array.rechunk.method": "p2p"}), dc.protect():
         assert is_peer_to_peer()
+
+
+def test_other_threads_clients_keep_their_settings(cluster):
+    with Client(cluster.client.scheduler.address, set_as_default=False):
+        before = copy.deepcopy(dask.config.config)
+        with dc.protect(pure=True), ThreadPoolExecutor() as threads:
+            assert dask.config.config == before
+            assert threads.submit(is_peer_to_peer).result()
 
 
 def test_with_no_cluster_it_says_so():
@@ -224,26 +224,26 @@ def test_with_no_cluster_it_says_so():
 
 
 def test_exemptions_outlive_optimisation_in_blocks_that_overlap_and_by_the_setting(cluster):
+    def reasons(scheduler):
+        kept = (ts for ts in scheduler.tasks.values() if ts.who_wants)
+        inputs = {each for ts in kept for each in (ts, *ts.dependencies)}
+        return {each.reason for each in map(cluster.plugin.repeats.refusal, inputs) if each}
+
     def exempted():
         with dask.annotate(coded_backups=False):
             a = da.random.default_rng().random(4, chunks=1).map_blocks(np.exp)
-        kept = (a[::-1] + 1).persist()
-        wait(kept)
-        notes = cluster.ask(
-            lambda s: [ts.annotations for ts in s.tasks.values() if "exp" in str(ts.key)]
-        )
-        return notes and all(each["coded_backups"] is False for each in notes)
+        wait(_kept := (a[::-1] + 1).persist())
+        return cluster.ask(reasons) == {Reason.EXEMPT}
 
     first, second = dc.protect(), dc.protect()
     with ThreadPoolExecutor(1) as thread:
         thread.submit(first.__enter__).result()
         with second:
             thread.submit(first.__exit__, None, None, None).result()
-            assert dask.config.get("array.rechunk.method") == "tasks"
-            assert dask.config.serialize(dask.config.config)  # as `SSHCluster` does
+            assert not is_peer_to_peer()
             assert exempted()
-    assert dask.config.get("array.rechunk.method", None) is None
+    assert is_peer_to_peer()
+    cluster.wait_until_empty()
     dc.uninstall(cluster.client)
     with dask.config.set({"coded.protect": True}):
         assert exempted()
-    assert "dask-coded" in cluster.scheduler.plugins

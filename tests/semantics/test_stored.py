@@ -109,3 +109,14 @@ def test_an_array_is_freed_at_once_whatever_it_was_used_for():
         assert shards() is None
     finally:
         gc.enable()
+
+
+def test_arguments_that_cannot_be_honoured_are_refused():
+    a = np.ones((4, 4))
+    X = dc.encode(a, dc.Code(2, 1, 1, 4))
+    with pytest.raises(ValueError, match="Leave `side` out"):
+        dc.encode(a, like=X, side="left")
+    with pytest.raises(ValueError, match="names the axis 7"):
+        dc.encode(a, chunks={7: 2})
+    with pytest.raises(ValueError, match="no order of two axes"):
+        X.transpose(0)

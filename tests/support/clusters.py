@@ -17,6 +17,7 @@ from distributed import Client, LocalCluster, Worker
 from distributed.core import Status
 from threadpoolctl import threadpool_limits
 
+import dask_coded as dc
 from dask_coded.cli.faults import Faults
 from tests.support.watcher import Watcher
 
@@ -68,9 +69,33 @@ def _remembered(scheduler):
     tables += [tiles.window.ready, tiles.window.weights, placement.pins, placement.assigned]
     tables += [shards.chunks, shards.layouts, shards.keepers, plugin.watchdog.timings]
     tables += [plugin.backups.of, plugin.backups.failures, plugin.backups.losers, plugin.faults]
-    tables += [plugin.lineage.owners, plugin.ledger.told, plugin.checkpoints.graph_of]
-    tables += [plugin.checkpoints.kept]
+    tables += [plugin.lineage.owners, plugin.checkpoints.graph_of, plugin.checkpoints.kept]
+    tables += [plugin.repeats.verdicts, plugin.repeats.pure, plugin.repeats.held]
+    tables += [plugin.permits.unstarted, plugin.permits.moved]
     return [repr(table) for table in tables if table]
+
+
+def all_are_heard(scheduler):
+    seen = [ws.last_seen for ws in scheduler.workers.values()]
+    return max(seen) - min(seen) < 0.7
+
+
+def _reset(plugins):
+    """A test that has failed still holds its futures."""
+
+    def reset(scheduler):
+        for name in scheduler.plugins.keys() - plugins - {"dask-coded"}:
+            scheduler.remove_plugin(name)
+        for name, client in list(scheduler.clients.items()):
+            if name != "dask-coded":
+                scheduler.client_releases_keys([ts.key for ts in client.wants_what], name)
+
+    return reset
+
+
+def _free_events(scheduler):
+    for event in scheduler.extensions["events"]._events.values():
+        event.set()
 
 
 class Cluster(Faults):
@@ -88,6 +113,44 @@ class Cluster(Faults):
     @property
     def plugin(self):
         return self.scheduler.plugins["dask-coded"]
+
+    @property
+    def frozen(self):
+        """The workers that are frozen or slowed."""
+        return set(self._throttles)
+
+    @contextmanager
+    def borrowed(self):
+        """Lend the cluster to one test, and afterwards make it as it was."""
+        count, plugins = len(self.workers), self.ask(lambda s: set(s.plugins))
+        try:
+            yield self
+        finally:
+            for worker in self.frozen:
+                self.wake(worker)
+            self.ask(_reset(plugins))
+            self.wait_until_empty()
+            for name in self.ask(lambda s: s.worker_plugins.keys() - {"shuffle"}):
+                self.client.unregister_worker_plugin(name)
+            self.ask(_free_events)
+            self.wait_until_idle()
+            self.ask(lambda s: s.extensions["events"]._events.clear())
+            faults = self.ask(lambda s: getattr(s.plugins.get("dask-coded"), "faults", 0))
+            dc.uninstall(self.client)
+            for worker in self.workers[count:]:
+                self.kill(worker)
+            until(lambda: self.ask(lambda s: set(s.workers)) == set(self.workers))
+            self.add_workers(count - len(self.workers))
+            until(lambda: self.ask(all_are_heard))
+        assert not faults
+
+    def wait_until_idle(self):
+        """Wait for every worker's threads, which may be running tasks that nobody wants."""
+
+        def is_busy(dask_worker):
+            return bool(dask_worker.state.executing or dask_worker.state.long_running)
+
+        until(lambda: not any(self.client.run(is_busy, workers=self.workers).values()))
 
     def add_workers(self, count, **options):
         options = {"nthreads": 1, "memory_limit": "3GB", "host": "127.0.0.1", **options}
@@ -176,6 +239,7 @@ def cluster(workers=8, *, validate=True, how=None, **options):
     settings = {
         "distributed.scheduler.validate": validate,
         "distributed.worker.profile.enabled": False,
+        "coded.pure-modules": ["tests.support.matrices"],
     }
     with dask.config.set(settings), (how or start)() as running, running:
         try:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import importlib
 import pickle
+import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask
 from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, get_client, rpc
 from distributed.core import clean_exception
 
@@ -26,18 +29,74 @@ def current_client() -> Client | None:
     return client if isinstance(client, Client) else None
 
 
-def annotate_submissions(annotations: Callable[[Client], dict[str, Any]]) -> None:
+def annotate_submissions(annotations: Callable[[Client, Any], dict[str, Any]]) -> None:
     """Annotate graphs as they are sent. Layers that were built annotated would not fuse."""
     submit = Client._graph_to_futures
 
     @functools.wraps(submit)
     def annotated(client: Client, *arguments: Any, **options: Any) -> Any:
-        if not (found := annotations(client)):
+        if not (found := annotations(client, arguments[0] if arguments else options.get("expr"))):
             return submit(client, *arguments, **options)
         with dask.annotate(**found):
             return submit(client, *arguments, **options)
 
     Client._graph_to_futures = annotated
+
+
+def layer_annotations(graph: Any, name: str) -> dict[str, bool]:
+    """Return an annotation's value for each layer that has it. Dask's optimisers would drop it."""
+    found, pending, seen = {}, [graph], {id(graph)}
+    for each in pending:
+        if isinstance(each, HighLevelGraph):
+            for layer_name, layer in each.layers.items():
+                if isinstance(value := (layer.annotations or {}).get(name), bool):
+                    found[str(layer_name)] = value
+        elif _is_expression(each):
+            graphs = (
+                x for x in each.operands if isinstance(x, HighLevelGraph) or _is_expression(x)
+            )
+            fresh = {id(x): x for x in graphs if id(x) not in seen}
+            seen.update(fresh)
+            pending += fresh.values()
+    return found
+
+
+def _is_expression(value: Any) -> bool:
+    return hasattr(type(value), "_parameters")
+
+
+def is_only_client(client: Client | None) -> bool:
+    """Return whether this is the one client that the process has open."""
+    return [each for each in list(Client._instances) if each.status == "running"] == [client]
+
+
+@functools.cache
+def steer_shuffles(avoids_peer_to_peer: Callable[[], bool]) -> None:
+    """Have Dask choose tasks for a rechunk or a shuffle, where it would have chosen peer-to-peer.
+
+    A peer-to-peer one needs every worker. Dask's settings would do this for all threads at once.
+    """
+    choices = [
+        ("dask.array.rechunk", "_choose_rechunk_method", "array.rechunk.method"),
+        ("dask.utils", "get_default_shuffle_method", "dataframe.shuffle.method"),
+    ]
+    for module, name, setting in choices:
+        theirs = getattr(importlib.import_module(module), name)
+        ours = _preferring_tasks(theirs, setting, avoids_peer_to_peer)
+        for importer in [value for key, value in sys.modules.copy().items() if key[:5] == "dask."]:
+            if vars(importer).get(name) is theirs:
+                setattr(importer, name, ours)
+
+
+def _preferring_tasks(
+    choose: Callable[..., str], setting: str, applies: Callable[[], bool]
+) -> Callable[..., str]:
+    @functools.wraps(choose)
+    def steered(*arguments: Any, **options: Any) -> str:
+        is_free = not dask.config.get(setting, None)
+        return "tasks" if is_free and applies() else choose(*arguments, **options)
+
+    return steered
 
 
 def steer_scatters(workers_for: Callable[[Client], list[str] | None]) -> None:

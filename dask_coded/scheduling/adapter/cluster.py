@@ -10,12 +10,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import distributed
+import psutil
 from dask.system import CPU_COUNT
 from dask.typing import Key
 from distributed import Scheduler, utils_comm
 from distributed import scheduler as scheduler_module
 from distributed.core import Status
 from distributed.metrics import time
+from distributed.protocol.pickle import dumps
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.errors import CodedWarning
@@ -113,6 +115,22 @@ async def call(
     except Exception as error:  # it could not even unpickle the function
         return str(error)
     return reply.get("exception_text")
+
+
+async def processor_seconds(scheduler: Scheduler, ws: WorkerState) -> float | None:
+    """Return the processor time that a worker has used, or None if its nanny cannot tell."""
+
+    def measure(dask_worker: Any) -> float:  # sent by value, so that the nanny imports nothing
+        return sum(psutil.Process(dask_worker.pid).cpu_times()[:2])
+
+    with contextlib.suppress(Exception):
+        return (await scheduler.rpc(ws.nanny).run(function=dumps(measure))).get("result")
+    return None
+
+
+def keep_awake(scheduler: Scheduler) -> None:
+    """Start the scheduler's `idle-timeout` again, which by itself notices only tasks."""
+    scheduler.idle_since = None
 
 
 async def answer_of(

@@ -93,6 +93,22 @@ class Edits:
             setattr(ts, name, getattr(like, name, None))
         if like:
             ts.loose_restrictions, ts.annotations = like.loose_restrictions, _plain(like)
+            ts.retries = like.retries
+
+    def split(self, ts: TaskState, before: Iterable[Task], rest: Task) -> list[TaskState]:
+        """Give the first steps of a task that has not started to new tasks, and return those."""
+        inputs, feeders = {each.key: each for each in ts.dependencies}, []
+        for spec in before:
+            feeder = self.new_task(spec.key, spec, (), like=ts)
+            self.restrict(feeder, like=ts)
+            for key in spec.dependencies:
+                feeder.add_dependency(inputs[key])  # of their groups too, by which Dask queues
+            ts.add_dependency(feeder)
+            feeders.append(feeder)
+        for key in inputs.keys() - rest.dependencies:
+            self.cut(ts, inputs[key])
+        ts.run_spec = rest
+        return feeders
 
     def hasten(self, tasks: Iterable[TaskState], ahead_of: Iterable[TaskState]) -> None:
         """On a worker that has both, these run first."""
@@ -236,9 +252,10 @@ class Edits:
             self.send_again(ts)
             return
         # A task that finishes a second time gains a replica, and nothing else changes.
-        inputs, ts.dependencies = ts.dependencies, set()
+        own = ts.run_spec, ts.dependencies
+        ts.run_spec, ts.dependencies = backup.run_spec, set()  # the task's own may be a write
         self._scheduler.send_task_to_worker(ws.address, ts)
-        ts.dependencies = inputs
+        ts.run_spec, ts.dependencies = own
 
     def end_hand_over(self, ts: TaskState) -> None:
         ts.annotations = _plain(ts)

@@ -67,6 +67,9 @@ def patch_scheduler(
     retire: Wrapper,
     target: Wrapper,
     flush: Callable[[], None],
+    submit: Wrapper,
+    describe: Wrapper,
+    permit: Callable[..., bool],
 ) -> None:
     """Each wrapper leaves the calls that concern no coded job as they are."""
 
@@ -104,11 +107,14 @@ def patch_scheduler(
         "retire_workers": retire,
         "adaptive_target": target,
         "_clear_task_state": flushed,
+        "_create_taskstate_from_graph": submit,
+        "_task_to_msg": describe,
     }
     for name, wrapper in wrappers.items():
         patches.wrap_method(scheduler, name, wrapper)
     patches.wrap_entry(scheduler.stream_handlers, "task-finished", finished)
     patches.wrap_entry(scheduler.stream_handlers, "cancel-keys", flushed)
+    patches.add_entry(scheduler.handlers, "coded_permit", permit)
     patches.filter_log("distributed.scheduler", _is_news)
     patches.hush("_answer")
 

@@ -18,13 +18,15 @@ from dask.utils import parse_timedelta
 from distributed import Worker, get_worker, worker_state_machine
 from distributed.core import Status
 
-from dask_coded.scheduling.adapter.internals import NAME, TAKEN
+from dask_coded.scheduling.adapter.internals import NAME, PERMIT, RECEIPT, TAKEN
 from dask_coded.scheduling.adapter.patches import Patches
 from dask_coded.version import VERSION
 
 _LOOK_SECONDS = 0.05
 # In other states, the worker goes on with a task as it was first given.
 _STARTS_AFRESH = frozenset({"released", "error", "fetch", "missing", "flight"})
+_RUNNING = frozenset({"executing", "long-running"})
+_RECEIPT_BYTES = 1024
 _AT_REST = frozenset({"released", "fetch", "missing"})
 
 
@@ -55,6 +57,13 @@ def send_with_result(stamp: tuple[int, ...], drift: float) -> None:
         worker.state.tasks[worker.get_current_task()].metadata[NAME] = stamp, drift
 
 
+def _fits_in_a_receipt(value: Any) -> bool:
+    """Return whether this is such as a writer returns: a count, a file's name or an empty list."""
+    if type(value) in (str, bytes):
+        return len(value) <= _RECEIPT_BYTES
+    return type(value) in (bool, int, float) or (type(value) in (list, tuple, dict) and not value)
+
+
 class _Pulse:
     """Gives each heartbeat the policy's `Pulse`. Dask's own such figures come a second later."""
 
@@ -82,6 +91,8 @@ class _Extension:
         self.patches = Patches()
         self.patches.wrap_entry(worker.stream_handlers, "compute-task", self._compute)
         self.patches.wrap_method(worker, "gather_dep", self._fetch)
+        self.patches.wrap_method(worker, "execute", self._execute)
+        self._notices: set[asyncio.Task[bool]] = set()
         self.patches.add_entry(worker.handlers, "coded_answer", self._answer)
         self._pulse = _Pulse(worker)
         worker.metrics = {**worker.metrics, NAME: self._pulse}  # a heartbeat may be reading the old
@@ -102,11 +113,14 @@ class _Extension:
         def work() -> tuple[bytes, float] | None:
             start = perf_counter()
             with contextlib.suppress(Exception):
-                shards = [self._worker.data[key] for key in keys]  # which may read the disk
                 result = pickle.dumps(pickle.loads(call)(*given, *shards), protocol=4)
                 return result, perf_counter() - start
             return None
 
+        try:  # not in a thread: two that read one spilled key would collide
+            shards = [self._worker.data[key] for key in keys]
+        except KeyError:
+            return None
         return await asyncio.wrap_future(self.threads.submit(work))
 
     def _compute(self, original: Callable[..., None], **message: Any) -> None:
@@ -114,7 +128,30 @@ class _Extension:
         if backup is not None and backup in self._worker.data:
             message |= self._take_result(message["key"], message["run_id"], backup)
         self._forget_old_inputs(message)
+        ts = self._worker.state.tasks.get(message["key"])
+        if ts and ts.previous in _RUNNING and (message["annotations"] or {}).get(PERMIT):
+            # It was cancelled while it ran, and that run now counts again.
+            notice = asyncio.create_task(self._ask_permit(ts.key, message["run_id"]))
+            self._notices.add(notice)
+            notice.add_done_callback(self._notices.discard)
         original(**message)
+
+    async def _execute(self, original: Callable[..., Any], key: Key, *, stimulus_id: str) -> Any:
+        """Run a task. One that may run only once asks first, and reports a tiny result at once."""
+        ts = self._worker.state.tasks[key]
+        must_ask = (ts.annotations or {}).get(PERMIT)
+        if must_ask and not (await self._ask_permit(key, ts.run_id) and ts.state in _RUNNING):
+            return worker_state_machine.RescheduleEvent(key=key, stimulus_id=stimulus_id)
+        event = await original(key, stimulus_id=stimulus_id)
+        if must_ask is not None and _fits_in_a_receipt(getattr(event, "value", event)):
+            ts.metadata[RECEIPT] = pickle.dumps(event.value)
+        return event
+
+    async def _ask_permit(self, key: Key, run_id: int) -> bool:
+        try:
+            return await self._worker.scheduler.coded_permit(key=key, run_id=run_id) is True
+        except Exception:  # the task has not started, so the scheduler can send it again
+            return False
 
     def _take_result(self, key: Key, run_id: int, backup: Key) -> dict[str, Any]:
         """Give a task the result of its backup: at once if its state allows, or else in turn."""

@@ -11,6 +11,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dask.base import tokenize
 from distributed import Scheduler
@@ -21,7 +22,10 @@ from dask_coded.scheduling.control.copies import Copies
 from dask_coded.scheduling.control.gathers import Gathers
 from dask_coded.scheduling.control.ledger import Ledger
 from dask_coded.scheduling.control.lineage import Lineage, first_input, role_of, worker_of
+from dask_coded.scheduling.control.notices import Notices
+from dask_coded.scheduling.control.permits import Permits, known_result
 from dask_coded.scheduling.control.placement import Placement, bytes_at_hand
+from dask_coded.scheduling.control.repeats import Reason, Refusal, Repeats
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.tiles import Tiles
 from dask_coded.scheduling.control.watchdog import FROZEN, LATE, PAUSED, SLOW, Watchdog
@@ -48,11 +52,18 @@ class Backup:
     handed_over: float | None = None
 
 
-class _Obstacle(Exception):
-    """A backup would need this task to run again, and it may not."""
+class _Goal(NamedTuple):
+    """A result to make again."""
 
-    def __init__(self, task: TaskState) -> None:
-        self.task = task
+    task: TaskState
+    is_fixed: bool  # it is a snapshot, or goes into one, so it must come out as it did before
+
+
+class _Obstacle(Exception):
+    """A backup would need a task to run again, and it may not."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
 
 
 class Backups:
@@ -68,7 +79,11 @@ class Backups:
         gathers: Gathers,
         ledger: Ledger,
         copies: Copies,
+        repeats: Repeats,
+        permits: Permits,
     ) -> None:
+        self._repeats, self._permits = repeats, permits
+        self.notices = Notices(scheduler, watchdog)
         self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
         self._watchdog, self._shards, self._placement = watchdog, shards, placement
         self._tiles, self._gathers, self._ledger, self._copies = tiles, gathers, ledger, copies
@@ -82,39 +97,53 @@ class Backups:
         needs = sorted(self._needs(now), key=lambda need: need[0].priority or ())
         if not needs:
             return
-        self._ledger.tell_of(self._obstacles(ts for ts, _ in needs))
+        self.notices.tell(self._waits((ts for ts, _ in needs), now))
         sound = [ws for ws in self._scheduler.running if self._watchdog.phase(ws) <= LATE]
         busy = {ws: self._watchdog.busy_tasks(ws) for ws in sound}
         for backup in itertools.chain(*self.of.values()):  # some wait for inputs to be made again
             ws, is_new = self._placement.pins.get(backup.task), now < backup.born + _CHEAP_SECONDS
             if ws in busy and is_new and backup.task.state == "waiting":
                 busy[ws].add(backup.task)
-        under_way = {ws: len(busy[ws] & self._lineage.originals.keys()) for ws in sound}
+        rescuers = self._lineage.originals.keys() | self._permits.moved
+        under_way = {ws: len(busy[ws] & rescuers) for ws in sound}
         free = {ws: ws.nthreads - len(busy[ws]) for ws in sound if under_way[ws] < ws.nthreads}
         for need, urgency in needs:
             if urgency is Urgency.IF_IDLE and max(free.values(), default=0) <= 0:
                 continue
+            moves = self._permits.can_move(need)
             try:
-                steps = self._first_steps(need) if free else []
+                steps = [] if not free else [need] if moves else self._first_steps(need)
             except _Obstacle:
                 continue
             for ts in steps:
-                if self._may_add(ts, now) and (ws := self._worker_for(ts, free, urgency)):
-                    self._add(ts, ws, now)
+                if (moves or self._may_add(ts, now)) and (
+                    ws := self._worker_for(ts, free, urgency)
+                ):
+                    if moves:
+                        self._permits.move(ts, ws)
+                    else:
+                        self._add(ts, ws, now)
                     under_way[ws], free[ws] = under_way[ws] + 1, free[ws] - 1
                     if under_way[ws] == ws.nthreads:
                         del free[ws]
 
-    def _obstacles(self, needs: Iterable[TaskState]) -> Iterator[tuple[TaskState, TaskState]]:
-        for ts in needs if self._lineage.owners else ():
+    def _waits(
+        self, needs: Iterable[TaskState], now: float
+    ) -> Iterator[tuple[TaskState, WorkerState, Refusal]]:
+        """Yield what a job has to wait for, with its worker and the reason. Each comes once."""
+        for ts in needs:
             ws = worker_of(ts)
-            if ts not in self._examined and ws and self._watchdog.phase(ws) is FROZEN:
+            if ts in self._examined or ws is None or self._permits.can_move(ts):
+                continue
+            is_overdue = now - self._sent(ts, now) > self._watchdog.limits.grace / 2
+            if self._watchdog.phase(ws) is FROZEN or is_overdue:
                 self._examined.add(ts)
                 try:
                     self._first_steps(ts)
                 except _Obstacle as obstacle:
-                    if not role_of(obstacle.task):  # shards have their spares
-                        yield ts, obstacle.task
+                    task = obstacle.refusal.task
+                    if not role_of(task) and task.state != "erred":  # shards have their spares
+                        yield ts, ws, obstacle.refusal
 
     def _needs(self, now: float) -> Iterator[tuple[TaskState, Urgency]]:
         watchdog = self._watchdog
@@ -131,7 +160,9 @@ class Backups:
         self, ws: WorkerState, phase: WorkerPhase, now: float
     ) -> Iterator[tuple[TaskState, Urgency]]:
         watchdog = self._watchdog
-        for ts in filter(self._is_awaited, ws.processing - ws.long_running):
+        # A task that has seceded may wait for others, so its time says nothing of its worker.
+        tasks = ws.processing if phase is FROZEN else ws.processing - ws.long_running
+        for ts in filter(self._is_awaited, tasks):
             anchor = self._shards.anchor(ts)
             if phase is LATE and now < self._sent(ts, now) + watchdog.limits.silence:
                 continue  # enough only for a spare product
@@ -204,20 +235,27 @@ class Backups:
         tile = self._tiles.by_decode.get(ts.key)
         return tile.inputs if tile else ts.dependencies
 
-    def _ancestry(self, ts: TaskState) -> tuple[list[TaskState], set[TaskState]]:
-        """What a backup would compute, and what it needs that is out of reach."""
-        computed, stranded, seen = [ts], set(), {ts}
-        for each in computed:
-            is_data = self._shards.is_persisted(each) and each.key not in self._tiles.by_decode
-            if is_data or each.state == "erred" or not self._lineage.may_run_again(each):
-                raise _Obstacle(each)
-            for needed in self._inputs(each) - seen:
+    def _ancestry(self, goal: _Goal) -> tuple[list[TaskState], set[_Goal]]:
+        """Return what a backup would compute, and what it needs that is out of reach."""
+        if known_result(goal.task) and not self._lineage.has_state(goal.task):
+            return [goal.task], set()
+        computed, stranded, seen = [goal], set(), {goal}
+        for ts, is_fixed in computed:
+            is_data = self._shards.is_persisted(ts) and ts.key not in self._tiles.by_decode
+            if is_data or ts.state == "erred":
+                raise _Obstacle(Refusal(ts, Reason.NO_SOURCE))
+            if refusal := self._repeats.refusal(ts, replaces_snapshot=is_fixed):
+                raise _Obstacle(refusal)
+            for needed in {self._goal(each, is_fixed) for each in self._inputs(ts)} - seen:
                 seen.add(needed)
-                if needed.state not in ACTIVE and not needed.who_has:
+                if needed.task.state not in ACTIVE and not needed.task.who_has:
                     computed.append(needed)
-                elif self._is_out_of_reach(needed, each):
+                elif self._is_out_of_reach(needed.task, ts):
                     stranded.add(needed)
-        return computed, stranded
+        return [each.task for each in computed], stranded
+
+    def _goal(self, ts: TaskState, is_fixed: bool = False) -> _Goal:
+        return _Goal(ts, is_fixed or self._repeats.is_snapshot(ts))
 
     def _is_out_of_reach(self, needed: TaskState, reader: TaskState) -> bool:
         """A slow worker takes long to send a step's input, so one that is cheap is made again."""
@@ -228,17 +266,19 @@ class Backups:
 
     def _first_steps(self, ts: TaskState) -> list[TaskState]:
         """The task, or the results that must be made again before it."""
-        pending, seen, steps = [ts], {ts}, []
+        pending, steps = [self._goal(ts)], []
+        seen = set(pending)
         for each in pending:
             _, stranded = self._ancestry(each)
-            steps += [each] * (not stranded)
+            if not stranded:
+                steps.append(each.task)
             pending += stranded - seen
             seen |= stranded
         return steps
 
     def _is_cheap(self, ts: TaskState, ws: WorkerState | None) -> bool:
         try:
-            computed, _ = self._ancestry(ts)
+            computed, _ = self._ancestry(self._goal(ts))
         except _Obstacle:
             return False
         # What a client holds was perhaps made before we watched.
@@ -261,9 +301,10 @@ class Backups:
             (f"coded-backup-{token}", next(self._numbers)),
             self._tiles.by_decode.get(original.key),
         )
-        inputs = () if tile else original.dependencies
-        ts = self._edits.new_task(key, original.run_spec, inputs, like=original)
-        self._edits.restrict(ts, like=original)
+        known = known_result(original)
+        inputs = () if tile or known else original.dependencies
+        ts = self._edits.new_task(key, known or original.run_spec, inputs, like=original)
+        self._edits.restrict(ts, like=None if known else original)
         self._lineage.adopt([ts])
         self._lineage.originals[ts] = original
         if tile:
@@ -365,10 +406,9 @@ class Backups:
                 self._copies.keep_only(original, ts.who_has)
 
     def forget(self, ts: TaskState) -> None:
-        if self.failures or self._examined or self._ledger.told:
+        if self.failures or self._examined:
             self.failures.pop(ts, None)
             self._examined.discard(ts)
-            self._ledger.told.discard(ts)
 
     def validate(self) -> None:
         for original, group in self.of.items():

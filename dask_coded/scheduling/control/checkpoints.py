@@ -18,7 +18,8 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter.edits import ACTIVE, Edits, clients_of
 from dask_coded.scheduling.control.copies import Copies
-from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.lineage import role_of
+from dask_coded.scheduling.control.repeats import Repeats
 from dask_coded.scheduling.policy import checkpoint
 
 
@@ -34,8 +35,8 @@ class _Entry(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, edits: Edits, lineage: Lineage, copies: Copies) -> None:
-        self._edits, self._lineage, self._copies = edits, lineage, copies
+    def __init__(self, edits: Edits, repeats: Repeats, copies: Copies) -> None:
+        self._edits, self._repeats, self._copies = edits, repeats, copies
         self.graph_of: dict[Key, _Graph] = {}  # for all tasks but outputs
         self.kept: dict[TaskState, _Entry] = {}  # the oldest first
         self._keeping: set[_Graph] = set()
@@ -61,7 +62,7 @@ class Checkpoints:
         if role_of(ts) or ts.who_wants or not ts.waiters or ts in self.kept:
             return False
         has_room = ts.nbytes <= _room(next(iter(ts.who_has)))
-        return has_room and all(map(self._lineage.may_run_again, (ts, *ts.waiters)))
+        return has_room and not any(map(self._repeats.refusal, (ts, *ts.waiters)))
 
     def forget(self, ts: TaskState) -> None:
         if self.graph_of.pop(ts.key, None):

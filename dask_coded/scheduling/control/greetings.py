@@ -22,10 +22,10 @@ def refusal(refused: dict[str, str]) -> str:
     """``refused`` has the error of each worker, by its address."""
     address, error = min(refused.items())
     others = f", nor can {len(refused) - 1} more" if len(refused) > 1 else ""
-    return (
-        f"The worker {address} cannot run coded tasks ({error}){others}. Install dask-coded "
-        f"{VERSION} on every worker."
-    )
+    remedy = f"Install dask-coded {VERSION} on every worker."
+    if "'run' handler" in error:
+        remedy = "Take `run` out of `distributed.worker.blocked-handlers`."
+    return f"The worker {address} cannot run coded tasks ({error}){others}. {remedy}"
 
 
 class Greetings:

@@ -1,8 +1,7 @@
-"""Each job's account: what ran, what backups saved and wasted, and what none can rescue."""
+"""Each job's account: what ran, and what its backups saved and wasted."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -10,13 +9,10 @@ from dask.typing import Key
 from distributed import Scheduler
 from distributed.scheduler import TaskState
 
-from dask_coded.scheduling.adapter import cluster
-from dask_coded.scheduling.control.lineage import Lineage, is_sole, role_of, worker_of
+from dask_coded.scheduling.control.lineage import Lineage, is_sole, role_of
 from dask_coded.scheduling.control.watchdog import Watchdog
 from dask_coded.scheduling.journal import Job, Journal, Rescue, Run, kind_of, token_of
 from dask_coded.scheduling.policy import backup
-
-_NAMED = 5
 
 
 @dataclass
@@ -26,7 +22,6 @@ class Ledger:
     _watchdog: Watchdog
     _journal: Journal
     _live: Collection[Key]
-    told: set[TaskState] = field(default_factory=set)
     _expected: set[str] = field(default_factory=set)  # jobs of the latest graph
 
     def job_of(self, ts: TaskState) -> Job | None:
@@ -36,7 +31,7 @@ class Ledger:
 
     def _block_of(self, ts: TaskState) -> Job | None:
         owner = self._lineage.owners.get(ts.key)
-        return self._journal.jobs.get(owner.token) if owner else None
+        return owner.job if owner else None
 
     def credit(self, ts: TaskState, run: Run) -> None:
         if ts in self._lineage.originals:  # a backup's time counts as its original's
@@ -82,24 +77,3 @@ class Ledger:
         job, threads = self._block_of(ts), self._scheduler.total_nthreads
         limits = self._watchdog.limits
         return not job or backup.can_afford(job.wasted, job.worked, gambles, threads, limits)
-
-    def tell_of(self, obstacles: Iterable[tuple[TaskState, TaskState]]) -> None:
-        """Each pair is a task that a frozen worker holds up, and why it can have no backup."""
-        stuck = defaultdict(list)
-        for ts, obstacle in obstacles:
-            owners = (self._lineage.owners.get(each.key) for each in (*(ts.waiters or ()), ts))
-            if obstacle not in self.told and (owner := next(filter(None, owners), None)):
-                self.told.add(obstacle)
-                ws = worker_of(ts)
-                assert ws  # it is the frozen one
-                stuck[owner.client, ws.address].append(repr(obstacle.key))
-        for (client, worker), names in stuck.items():
-            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-            cluster.warn(
-                self._scheduler,
-                client,
-                f"A protected job is waiting for {worker}, which does not answer. It needs "
-                f"{', '.join(sorted(names)[:_NAMED])}{more}, which cannot be computed elsewhere: "
-                "scattered data, or a task that may not run twice. Keep such data as "
-                "`dask_coded.encode(a).persist()`.",
-            )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from dask.typing import Key
+from dask.utils import funcname
 from distributed.scheduler import TaskState, WorkerState
 
+from dask_coded.scheduling.adapter import fusion
 from dask_coded.scheduling.adapter.edits import GATE
-from dask_coded.scheduling.roles import EXEMPT, Output, Role, SoleProduct
+from dask_coded.scheduling.journal import Job
+from dask_coded.scheduling.roles import Output, Role, SoleProduct
 
 
 def role_of(ts: TaskState) -> Any:
@@ -61,7 +65,7 @@ class Owner(NamedTuple):
     """Of a protected task."""
 
     client: str
-    token: str
+    job: Job
 
 
 class Lineage:
@@ -86,21 +90,21 @@ class Lineage:
             self._consumers.update(each.key for each in fresh)
             found += fresh
         found += submitted if owner else ()
-        self.adopt(found)
+        self.adopt(found, owner)
         for ts in found:
             if fresh := [x for x in ts.dependencies if x.key not in self.related and x.key != GATE]:
-                self.adopt(fresh)
+                self.adopt(fresh, owner)
                 found += fresh
         barriers = {x for ts in found for x in (ts, *ts.dependencies) if is_barrier(x)}
         for barrier in barriers:
             tasks = barrier, *barrier.dependencies, *barrier.dependents
             self._shuffled.update(ts.key for ts in tasks)
-        if owner:
-            self.owners.update(dict.fromkeys((ts.key for ts in found), owner))
         return bool(found)
 
-    def adopt(self, tasks: Iterable[TaskState]) -> None:
+    def adopt(self, tasks: Collection[TaskState], owner: Owner | None = None) -> None:
         self.related.update((ts.key, ts) for ts in tasks)
+        if owner:
+            self.owners.update(dict.fromkeys((ts.key for ts in tasks), owner))
 
     def forget(self, ts: TaskState) -> None:
         self.related.pop(ts.key, None)
@@ -115,18 +119,23 @@ class Lineage:
 
     def kind_of(self, ts: TaskState) -> Hashable:
         """Tasks of one kind take about as long. A mirror image only shares its tile's name."""
-        return self.original(ts).group.name, role_of(ts) is None
+        ts = self.original(ts)
+        if role_of(ts) or (isinstance(ts.key, tuple) and len(ts.group) > 1):
+            return ts.group.name, role_of(ts) is None
+        return _functions_of(ts.run_spec)  # users may give each task a name of its own
 
     def has_state(self, ts: TaskState) -> bool:
         """Outside the task: it is an actor, or part of a peer-to-peer shuffle."""
         return ts.actor or ts.key in self._shuffled
 
-    def may_run_again(self, ts: TaskState) -> bool:
-        tied = is_restricted(ts) and not role_of(ts)
-        lost = not ts.run_spec or ts.has_lost_dependencies
-        exempt = not (ts.annotations or {}).get(EXEMPT, True)
-        calls_an_actor = any(each.actor for each in ts.dependencies)
-        return not (tied or lost or exempt or calls_an_actor or self.has_state(ts))
+
+def _functions_of(spec: Any) -> Hashable:
+    if fusion.is_fused(spec):
+        return tuple(map(_functions_of, spec.args[0].values()))
+    function = getattr(spec, "func", None)
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__code__", None) or funcname(function)
 
 
 def is_barrier(ts: TaskState) -> bool:

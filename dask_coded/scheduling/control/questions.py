@@ -37,11 +37,21 @@ class Questions:
         self.calls: set[asyncio.Task[Any]] = set()
         self._usual: dict[Hashable, float] = {}  # the seconds of the last answer of each kind
         self._turns = itertools.count()
+        self._last_asked: dict[WorkerState, float] = {}
+
+    def workers_in_use(self) -> int:
+        """Return how many workers hold data that is being asked about, as by a solver's loop."""
+        since = time() - self._watchdog.limits.grace
+        self._last_asked = {ws: when for ws, when in self._last_asked.items() if when > since}
+        return len(self._last_asked)
 
     async def ask(
         self, questions: Sequence[Question], wake: Callable[[], bool]
     ) -> list[Any] | None:
         """None if any cannot be answered now. Tasks then wait, heal or fail, as is right."""
+        first = self._scheduler.tasks.get(questions[0].keys[0][0])
+        if first and first.resource_restrictions:  # only tasks wait for a resource
+            return None
         name = f"coded-multiply-{uuid.uuid4().hex}"
         job = self._journal.job((name,), time())
         job.stored, job.outline = (
@@ -77,6 +87,8 @@ class Questions:
                 if ask.slot not in failed:
                     watchdog.answer_is_late(*calls[ask])
             holders = {slot: self._holder(keys) for slot, keys in enumerate(question.keys)}
+            cluster.keep_awake(self._scheduler)
+            self._last_asked.update((ws, now) for ws in holders.values() if ws)
             prospects = {
                 slot: self._prospect(ws, question.keys[slot], round_.progress(slot))
                 for slot, ws in holders.items()

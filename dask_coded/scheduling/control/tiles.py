@@ -15,6 +15,7 @@ from dask_coded.scheduling.adapter.edits import ACTIVE, GATE, Edits
 from dask_coded.scheduling.control.lineage import Lineage, role_of, upstream
 from dask_coded.scheduling.control.placement import UNKNOWN_SECONDS, Placement
 from dask_coded.scheduling.control.prospects import Prospects, Tile
+from dask_coded.scheduling.control.repeats import Repeats
 from dask_coded.scheduling.control.shards import Shards
 from dask_coded.scheduling.control.watchdog import LATE, Watchdog
 from dask_coded.scheduling.journal import Journal, token_of
@@ -34,7 +35,9 @@ class Tiles:
         shards: Shards,
         placement: Placement,
         journal: Journal,
+        repeats: Repeats,
     ) -> None:
+        self._repeats = repeats
         self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
         self._watchdog, self._shards, self._placement = watchdog, shards, placement
         self._journal, self._prospects = journal, Prospects(watchdog, shards, placement)
@@ -297,7 +300,7 @@ class Tiles:
 
     def _restart(self, tile: Tile) -> None:
         """If once was not enough, an input's copies differ: it was made again while in use."""
-        inputs = filter(self._lineage.may_run_again, tile.inputs if tile.state.restarts > 1 else ())
+        inputs = filter(self._repeats.can_remake, tile.inputs if tile.state.restarts > 1 else ())
         copied = [ts for ts in inputs if len(ts.who_has or ()) > 1]
         for reader in {tile}.union(*(self.by_input[ts.key] for ts in copied)):
             if reader.state.phase is TilePhase.MULTIPLYING:

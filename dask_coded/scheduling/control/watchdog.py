@@ -16,6 +16,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter import cluster
 from dask_coded.scheduling.control.lineage import Lineage, role_of
+from dask_coded.scheduling.control.nannies import Nannies
 from dask_coded.scheduling.journal import Incident, Journal
 from dask_coded.scheduling.policy import backup, worker
 from dask_coded.scheduling.policy.backup import Attempt, Urgency
@@ -31,6 +32,8 @@ _SLOWEST_FETCH = 10e6
 _FULL = 0.7
 # Dask tries for this long to connect to a worker, even one that it knows to be dead.
 _REMEMBERED = 30.0
+# In units of `coded.silence`. A worker hands out no data meanwhile, so its nanny's word has an end.
+_LONGEST_WITH_THE_GIL = 60
 _INCIDENTS = dict(zip(WorkerPhase, ("recovered", "late", "slow", "slow", "frozen")))
 
 
@@ -56,6 +59,7 @@ def responsive(scheduler: Scheduler) -> set[WorkerState]:
 class _Kind:
     samples: deque[tuple[WorkerState, float]]
     needless: float = 0.0
+    silences: bool | None = None  # whether each so far has stopped its worker's heartbeats
 
 
 @dataclass
@@ -64,6 +68,7 @@ class Timing:
     sent: float
     fed: float | None = None  # since when it has had all its inputs at hand
     doubted: bool = False  # it got a backup for a reason that may be the task's own doing
+    silenced: bool = False  # its worker has missed heartbeats meanwhile
 
 
 class Watchdog:
@@ -79,6 +84,8 @@ class Watchdog:
         self._starved: set[WorkerState] = set()
         self._lost: dict[str, float] = {}  # of late, by address
         self.last_lost: WorkerState | None = None
+        self.nannies = Nannies(scheduler)
+        self._excused: dict[WorkerState, float] = {}  # until when its silence is its tasks' doing
         self._owed: dict[asyncio.Task[Any], WorkerState] = {}  # late answers to questions
 
     def phase(self, ws: WorkerState) -> WorkerPhase:
@@ -91,6 +98,9 @@ class Watchdog:
     def is_doubtful(self, ws: WorkerState) -> bool:
         """It is slow only by its tasks' times, which may be their own doing."""
         return self.phase(ws) is SLOW and ws not in self._starved
+
+    def has_just_finished(self, ws: WorkerState, now: float) -> bool:
+        return now - self._finished.get(ws, 0.0) < self.limits.patience
 
     def answer_is_late(self, ws: WorkerState, answer: asyncio.Task[Any]) -> None:
         self._owed[answer] = ws
@@ -165,6 +175,10 @@ class Watchdog:
         usual, kind = ws in self.suspects and self.usual_seconds(ts, ws), self._kind(ts)
         if usual and seconds < 2 * usual:
             self._records[ws].finished_on_time(now)
+        if kind.silences is not False:
+            kind.silences = timing.silenced and seconds > self.limits.silence / 2
+        if kind.silences:
+            self._excused[ws] = now + 2 * self.limits.silence  # until a heartbeat can get through
         if timing.doubted:
             kind.needless = max(kind.needless, seconds)
         if self.phase(ws) is not SLOW:
@@ -180,7 +194,7 @@ class Watchdog:
         self.last_lost = next(gone, self.last_lost)
         self._lost = {each: when for each, when in self._lost.items() if when > now - _REMEMBERED}
         self._lost[address] = now
-        for table in (self.suspects, self._records, self._finished):
+        for table in (self.suspects, self._records, self._finished, self._excused):
             for ws in [each for each in table if each.address == address]:
                 del table[ws]
         self._warm = {ws for ws in self._warm if ws.address != address}
@@ -189,7 +203,9 @@ class Watchdog:
         """Say whether any worker's phase has changed."""
         self.limits, overdue = limits(), silences(self._scheduler)
         pulses = {ws: Pulse(*found) for ws in overdue if (found := cluster.pulse_of(ws))}
-        self._starved = worker.starved(pulses, self.limits.patience)
+        self._notice_silence(now)
+        starved = worker.starved(pulses, self.limits.patience)
+        self._starved = {ws for ws in starved if not self._is_at_work(ws, now)}
         spare_threads = any(len(ws.processing) < ws.nthreads for ws in self._scheduler.running)
         leeway = worker.leeway(sum(bool(ws.processing) for ws in overdue) / max(1, len(overdue)))
         owing = set(self._owed.values())
@@ -204,7 +220,8 @@ class Watchdog:
                 pace = HEALTHY
             pace = max(pace, LATE) if ws in owing else pace
             paused = ws.status not in (Status.init, Status.running)
-            record.observe(Signs(overdue[ws] > self.limits.silence, paused, pace), now)
+            silent = overdue[ws] > self.limits.silence and not self._is_at_work(ws, now)
+            record.observe(Signs(silent, paused, pace), now)
             may_be_slow -= record.phase is SLOW
             if record.phase is not self.phase(ws):
                 changed = True
@@ -215,7 +232,32 @@ class Watchdog:
                     self.suspects[ws] = record.phase
         return changed
 
+    def _notice_silence(self, now: float) -> None:
+        """Go by the clock here, since tasks that hold the GIL may silence all workers at once."""
+        due = now - cluster.heartbeat_interval(self._scheduler) - self.limits.silence / 4
+        quiet = {ws for ws in self._scheduler.workers.values() if ws.last_seen < due}
+        self.nannies.watch({ws for ws in quiet if ws.processing})
+        for ws in quiet:
+            for ts in ws.processing & self.timings.keys():
+                self.timings[ts].silenced = True
+
+    def _is_at_work(self, ws: WorkerState, now: float) -> bool:
+        """Return whether a task that holds the GIL explains why this worker is not heard."""
+        if now < self._excused.get(ws, 0.0):
+            return True
+        quiet = now - max(ws.last_seen, self._finished.get(ws, 0.0))
+        if self.nannies.has_seen_working(ws, since=now - self.limits.silence):
+            return quiet < _LONGEST_WITH_THE_GIL * self.limits.silence
+        kinds = {self._lineage.kind_of(ts): ts for ts in ws.processing if ts in self.timings}
+        return any(
+            name in self._kinds
+            and self._kinds[name].silences
+            and quiet < 3 * (self.usual_seconds(ts) or 0)
+            for name, ts in kinds.items()
+        )
+
     def stand_down(self, now: float) -> None:
+        self.nannies.watch(set())
         self._journal.incidents.extend(
             Incident(now, ws.address, "unwatched") for ws in self.suspects
         )

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from random import Random
 
+from tests.support.effects import WRITERS
+
 WORKERS = 6
-KINDS = "single", "chained", "vectors", "partners", "reencoded", "protected"
+KINDS = "single", "chained", "vectors", "partners", "reencoded", "protected", "writes"
 FAULTS = "slow", "freeze", "stall", "kill"  # a stall is a freeze that ends
 UPKEEP = "pause", "grow", "retire", "replicate", "rebalance"
 COMPANY = "thread", "client", "cancel", "drop", "unrelated"
@@ -31,21 +33,26 @@ class Story:
     stragglers: int
     peer_to_peer: bool
     events: tuple[Event, ...]
+    writer: str  # with which a job that writes ends
 
     @property
     def can_be_rescued(self):
         """Whether we must finish while its frozen workers stay so. These ask every worker."""
         asking = {"retire", "replicate", "rebalance"} & {event.name for event in self.events}
-        return not (self.peer_to_peer or asking)
+        return not (self.peer_to_peer or asking or self.kind == "writes")  # a write may have begun
 
 
-def draw(seed):
+def draw(seed, kind=None):
     random = Random(seed)
+    kind = kind or random.choice(KINDS)
     shape = tuple(random.randint(20, 120) for _ in range(3))
     stragglers = random.choice([1, 2, 2])
 
     def event(name):
         prefix = random.choice(["", "", "coded", "coded-multiply", "coded-decode", "coded-shard"])
+        if kind == "writes":  # Dask itself runs a task again if its worker leaves
+            name = {"kill": "freeze", "retire": "grow"}.get(name, name)
+            prefix = random.choice(["", "", "", "coded-feed"])
         return Event(
             name,
             after=random.randrange(3 if prefix and name in FAULTS else 24),
@@ -55,16 +62,17 @@ def draw(seed):
             state=random.choice(["processing", "memory"]),
         )
 
-    names = random.choices(FAULTS, k=random.randint(0, stragglers))
+    names = random.choices(FAULTS, k=random.randint(kind == "writes", stragglers))
     names += random.choices(UPKEEP, k=random.randint(0, 2))
     names += random.choices(COMPANY, k=random.randint(0, 3))
     return Story(
         seed,
-        kind=random.choice(KINDS),
+        kind=kind,
         shape=shape,
         chunks=tuple(-(-size // random.randint(1, 3)) for size in shape),
         numbers=random.choice(_CODES),
         stragglers=stragglers,
         peer_to_peer=random.random() < 0.15,
         events=tuple(map(event, names)),
+        writer=random.choice(list(WRITERS)),
     )

@@ -4,6 +4,7 @@ import contextlib
 
 import dask_coded as dc
 from tests.support.crowds import crowded_matmul
+from tests.support.effects import LIBRARY_WRITERS, WRITERS
 from tests.support.matrices import assert_close, dense, lazy
 
 
@@ -24,7 +25,7 @@ class Job:
 
     def steps(self, client):
         a, b, A, B, kind = self.a, self.b, self.A, self.B, self.story.kind
-        if kind == "protected":
+        if kind in ("protected", "writes"):
             yield from self._unchanged(client)
             return
         if kind in ("single", "chained"):
@@ -50,6 +51,17 @@ class Job:
             X = self._keep(client, X.reencode(**{axis: 2 * getattr(X.code, axis)}))
         yield X.T @ A[:, :3], A.T @ A[:, :3]
         yield X.decode() if self.coded else X, A
+
+    def write(self, folder):
+        """Run the story's writer, and return how many writes that should take."""
+        writer, seed = WRITERS[self.story.writer], self.story.seed
+        a = self.a.rechunk((len(self.A) // 6, -1)) + 1
+        if seed % 3 == 0:  # a product brings backups to all that is round it
+            a = self._product(a, self.B, chunks=(a.chunks[0], -1))
+        is_pure = seed % 3 == 1 and self.story.writer in LIBRARY_WRITERS
+        with dc.protect(pure=is_pure) if self.coded and seed % 3 else contextlib.nullcontext():
+            writer.job(a, folder)
+        return a.npartitions + writer.extra
 
     def _unchanged(self, client):
         """Plain Dask's job, from a persisted input."""

@@ -1,12 +1,14 @@
 """Play a story both ways, and judge."""
 
 import contextlib
+import tempfile
 import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import wait as wait_for_threads
 from dataclasses import dataclass, field
+from pathlib import Path
 from unittest import mock
 
 from distributed import Client, futures_of
@@ -14,7 +16,8 @@ from distributed import Client, futures_of
 import dask_coded as dc
 from dask_coded.scheduling.control import turns
 from dask_coded.scheduling.policy import checkpoint
-from tests.support.clusters import pause, resume, until
+from tests.support.clusters import all_are_heard, pause, resume, until
+from tests.support.effects import WRITERS, CountWrites, lines
 from tests.support.matrices import assert_close
 from tests.support.stories.drawing import FAULTS, WORKERS
 from tests.support.stories.jobs import Job
@@ -62,12 +65,26 @@ class _Play:
         self.jobs, self.chores = [], []
 
     def run(self):
+        if self.story.kind != "writes":
+            return self._play(self._compute, self.client)
+        with tempfile.TemporaryDirectory() as name:
+            folder, counts = Path(name), []
+            self.client.register_plugin(CountWrites(WRITERS[self.story.writer], folder))
+            self._play(lambda: counts.extend([self.job.write(folder), len(lines(folder / "log"))]))
+            self.cluster.wait_until_idle()
+            self.client.unregister_worker_plugin(CountWrites.name)
+            if self.coded and counts:
+                expected, on_return = counts
+                assert expected == on_return == len(lines(folder / "log")), self.story.writer
+        return self.outcome
+
+    def _play(self, *job):
         for event in self.story.events:
             if event.name in FAULTS:
                 strike = self._fault(event)
                 prefix = event.prefix if self.coded else ""
                 self.watcher.strike(strike, prefix, event.state, event.after)
-        self.jobs.append(self.threads.submit(self._compute, self.client))
+        self.jobs.append(self.threads.submit(*job))
         for event in sorted(self.story.events, key=lambda each: each.after):
             if event.name not in FAULTS:
                 self._await_moment(event)
@@ -185,7 +202,8 @@ class _Play:
 
     def _check_what_is_left(self):
         self.client.gather(self.unrelated)
-        if not self.ended and self.story.kind != "protected":  # which covers the whole client
+        covers_the_client = self.story.kind in ("protected", "writes")
+        if not (self.ended or covers_the_client):
             assert {self.watcher.started[future.key] for future in self.unrelated} <= {1}
         if self.coded and not self.outcome.errors:
             for array in self.job.kept:
@@ -212,9 +230,4 @@ class _Play:
         cluster.add_workers(WORKERS - len(cluster.workers))
         cluster.unwatch(self.watcher)
         # Each worker must be heard from again, or the next play would start with this one's faults.
-        until(lambda: cluster.ask(_all_are_heard))
-
-
-def _all_are_heard(scheduler):
-    seen = [ws.last_seen for ws in scheduler.workers.values()]
-    return max(seen) - min(seen) < 0.7
+        until(lambda: cluster.ask(all_are_heard))
