@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import dask
 import pytest
 
@@ -56,3 +58,11 @@ def shared(_four_workers):
     """Four worker processes that the tests of a file use in turn, so that each need not import anew."""
     with _four_workers.borrowed():
         yield _four_workers
+
+
+@pytest.fixture
+def in_background():
+    """Call a function in a thread. A test that fails does not wait for it."""
+    threads = ThreadPoolExecutor()
+    yield threads.submit
+    threads.shutdown(wait=False)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.linalg
-from dask.task_spec import Dict, List, Task, TaskRef
+from dask._task_spec import Dict, List, Task, TaskRef
 from dask.utils import M
 from distributed import Lock, Queue, Semaphore, Variable
 from sklearn.linear_model import Ridge, SGDRegressor

@@ -1,7 +1,6 @@
 """A value may be computed twice, and an effect never is."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -81,12 +80,11 @@ def exempt_before_a_frame(log):
         exempt_before_a_frame,
     ],
 )
-def test_a_function_that_appends_to_a_file_runs_once(shared, job, tmp_path):
+def test_a_function_that_appends_to_a_file_runs_once(shared, job, tmp_path, in_background):
     log = tmp_path / "log"
-    with ThreadPoolExecutor() as threads:
-        result = threads.submit(job, log)
-        stall_the_first_run(shared, log)
-        assert_close(result.result(), A.sum(axis=1))
+    result = in_background(job, log)
+    stall_the_first_run(shared, log)
+    assert_close(result.result(), A.sum(axis=1))
     shared.wait_until_idle()
     assert sorted(int(line.split()[0]) for line in lines(log)) == list(range(24))
 
@@ -158,14 +156,14 @@ def test_a_persisted_read_is_a_snapshot_unless_declared_pure(shared, pure, tmp_p
     np.testing.assert_array_equal(store[:], expected)
 
 
-def test_xgboost_trains_through_a_pause():
+def test_xgboost_trains_through_a_pause(in_background):
     xgboost = pytest.importorskip("xgboost.dask")
-    with clusters.cluster(2) as cluster, dc.protect(pure=True), ThreadPoolExecutor() as threads:
+    with clusters.cluster(2) as cluster, dc.protect(pure=True):
         a, watcher = lazy(1, (200, 4), (25, 4)), cluster.watch()
         matrix = xgboost.DaskDMatrix(cluster.client, a, a[:, 0])
         watcher.strike(cluster.freeze, "fn", "processing")
         options = {"coll_cfg": xgboost.CollConfig(tracker_host_ip="127.0.0.1")}
-        trained = threads.submit(xgboost.train, cluster.client, {}, matrix, 3, **options)
+        trained = in_background(xgboost.train, cluster.client, {}, matrix, 3, **options)
         stall(cluster, *until(lambda: watcher.victims))
         assert trained.result()["booster"].num_boosted_rounds() == 3
         assert [n for key, n in watcher.started.items() if key[:3] == "fn-"] == [1, 1]

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -127,10 +126,10 @@ class _Stalling:
         self.array[index] = value
 
 
-def test_no_write_lands_after_its_job_has_returned(shared, tmp_path):
+def test_no_write_lands_after_its_job_has_returned(shared, tmp_path, in_background):
     store = _Stalling(tmp_path / "a")
-    with heard() as messages, dc.protect(pure=True), ThreadPoolExecutor() as threads:
-        job = threads.submit(da.store, lazy(1, A.shape, (4, 4)), store, lock=False)
+    with heard() as messages, dc.protect(pure=True):
+        job = in_background(da.store, lazy(1, A.shape, (4, 4)), store, lock=False)
         until(lambda: messages or job.done())
         assert not job.done()
         Event("go").set()

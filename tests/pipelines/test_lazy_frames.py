@@ -28,7 +28,7 @@ def frame(request, tmp_path):
 def test_estimators(frame):
     model = Ridge().fit(frame, Y)
     np.testing.assert_allclose(model.coef_, linear_model.Ridge().fit(A, Y).coef_)
-    np.testing.assert_allclose(model.predict(frame).compute(), model.predict(FRAME))
+    np.testing.assert_allclose(model.predict(frame), model.predict(FRAME))
     np.testing.assert_allclose(PCA(2).fit(frame).mean_, A.mean(axis=0))
 
 

@@ -94,8 +94,8 @@ def _reset(plugins):
 
 
 def _free_events(scheduler):
-    for event in scheduler.extensions["events"]._events.values():
-        event.set()
+    """Tasks that wait to be let go do so on this event."""
+    scheduler.extensions["events"].event_set("go")
 
 
 class Cluster(Faults):
