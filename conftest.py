@@ -55,7 +55,7 @@ def _four_workers():
 
 @pytest.fixture
 def shared(_four_workers):
-    """Four worker processes that the tests of a file use in turn, so that each need not import anew."""
+    """Four worker processes that the tests of a file use in turn, which saves their imports."""
     with _four_workers.borrowed():
         yield _four_workers
 

@@ -113,7 +113,7 @@ def _small_tasks(scale: float) -> Job:
     graph = {(name, n): (_increment, n) for n in range(round(100_000 * scale))}
 
     def job() -> int:
-        # A client with a thread of its own, so that the scheduler's thread times only the scheduler.
+        # A client with a thread of its own, so that only the scheduler is timed on its thread.
         with Client(get_client().scheduler.address, set_as_default=False) as client:
             return sum(client.get(graph, list(graph)))
 

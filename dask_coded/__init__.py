@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dask_coded.matmul import coded_matmul, coded_tensordot, multi_dot, plan
     from dask_coded.planning.plan import Plan
     from dask_coded.protection import protect
-    from dask_coded.reporting import BackupReport, Report, WorkerReport, report
+    from dask_coded.reporting.report import BackupReport, Report, WorkerReport, report
     from dask_coded.scheduling.queries import uninstall
 
 __version__ = version.VERSION

@@ -74,6 +74,7 @@ def effect(function, *arguments, **options):
         (operator.setitem, UNKNOWN),
         (operator.iadd, UNKNOWN),
         (M.send, UNKNOWN),
+        ([].append, UNKNOWN),
         (np.save, ACTS),
         (np.copyto, ACTS),
         (np.ndarray.tofile, ACTS),
@@ -82,7 +83,6 @@ def effect(function, *arguments, **options):
         (M.to_sql, ACTS),
         (operator.methodcaller("to_parquet", "a"), ACTS),
         (pathlib.Path("a").write_text, ACTS),
-        ([].append, ACTS),
         (SGDRegressor().partial_fit, ACTS),
         (locking, ACTS),
         (calls_locking, ACTS),
@@ -110,7 +110,8 @@ def test_a_function_that_is_asked_to_work_in_place_is_not_known_to_compute(optio
 @pytest.mark.parametrize("kind", [Lock, Semaphore, Queue, Variable])
 def test_whatever_holds_a_distributed_lock_acts(kind):
     held = object.__new__(kind)
-    held.__dict__.update(close=lambda: None, refresh_callback=None)
+    held.__dict__.update(close=lambda: None, refresh_callback=threading.Timer(0, int))
+    held.refresh_callback.stop = int
     assert effect(own, held) is ACTS
     assert effect(lambda: held) is ACTS
     assert effect(np.sum, X, threading.Lock()) is COMPUTES

@@ -186,7 +186,8 @@ def test_a_worker_is_alive_while_its_nanny_sees_it_work(tmp_path):
         cluster.get_client() as client,
         dc.protect(pure=True),
     ):
+        client.run(own, 1, None)  # importing this file silences a worker too
+        until(lambda: clusters.all_are_heard(cluster.scheduler))
         client.submit(compute_with_the_gil, tmp_path / "log").result()
-        incidents = cluster.scheduler.plugins["dask-coded"].journal.incidents
-        assert "frozen" not in [each.what for each in incidents]
+        assert not dc.report().task_backups
     assert lines(tmp_path / "log") == ["ran"]

@@ -66,7 +66,7 @@ def exempt_in_a_pure_job(log):
 def exempt_before_a_frame(log):
     with dask.annotate(coded_backups=False):
         logged = appending(log)
-    with dc.protect(pure=True):
+    with dc.protect():
         return dd.from_dask_array(logged + 0).sum(axis=1).compute().to_numpy()
 
 

@@ -1,4 +1,4 @@
-"""No writer of Dask or xarray runs twice, and a job that ends in one is protected up to the write."""
+"""No writer of Dask or xarray runs twice, and its job is protected up to the write."""
 
 import contextlib
 import re
@@ -95,8 +95,8 @@ def test_no_task_that_writes_may_run_again_even_if_declared_pure(tmp_path):
     [
         ("dask.array.to_zarr", "coded-feed"),
         ("dask.array.to_zarr", "store"),
-        ("dask.dataframe.to_parquet", "coded-feed"),
-        ("dask.dataframe.to_parquet", "to"),
+        ("dask.dataframe.to_parquet", "reset_index"),
+        ("dask.dataframe.to_parquet", "toparquetdata"),
     ],
 )
 def test_a_job_that_writes_finishes_past_a_frozen_worker(shared, name, stage, tmp_path):
@@ -148,7 +148,7 @@ def test_rows_are_inserted_once_into_a_database_that_is_locked_for_a_while(share
     write = frame.to_sql("a", uri, if_exists="append", parallel=True, compute=False)
     database = sqlite3.connect(tmp_path / "a.db", timeout=60, check_same_thread=False)
     with heard() as messages, contextlib.closing(database):
-        shared.watch().strike(lambda _: database.execute("begin immediate"), "_to_sql", "memory")
+        shared.watch().strike(lambda _: database.execute("begin immediate"), "to_sql", "memory")
         future = shared.client.compute(write)
         until(lambda: messages)
         database.commit()

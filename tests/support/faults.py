@@ -8,7 +8,7 @@ from tests.support.clusters import until
 
 
 def stall(cluster, worker):
-    """Freeze a worker until the plugin has taken it for frozen and done all it would, then wake it."""
+    """Freeze a worker until the plugin has noticed and done all it would, then wake it."""
 
     def is_done(scheduler):
         others = (ws for ws in scheduler.workers.values() if ws.address != worker)
@@ -24,7 +24,9 @@ def stall(cluster, worker):
 
 
 def _is_helping(ws):
-    return any(ts.prefix.name == "coded-backup" for ts in ws.processing)
+    """A backup that lacks an input may be waiting for the frozen worker."""
+    backups = (ts for ts in ws.processing if ts.prefix.name == "coded-backup")
+    return any(ts.dependencies.isdisjoint(ws.needs_what) for ts in backups)
 
 
 @contextlib.contextmanager
