@@ -146,16 +146,21 @@ def test_rows_are_inserted_once_into_a_database_that_is_locked_for_a_while(share
     uri = f"sqlite:///{tmp_path}/a.db?timeout=60"
     frame.head(1).to_sql("a", uri)
     write = frame.to_sql("a", uri, if_exists="append", parallel=True, compute=False)
-    database = sqlite3.connect(tmp_path / "a.db", timeout=60, check_same_thread=False)
-    with heard() as messages, contextlib.closing(database):
-        shared.watch().strike(lambda _: database.execute("begin immediate"), "to_sql", "memory")
+    database = sqlite3.connect(tmp_path / "a.db", timeout=60)
+    with heard(), contextlib.closing(database):
+        database.execute("begin immediate")
         future = shared.client.compute(write)
-        until(lambda: messages)
+        writer = until(lambda: shared.ask(_a_worker_that_inserts))
+        stall(shared, writer)
         database.commit()
         future.result()
         shared.wait_until_idle()
         assert database.execute("select count(*) from a").fetchone() == (2001,)
-    assert "_to_sql_chunk" in messages[0]
+
+
+def _a_worker_that_inserts(scheduler):
+    busy = ((ws, ts) for ws in scheduler.workers.values() for ts in ws.executing)
+    return next((ws.address for ws, ts in busy if ts.prefix.name == "to_sql"), None)
 
 
 @pytest.mark.filterwarnings("ignore:A job is waiting")

@@ -17,6 +17,7 @@ from distributed import Scheduler, utils_comm
 from distributed import scheduler as scheduler_module
 from distributed.core import Status
 from distributed.metrics import time
+from distributed.protocol import deserialize
 from distributed.protocol.pickle import dumps
 from distributed.scheduler import TaskState, WorkerState
 
@@ -124,7 +125,8 @@ async def processor_seconds(scheduler: Scheduler, ws: WorkerState) -> float | No
         return sum(psutil.Process(dask_worker.pid).cpu_times()[:2])
 
     with contextlib.suppress(Exception):
-        return (await scheduler.rpc(ws.nanny).run(function=dumps(measure))).get("result")
+        result = (await scheduler.rpc(ws.nanny).run(function=dumps(measure)))["result"]
+        return deserialize(result.header, result.frames)  # a scheduler leaves replies as they come
     return None
 
 
