@@ -72,7 +72,7 @@ def draw(seed, kind=None):
         chunks=tuple(-(-size // random.randint(1, 3)) for size in shape),
         numbers=random.choice(_CODES),
         stragglers=stragglers,
-        peer_to_peer=random.random() < 0.15,
+        peer_to_peer=random.random() < 0.15 and kind != "writes",  # plain Dask may hang on both
         events=tuple(map(event, names)),
         writer=random.choice(list(WRITERS)),
     )
