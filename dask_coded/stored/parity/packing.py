@@ -29,7 +29,8 @@ class Seal(NamedTuple):
     """What is remembered of a chunk, by which a change shows."""
 
     size: int  # its length in stripes
-    checksum: int  # of its buffers
+    nbytes: int  # of its buffers
+    checksum: int  # of those
     fingerprint: int  # of its Python objects, shapes and types
 
     def matches(self, other: Sequence[int] | None) -> bool:
@@ -76,17 +77,19 @@ class Packed:
         return found
 
     def checksum(self) -> int:
-        """Return a 64-bit hash of the buffers."""
-        digest = xxhash.xxh3_64()
-        for _, buffer in self.buffers:
+        """Return a 64-bit hash of the buffers, with the zeros between them."""
+        digest, end = xxhash.xxh3_64(), 0
+        for offset, buffer in self.buffers:
+            digest.update(bytes(offset - end))
             digest.update(buffer)
+            end = offset + len(buffer)
         return digest.intdigest()
 
     def seal(self) -> Seal:
         # A large header counts in part, so that its copies too spread over many stripes.
         ballast = len(self.header) // 4 if len(self.header) > _SMALL_HEADER_BYTES else 0
         fingerprint = xxhash.xxh3_64_intdigest(tokenize(self._others).encode())
-        return Seal(self.nbytes + ballast, self.checksum(), fingerprint)
+        return Seal(self.nbytes + ballast, self.nbytes, self.checksum(), fingerprint)
 
 
 def unpacked(header: bytes, buffers: np.ndarray) -> Any:
