@@ -43,14 +43,14 @@ class TooFewShardsError(CodedValueError):
     6
     """
 
-    def __init__(self, left: int, needed: int) -> None:
-        super().__init__(left, needed)
-        self.left, self.needed = left, needed
+    def __init__(self, left: int, needed: int, detail: str = "") -> None:
+        super().__init__(left, needed, detail)
+        self.left, self.needed, self._detail = left, needed, detail
 
     def __str__(self) -> str:
         return (
-            f"{self.left} shards are left and {self.needed} are needed. "
-            "Encode the matrix again from its source, with more `stragglers`."
+            f"{self.left} shards are left and {self.needed} are needed. {self._detail}"
+            f"{' ' * bool(self._detail)}Persist the data again, with more `stragglers`."
         )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from distributed import futures_of
 
 from dask_coded.array import CodedArray, encode, products
-from dask_coded.array.coded_array import picked_rows
+from dask_coded.stored.coded_array import picked_rows
 from dask_coded.environment import Environment
 from dask_coded.graphs import lazy, operands, passes
 from dask_coded.kernels.chunks import is_sparse

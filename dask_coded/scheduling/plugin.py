@@ -37,6 +37,7 @@ from dask_coded.scheduling.control.tiles import Tile, Tiles
 from dask_coded.scheduling.control.watchdog import FROZEN, Watchdog
 from dask_coded.scheduling.journal import Journal, Run
 from dask_coded.scheduling.roles import Decode, Shard
+from dask_coded.stored.cluster.keeper import Keeper
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Submission(NamedTuple):
 
 class CodedPlugin(SchedulerPlugin):
     def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler, self._loop = scheduler, asyncio.get_running_loop()
+        self.scheduler, self._loop = scheduler, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._flush_is_due = self._is_tick = self._is_closed = False
         self.faults = 0  # of its own
@@ -66,12 +67,12 @@ class CodedPlugin(SchedulerPlugin):
         self.patches = Patches()
 
     def _begin(self) -> None:
-        scheduler, greetings = self._scheduler, self.greetings
+        scheduler, greetings = self.scheduler, self.greetings
         self.edits = edits = Edits(scheduler, keeps=lambda ts: self.tiles.is_product(ts))
         self.journal, self.lineage = journal, lineage = Journal(), Lineage()
         self.watchdog = watchdog = Watchdog(scheduler, lineage, journal)
         self.shards = shards = Shards(scheduler, edits, watchdog)
-        self.housing = Housing(scheduler, edits, watchdog, greetings, shards)
+        self.housing = Housing(scheduler, edits, watchdog, greetings, shards, self._workers_changed)
         self.moves = Moves(scheduler, watchdog, shards, self.housing)
         self.placement = Placement(scheduler, edits, lineage, watchdog, greetings, shards)
         parts = scheduler, edits, lineage, watchdog, shards, self.placement
@@ -87,6 +88,7 @@ class CodedPlugin(SchedulerPlugin):
         )
         self.checkpoints = Checkpoints(edits, repeats, self.copies)
         self.questions = Questions(scheduler, watchdog, greetings, journal)
+        self.keeper = Keeper(self)
         self._last_busy = self._next_search = 0.0
         self._doomed: list[tuple[Tile, Exception]] = []
 
@@ -100,6 +102,12 @@ class CodedPlugin(SchedulerPlugin):
             self.repeats.note_collection(submitted)
         token, pure = self.submission.protection or (None, False)
         owner = Owner(client, self.journal.protected(token, time())) if token else None
+        self.take_in(submitted, owner, pure=pure)
+
+    def take_in(
+        self, submitted: list[TaskState], owner: Owner | None = None, *, pure: bool = False
+    ) -> None:
+        """Begin to follow those tasks of a graph that concern us."""
         if not self.lineage.extend(submitted, owner):
             return
         with self.contained():
@@ -112,6 +120,7 @@ class CodedPlugin(SchedulerPlugin):
             submitted += feeders
             self.repeats.add(submitted, pure=pure)
             self.permits.graph_arrived()
+            self.keeper.add(submitted, time())
             if owner:
                 self.checkpoints.add(submitted)
             shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
@@ -138,17 +147,22 @@ class CodedPlugin(SchedulerPlugin):
         if finish == "memory" and start == "processing" and self._timer:
             self._note_work(key, ts, details)
         elif finish == "forgotten" and self.edits.is_committing:
-            displays.leave_out(self._scheduler, key)
-        if ts is None or start == finish:
+            displays.leave_out(self.scheduler, key)
+        if start == finish or (ts is None and not self.keeper.groups):
             return
         try:
-            self._follow(ts, start, finish, details)
+            if self.keeper.groups:
+                self.keeper.transition(key, start, finish)
+                if self.keeper.has_news or self.edits.is_pending:
+                    self.wake()
+            if ts is not None:
+                self._follow(ts, start, finish, details)
         except Exception:
             with self.contained():
                 raise
 
     def _note_work(self, key: Key, ts: TaskState | None, details: Any) -> None:
-        if not self._scheduler.tasks[key].prefix.name.startswith("rechunk"):  # plans count those
+        if not self.scheduler.tasks[key].prefix.name.startswith("rechunk"):  # plans count those
             self.journal.busy += sum(span["stop"] - span["start"] for span in _computed(details))
         if ts is None:
             self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
@@ -197,6 +211,13 @@ class CodedPlugin(SchedulerPlugin):
             self.checkpoints.finished(ts, span[1] - span[0])
         self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product))
 
+    def keys_released(self, keys: Collection[Key]) -> None:
+        """A client has let these keys go. Dask has no hook for that while we hold them too."""
+        if self.keeper.groups:
+            self.keeper.released(keys)
+            if self.keeper.has_news:
+                self.wake()
+
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._workers_changed()
 
@@ -225,6 +246,7 @@ class CodedPlugin(SchedulerPlugin):
     def withdraw(self) -> None:
         """Leave the scheduler and its workers as they would be without us. Nothing may be live."""
         self.checkpoints.release_all()
+        self.keeper.close()
         self.flush()
         self.tiles.restore()
         for chunk in self.shards.chunks.values():
@@ -247,7 +269,8 @@ class CodedPlugin(SchedulerPlugin):
     def _workers_changed(self) -> None:
         self.tiles.workers_changed()
         self.shards.workers_changed()
-        if self.live or self.shards.layouts:
+        self.keeper.workers_changed()
+        if self.live or self.shards.layouts or self.keeper.groups:
             self.wake()
 
     def wake(self) -> bool:
@@ -269,16 +292,17 @@ class CodedPlugin(SchedulerPlugin):
         self.greetings.tell(watchdog.avoided())
 
     def _tick(self) -> None:
-        now, is_urgent = time(), bool(self.live or self.gathers.wanted)
-        may_thaw = self.shards.layouts and FROZEN in self.watchdog.suspects.values()
-        if is_urgent or self.moves.is_busy or may_thaw:
+        now, is_urgent = time(), bool(self.live or self.gathers.wanted or self.keeper.withheld)
+        has_data = self.shards.layouts or self.keeper.groups
+        may_thaw = has_data and FROZEN in self.watchdog.suspects.values()
+        if is_urgent or self.moves.is_busy or self.keeper.is_busy or may_thaw:
             self._last_busy = now
         elif now > self._last_busy + _LINGER_SECONDS:
             self._timer = None
             self.watchdog.stand_down(now)
             self.greetings.tell(set())
             return
-        pause = _TICK_SECONDS * max(1 if is_urgent else 4, len(self._scheduler.workers) / 100)
+        pause = _TICK_SECONDS * max(1 if is_urgent else 4, len(self.scheduler.workers) / 100)
         self._timer = self._loop.call_later(pause, self._tick)
         with self.contained():
             self.edits.keep_gate_alive()
@@ -307,9 +331,9 @@ class CodedPlugin(SchedulerPlugin):
         self._flush_is_due = self._is_tick = False
         shards = self.shards
         news = shards.changed_chunks or shards.changed_layouts or shards.lost or self.tiles.dirty
-        if news or self._doomed or self.edits.is_pending:
+        if news or self._doomed or self.edits.is_pending or self.keeper.has_news:
             self._flush_soon()
-        elif self._scheduler.validate:
+        elif self.scheduler.validate:
             with self.contained():
                 self.validate()
 
@@ -323,6 +347,8 @@ class CodedPlugin(SchedulerPlugin):
             yield shards.store, None
         while shards.lost:
             yield functools.partial(tiles.heal, shards.lost.pop()), None
+        if self.keeper.has_news:
+            yield functools.partial(self.keeper.review, now, is_tick=False), []
         if self.backups.of or self.backups.losers:
             yield functools.partial(self.backups.settle, now), None
         if self.checkpoints.kept:
@@ -335,6 +361,8 @@ class CodedPlugin(SchedulerPlugin):
             began = time()
             if self.watchdog.suspects or self.backups.of:
                 yield functools.partial(self.backups.start, now), None
+            if self.keeper.groups:
+                yield functools.partial(self.keeper.review, now, is_tick=True), []
             yield self.placement.retry, None
             yield self.checkpoints.review, []
             self._next_search = began + (time() - began) / _SEARCHING_SHARE
@@ -348,7 +376,7 @@ class CodedPlugin(SchedulerPlugin):
         """Runs after every event when the scheduler validates its own state."""
         for part in (self.tiles, self.shards, self.backups):
             part.validate()
-        assert all(self._scheduler.tasks[key].state in ACTIVE for key in self.live)
+        assert all(self.scheduler.tasks[key].state in ACTIVE for key in self.live)
         assert all(ts.processing_on for ts in self.watchdog.timings)
 
     @contextlib.contextmanager

@@ -34,6 +34,7 @@ from dask_coded.version import VERSION
 
 __all__ = [
     "answers",
+    "ask",
     "can_recompute",
     "census",
     "current_client",
@@ -65,7 +66,7 @@ class Place(NamedTuple):
 
 def census(client: Client) -> dict[str, Any]:
     """The numbers of workers, threads, cores and hosts, memory, bandwidth and more."""
-    found = _ask(client, _census)
+    found = ask(client, _census)
     if found["refused"] and not found["workers"]:
         raise CodedError(refusal(found["refused"]))
     if found["refused"]:
@@ -85,44 +86,44 @@ def unfrozen(client: Client) -> list[str] | None:
 
     Also if most do not: they may only hold the GIL, and the rest could not keep everyone's data.
     """
-    return _ask(client, _unfrozen)
+    return ask(client, _unfrozen)
 
 
 def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, Place], float]]:
     """For each group of shards, the place of each that can be read now, and the largest drift."""
-    return _ask(client, _locate, groups)
+    return ask(client, _locate, groups)
 
 
 def answers(client: Client, questions: Sequence[Question]) -> list[dict[int, bytes]] | None:
     """For each question, the pickled answers by slot. None if only tasks can get them."""
-    return _ask(client, _answers, questions)
+    return ask(client, _answers, questions)
 
 
 def can_recompute(client: Client, keys: Sequence[Key]) -> bool:
     """Whether these results would outlive their workers. Scattered data would not."""
-    return _ask(client, _can_recompute, keys)
+    return ask(client, _can_recompute, keys)
 
 
 def resources_of(client: Client, key: Key) -> dict[str, float]:
     """Return the worker resources that the task with this key needed."""
-    return _ask(client, _resources_of, key)
+    return ask(client, _resources_of, key)
 
 
 def product_seconds(client: Client, name: str) -> float | None:
     """What a product of one of these shards has taken of late."""
-    return _ask(client, _product_seconds, name)
+    return ask(client, _product_seconds, name)
 
 
 def lessons(client: Client) -> list[tuple[Any, float]]:
     """The features and the seconds of each job that has ended since the last such call."""
-    return _ask(client, _lessons)
+    return ask(client, _lessons)
 
 
 def history(
     client: Client, tokens: Collection[str] | None, last: int
 ) -> tuple[list[Job], list[Incident], float]:
     """The jobs with these tokens, or else the ``last`` ones, and the scheduler's time."""
-    return _ask(client, _history, tokens, last)
+    return ask(client, _history, tokens, last)
 
 
 def uninstall(client: Client) -> None:
@@ -143,7 +144,7 @@ def uninstall(client: Client) -> None:
     Warns
     -----
     CodedWarning
-        If a `CodedArray` is persisted there: until its next product, it can lose no worker.
+        If data is stored there: until it is next used, it can lose no worker.
 
     Examples
     --------
@@ -158,14 +159,15 @@ def uninstall(client: Client) -> None:
     if not isinstance(client, Client):
         raise CodedTypeError(f"`client` must be a distributed Client, not {type(client).__name__}.")
     _prepared.clear()
-    if shards := _ask(client, _uninstall):
+    if shards := ask(client, _uninstall):
         warn(
-            f"{shards} shards of persisted CodedArrays stay on this cluster. Until their next "
-            "product, the loss of one worker loses the array."
+            f"{shards} stored chunks or shards stay on this cluster. Until they are next used, "
+            "they cannot be rebuilt if a worker is lost."
         )
 
 
-def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
+def ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
+    """Return ``question(*arguments, scheduler)``. A coroutine is also told whether it may wait."""
     request = pickle.dumps((question, arguments))
     try:
         answer = run_on_scheduler(client, _answer, VERSION, request)
@@ -202,10 +204,11 @@ async def _answer(
 
 
 async def _uninstall(scheduler: Scheduler, may_wait: bool) -> int:
+    stored = len(plugin.keeper.chunks) if (plugin := plugin_of(scheduler)) else 0
     plugin = installation.uninstall(scheduler)
     if plugin and may_wait:
         await plugin.greetings.answers()
-    return len(plugin.shards.chunks) if plugin else 0
+    return stored + len(plugin.shards.chunks) if plugin else 0
 
 
 async def _answers(questions: Sequence[Question], scheduler: Scheduler, may_wait: bool) -> Any:
@@ -259,7 +262,7 @@ def _can_recompute(keys: Sequence[Key], scheduler: Scheduler) -> bool:
     tasks = [scheduler.tasks[key] for key in keys if key in scheduler.tasks]
     seen = set(tasks)
     for ts in tasks:
-        if not (plugin and plugin.shards.is_persisted(ts)):
+        if not (plugin and (plugin.shards.is_persisted(ts) or ts.key in plugin.keeper.chunks)):
             if not ts.run_spec or ts.has_lost_dependencies:
                 return False
             tasks += ts.dependencies - seen

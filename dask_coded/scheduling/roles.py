@@ -17,6 +17,8 @@ BACKUPS = "coded_backups"  # the user's word on whether a task may run twice
 BACKUPS_BY_LAYER = "coded_backups_by_layer"  # the same, for layers that Dask may fuse
 SCRATCH = "coded_scratch"  # we persist it for one call, so it is no snapshot of the user's
 
+NO_TOLERANCE = Tolerance(0, 0)
+
 
 class RoleTask(Task):
     """A task that must reach the scheduler whole."""
@@ -94,6 +96,16 @@ class Shard(Role):
     """A task that is data once a client holds it. Its key ends with its slot."""
 
     storage: Storage
+
+
+@dataclass(eq=False, kw_only=True)
+class Keep(Role):
+    """A task whose result gets parity once a client holds it. With no ``batch`` it never does."""
+
+    batch: str | None = None  # the name of what is persisted together
+    tolerance: Tolerance = NO_TOLERANCE
+    after: str | None = None  # a batch that must be safe before this one counts as done
+    rows: tuple[str, int] | None = None  # their type and length, if they get mixtures too
 
 
 class Question(NamedTuple):

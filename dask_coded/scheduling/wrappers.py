@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import pickle
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.scheduling.adapter import displays
+from dask_coded.scheduling.adapter.internals import NOTE
 from dask_coded.scheduling.adapter.patches import patch_scheduler
 from dask_coded.scheduling.control.watchdog import FROZEN
 from dask_coded.scheduling.plugin import CodedPlugin, Submission
@@ -38,6 +40,8 @@ def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
         submit=wrappers.submit,
         describe=wrappers.describe,
         permit=lambda key, run_id: plugin.permits.grant(key, run_id),
+        released=plugin.keys_released,
+        withheld=lambda: plugin.keeper.withheld,
     )
     displays.mend_groups_page(plugin.patches)
 
@@ -61,6 +65,8 @@ class _Wrappers:
         if ts in self._plugin.lineage:
             try:
                 self._plugin.permits.add_terms(ts, message)
+                if recipe := self._plugin.keeper.recipe_for(ts):
+                    message["annotations"] = {**message["annotations"], NOTE: pickle.dumps(recipe)}
             except Exception:
                 with self._plugin.contained():
                     raise
@@ -73,7 +79,8 @@ class _Wrappers:
                 if plugin.backups.has_killed(ts) or plugin.tiles.might_kill_too_many(ts):
                     plugin.edits.insist(ts)
                     return set()
-                return plugin.placement.workers_for(ts, permitted)
+                homes = plugin.keeper.workers_for(ts, time())
+                return plugin.placement.workers_for(ts, permitted) if homes is None else homes
         return permitted
 
     def droppable(self, address: str, keys: Collection[Key]) -> list[Key]:
@@ -88,6 +95,8 @@ class _Wrappers:
 
         related = self._plugin.lineage.related
         kept = {key for key in keys if key in related and must_stay(related[key])}
+        if ws and self._plugin.keeper.groups:
+            kept.update(key for key in keys if self._plugin.keeper.defends(key, ws, time()))
         if kept:
             self._plugin.wake()
         return [key for key in keys if key not in kept]
@@ -112,7 +121,8 @@ class _Wrappers:
             # The workers of a group are named by a suffix.
             if names & {ws.address, str(ws.name), str(ws.name).rpartition("-")[0]}
         ]
-        await self._plugin.moves.vacate(named, self._plugin.wake)
+        plugin = self._plugin
+        await plugin.moves.vacate(named, plugin.wake, lambda ws: plugin.keeper.is_vacating(ws, time()))
         return await original(workers, **options)
 
     def target(self, original: Callable[..., int], target_duration: Any = None) -> int:
@@ -124,4 +134,4 @@ class _Wrappers:
         threads = max((ws.nthreads for ws in self._scheduler.workers.values()), default=1)
         more = math.floor(min(tasks, seconds / parse_timedelta(setting)) / threads)
         needed = self._plugin.housing.workers_needed(), self._plugin.questions.workers_in_use()
-        return max(original(target_duration) + more, *needed)
+        return max(original(target_duration) + more, *needed, self._plugin.keeper.workers_needed())

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from dask_coded.array import CodedArray, encode
-from dask_coded.array.products import by_block
+from dask_coded.shards.products import by_block
 from dask_coded.graphs import door, lazy, operands
 from dask_coded.xarray import dimensions
 from dask_coded.xarray.dimensions import Dims, grouped, labelled, without

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import dask_coded as dc
 from dask_coded.array import appending
-from dask_coded.array.health import locate
+from dask_coded.shards.health import locate
 from tests.support.clusters import until
 from tests.support.matrices import dense
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 import dask_coded as dc
 import dask_coded.xarray
-from dask_coded.array.operator import Operator
+from dask_coded.stored.operator import Operator
 from dask_coded.ml import PCA, LogisticRegression, Ridge
 from dask_coded.ml.samples import Samples
 

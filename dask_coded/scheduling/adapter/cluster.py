@@ -91,6 +91,11 @@ def warn(scheduler: Scheduler, client: str, message: str) -> None:
     scheduler.client_send(client, {"op": "event", "topic": "warn", "event": (time(), warning)})
 
 
+def announce(scheduler: Scheduler, ts: TaskState) -> None:
+    """Tell the clients that want a task of its state."""
+    scheduler.report_on_key(ts=ts)
+
+
 def copy_to(scheduler: Scheduler, ws: WorkerState, tasks: Collection[TaskState]) -> None:
     scheduler.request_acquire_replicas(ws.address, [ts.key for ts in tasks], stimulus_id=NAME)
 

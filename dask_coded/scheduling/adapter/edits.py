@@ -23,6 +23,7 @@ from dask_coded.scheduling.adapter.internals import NAME
 GATE = "coded-gate"
 ACTIVE = frozenset({"waiting", "queued", "no-worker", "processing"})
 
+_URGENT = 2**40  # as a user's priority
 # These start every task of a submitted graph, needed or not.
 _STARTS_EVERYTHING = Version(distributed.__version__) <= Version("2025.4.1")
 
@@ -85,6 +86,20 @@ class Edits:
         ts.priority, ts.group.span_id = like.priority, like.group.span_id
         for each in inputs:
             self.link(ts, each)
+        return ts
+
+    def errand(
+        self,
+        key: Key,
+        spec: Task,
+        inputs: Iterable[TaskState],
+        like: TaskState,
+        ws: WorkerState,
+        rank: int,
+    ) -> TaskState:
+        """Return a new task for one worker, which runs before any job's. Lower ranks run first."""
+        ts = self.new_task(key, spec, inputs, like)
+        ts.priority, ts.worker_restrictions = (-_URGENT, 0, rank), {ws.address}
         return ts
 
     def restrict(self, ts: TaskState, like: TaskState | None) -> None:
@@ -158,6 +173,17 @@ class Edits:
         for dependency in list(ts.dependencies):
             self.cut(ts, dependency)
         ts.has_lost_dependencies = False
+
+    def restore_inputs(self, ts: TaskState, like: TaskState | None) -> None:
+        """Undo `make_data`, with the inputs of a copy that was made before it."""
+        self.make_data(ts)
+        if like is None or like.state == "forgotten" or like.has_lost_dependencies:
+            self.strand(ts)
+            return
+        for dependency in like.dependencies:
+            self.link(ts, dependency)
+        self.send_again(ts)
+        self.run(ts)
 
     def strand(self, ts: TaskState) -> None:
         """It cannot be computed again. Dask treats it as it does scattered data."""

@@ -9,12 +9,14 @@ from distributed.deploy import Cluster
 NAME = "dask-coded"
 TAKEN = "dask-coded-taken"  # in a task's metadata: the run that took a backup's result at once
 PERMIT = "dask-coded-permit"  # in a task's annotations: it runs once; if true, its worker must ask
+NOTE = "dask-coded-note"  # in a task's annotations: a pickle for its own function
 RECEIPT = "dask-coded-receipt"  # in a task's metadata: its pickled result
 
 PRIVATE_NAMES = {
     "scheduler": "_clear_task_state _create_taskstate_from_graph _task_to_msg adaptive_target "
-    "client_send delete_worker_data gather handlers idle_since "
-    "is_rootish new_task request_acquire_replicas request_remove_replicas retire_workers rpc "
+    "client_releases_keys client_send delete_worker_data gather handlers idle_since "
+    "is_rootish new_task report report_on_key send_all "
+    "request_acquire_replicas request_remove_replicas retire_workers rpc "
     "send_task_to_worker stimulus_queue_slots_maybe_opened stream_handlers transition "
     "transitions unrunnable valid_workers",
     "TaskState": "dependencies dependents exception_blame has_lost_dependencies metadata run_id "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Collection, MutableMapping
 from typing import Any
 
 from distributed import Scheduler
@@ -70,6 +70,8 @@ def patch_scheduler(
     submit: Wrapper,
     describe: Wrapper,
     permit: Callable[..., bool],
+    released: Callable[[Collection[Any]], None],
+    withheld: Callable[[], Collection[Any]],
 ) -> None:
     """Each wrapper leaves the calls that concern no coded job as they are."""
 
@@ -98,7 +100,27 @@ def patch_scheduler(
         if not (is_stale and (ts in ws.needs_what or message["metadata"].get(TAKEN) == run_id)):
             original(key=key, worker=worker, run_id=run_id, **message)
 
+    def release(original: Wrapper, keys: Collection[Any], *more: Any, **options: Any) -> None:
+        original(keys, *more, **options)
+        released(keys)
+
+    def may_hear(message: dict[str, Any]) -> bool:
+        return message.get("op") != "key-in-memory" or message["key"] not in withheld()
+
+    def report(original: Wrapper, msg: dict[str, Any], *more: Any, **options: Any) -> None:
+        if may_hear(msg):
+            original(msg, *more, **options)
+
+    def send_all(original: Wrapper, client_msgs: dict[str, Any], worker_msgs: Any) -> None:
+        if client_msgs and withheld():
+            kept = ((name, list(filter(may_hear, each))) for name, each in client_msgs.items())
+            client_msgs = {name: messages for name, messages in kept if messages}
+        original(client_msgs, worker_msgs)
+
     wrappers: dict[str, Wrapper] = {
+        "client_releases_keys": release,
+        "report": report,
+        "send_all": send_all,
         "valid_workers": workers_for,
         "is_rootish": is_rootish,
         "request_remove_replicas": remove_replicas,
@@ -114,6 +136,7 @@ def patch_scheduler(
         patches.wrap_method(scheduler, name, wrapper)
     patches.wrap_entry(scheduler.stream_handlers, "task-finished", finished)
     patches.wrap_entry(scheduler.stream_handlers, "cancel-keys", flushed)
+    patches.wrap_entry(scheduler.stream_handlers, "client-releases-keys", release)
     patches.add_entry(scheduler.handlers, "coded_permit", permit)
     patches.filter_log("distributed.scheduler", _is_news)
     patches.hush("_answer")

@@ -7,7 +7,7 @@ import contextlib
 import operator
 import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import perf_counter, process_time
 from typing import Any
 
@@ -17,8 +17,9 @@ from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Worker, get_worker, worker_state_machine
 from distributed.core import Status
+from distributed.protocol import to_serialize
 
-from dask_coded.scheduling.adapter.internals import NAME, PERMIT, RECEIPT, TAKEN
+from dask_coded.scheduling.adapter.internals import NAME, NOTE, PERMIT, RECEIPT, TAKEN
 from dask_coded.scheduling.adapter.patches import Patches
 from dask_coded.version import VERSION
 
@@ -52,9 +53,46 @@ def detach(owner: str, dask_worker: Worker) -> None:
 
 def send_with_result(stamp: tuple[int, ...], drift: float) -> None:
     """From inside a task: let the scheduler read these in its metadata."""
+    if ts := _own_task():
+        ts.metadata[NAME] = stamp, drift
+
+
+def is_in_a_task() -> bool:
+    """Return whether the caller runs on a worker, and not on a local scheduler."""
+    return _own_task() is not None
+
+
+def note_from_scheduler() -> Any:
+    """From inside a task: return what the scheduler has sent along with it, if anything."""
+    note = (_own_task().annotations or {}).get(NOTE)
+    return note and pickle.loads(note)
+
+
+def request(address: str, function: Callable[..., Any], keys: Sequence[Key]) -> Future[Any]:
+    """From inside a task: have another worker call a function on its results with these keys."""
+    worker, call = get_worker(), pickle.dumps(function)
+
+    async def ask() -> Any:
+        with contextlib.suppress(Exception):
+            return await worker.rpc(address).coded_read(call=call, keys=keys)
+
+    return asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop)
+
+
+def reply(pending: Future[Any]) -> Any:
+    """Wait for the reply to a `request`. It is None if that failed, or if our task is cancelled."""
+    while not wait([pending], timeout=_LOOK_SECONDS).done:
+        if _own_task().state == "cancelled" or get_worker().status == Status.closing:
+            pending.cancel()
+            return None
+    return pending.result()
+
+
+def _own_task() -> Any:
     with contextlib.suppress(ValueError, KeyError, AttributeError):  # there may be no worker
         worker = get_worker()
-        worker.state.tasks[worker.get_current_task()].metadata[NAME] = stamp, drift
+        return worker.state.tasks[worker.get_current_task()]
+    return None
 
 
 def _fits_in_a_receipt(value: Any) -> bool:
@@ -94,10 +132,12 @@ class _Extension:
         self.patches.wrap_method(worker, "execute", self._execute)
         self._notices: set[asyncio.Task[bool]] = set()
         self.patches.add_entry(worker.handlers, "coded_answer", self._answer)
+        self.patches.add_entry(worker.handlers, "coded_read", self._read)
         self._pulse = _Pulse(worker)
         worker.metrics = {**worker.metrics, NAME: self._pulse}  # a heartbeat may be reading the old
         # Not Dask's own, which may all be taken by the tasks that ask.
         self.threads = ThreadPoolExecutor(worker.state.nthreads, NAME)
+        self._turns = asyncio.Semaphore(worker.state.nthreads)
 
     def close(self) -> None:
         self.patches.undo()
@@ -108,20 +148,27 @@ class _Extension:
     async def _answer(
         self, call: bytes, keys: Sequence[Key], given: Sequence[Any]
     ) -> tuple[bytes, float] | None:
-        """The pickled result of a `Question`, and its seconds. Tasks would show an error."""
+        """Return the pickled result of a call on some results, and its seconds."""
 
-        def work() -> tuple[bytes, float] | None:
-            start = perf_counter()
+        def timed(*values: Any) -> tuple[bytes, float]:
+            start, result = perf_counter(), pickle.loads(call)(*given, *values)
+            return pickle.dumps(result, protocol=4), perf_counter() - start
+
+        return await self._apply(timed, keys)
+
+    async def _read(self, call: bytes, keys: Sequence[Key]) -> Any:
+        """Answer another worker's `request`. Arrays in the result are sent with no copy."""
+        result = await self._apply(lambda *values: pickle.loads(call)(*values), keys)
+        return result and list(map(to_serialize, result))
+
+    async def _apply(self, function: Callable[..., Any], keys: Sequence[Key]) -> Any:
+        """Return the function of some results, or None if it fails. Tasks would show the error."""
+        async with self._turns:  # so that no more is unspilled than can be worked on
             with contextlib.suppress(Exception):
-                result = pickle.dumps(pickle.loads(call)(*given, *shards), protocol=4)
-                return result, perf_counter() - start
-            return None
-
-        try:  # not in a thread: two that read one spilled key would collide
-            shards = [self._worker.data[key] for key in keys]
-        except KeyError:
-            return None
-        return await asyncio.wrap_future(self.threads.submit(work))
+                # Not in a thread: two that read one spilled key would collide.
+                values = [self._worker.data[key] for key in keys]
+                return await asyncio.wrap_future(self.threads.submit(function, *values))
+        return None
 
     def _compute(self, original: Callable[..., None], **message: Any) -> None:
         backup = (message["annotations"] or {}).get(NAME)

@@ -177,6 +177,7 @@ class Backups:
         self, ws: WorkerState, phase: WorkerPhase, now: float
     ) -> Iterator[tuple[TaskState, Urgency]]:
         watchdog, tiles, lineage = self._watchdog, self._tiles, self._lineage
+        awaited = lineage.stored.awaited
         for ts in filter(lineage.__contains__, ws.has_what):
             if watchdog.reach(ts) is not phase or ts in lineage.originals:
                 continue
@@ -189,7 +190,7 @@ class Backups:
                     yield ts, Urgency.IF_IDLE
             elif ts.key in tiles.by_product and not tiles.awaits(ts):
                 yield from ((lineage.original(each), Urgency.NOW) for each in readers)
-            elif readers or ts in self._gathers.wanted or tiles.awaits(ts):
+            elif readers or tiles.awaits(ts) or ts in self._gathers.wanted or ts in awaited:
                 yield ts, watchdog.urgency(ts, ws, now)
 
     def _has_no_spare(self, ts: TaskState) -> bool:
@@ -201,7 +202,8 @@ class Backups:
         return timing.sent if (timing := self._watchdog.timings.get(ts)) else now
 
     def _is_awaited(self, ts: TaskState) -> bool:
-        if ts not in self._lineage or ts in self._lineage.originals:
+        lineage = self._lineage
+        if ts not in lineage or ts in lineage.originals or ts in lineage.stored.sealed:
             return False
         return ts.key not in self._tiles.by_product or self._tiles.awaits(ts)
 
@@ -242,6 +244,9 @@ class Backups:
         computed, stranded, seen = [goal], set(), {goal}
         for ts, is_fixed in computed:
             is_data = self._shards.is_persisted(ts) and ts.key not in self._tiles.by_decode
+            if ts in self._lineage.stored.sealed:
+                self._lineage.stored.needed.add(ts)
+                raise _Obstacle(Refusal(ts, Reason.NO_SOURCE))
             if is_data or ts.state == "erred":
                 raise _Obstacle(Refusal(ts, Reason.NO_SOURCE))
             if refusal := self._repeats.refusal(ts, replaces_snapshot=is_fixed):
@@ -259,7 +264,10 @@ class Backups:
 
     def _is_out_of_reach(self, needed: TaskState, reader: TaskState) -> bool:
         """A slow worker takes long to send a step's input, so one that is cheap is made again."""
-        reach = self._watchdog.reach(needed)
+        reach, stored = self._watchdog.reach(needed), self._lineage.stored
+        if reach is SLOW and needed in stored.sealed:
+            stored.needed.add(needed)
+            return needed in stored.being_copied
         if reach is SLOW and _followed(reader) is needed:
             return self._is_cheap(needed, worker_of(needed))
         return reach is FROZEN

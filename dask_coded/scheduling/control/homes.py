@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from distributed import Scheduler
 from distributed.core import Status
@@ -28,7 +28,9 @@ class Housing:
         watchdog: Watchdog,
         greetings: Greetings,
         shards: Shards,
+        leavers_changed: Callable[[], None],
     ) -> None:
+        self.leavers_changed = leavers_changed
         self._scheduler, self._edits, self._watchdog = scheduler, edits, watchdog
         self._greetings, self._shards = greetings, shards
         self.leaving: dict[WorkerState, float] = {}  # until when we believe it

@@ -13,7 +13,7 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.scheduling.adapter import fusion
 from dask_coded.scheduling.adapter.edits import GATE
 from dask_coded.scheduling.journal import Job
-from dask_coded.scheduling.roles import Output, Role, SoleProduct
+from dask_coded.scheduling.roles import Keep, Output, Role, SoleProduct
 
 
 def role_of(ts: TaskState) -> Any:
@@ -54,7 +54,7 @@ def upstream(
             role = role_of(dependency)
             if is_persisted(dependency):
                 shards.add(dependency)
-            elif role and not isinstance(role, Output):
+            elif role and not isinstance(role, Output | Keep):
                 steps.append(dependency)
             elif dependency.key != GATE:
                 inputs.add(dependency)
@@ -68,6 +68,20 @@ class Owner(NamedTuple):
     job: Job
 
 
+class StoredChunks:
+    """What the keeper of stored data and the backups tell each other."""
+
+    def __init__(self) -> None:
+        self.sealed: set[TaskState] = set()  # they have parity, and only a rebuild may copy them
+        self.being_copied: set[TaskState] = set()
+        self.needed: set[TaskState] = set()  # by a backup, which waits for a copy
+        self.awaited: set[TaskState] = set()  # by their first parity, on a frozen worker
+
+    def forget(self, ts: TaskState) -> None:
+        for tasks in vars(self).values():
+            tasks.discard(ts)
+
+
 class Lineage:
     """Our tasks, those that consume their results, protected ones, and all that these need."""
 
@@ -75,6 +89,7 @@ class Lineage:
         self.related: dict[Key, TaskState] = {}
         self.originals: dict[TaskState, TaskState] = {}  # of each backup
         self.owners: dict[Key, Owner] = {}
+        self.stored = StoredChunks()
         self._consumers: set[Key] = set()
         self._shuffled: set[Key] = set()
 

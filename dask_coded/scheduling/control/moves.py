@@ -40,7 +40,7 @@ class Moves:
         leaving = self._housing.leaving
         for ws in [each for each, until in leaving.items() if until < now]:
             del leaving[ws]
-            self._shards.workers_changed()
+            self._housing.leavers_changed()
         due, self._shards.changed_layouts = self._shards.changed_layouts, set()
         due.update(layout for layout, when in self.unsettled.items() if when <= now)
         for layout in due:
@@ -67,19 +67,26 @@ class Moves:
             self.surplus.add(ts)
         return self._shards.keeper(ts) is ws
 
-    async def vacate(self, workers: Iterable[WorkerState], wake: Callable[[], bool]) -> None:
-        """Wait until their shards are elsewhere, as far as any worker can take them.
+    async def vacate(
+        self,
+        workers: Iterable[WorkerState],
+        wake: Callable[[], bool],
+        has_chunks: Callable[[WorkerState], bool],
+    ) -> None:
+        """Wait until their shards and stored chunks are elsewhere, as far as any worker can take them.
 
         ``wake`` says whether the plugin is still there to move them.
         """
         leaving = self._housing.leaving
-        workers = [ws for ws in workers if any(map(self._shards.is_persisted, ws.has_what))]
+        is_shard = self._shards.is_persisted
+        workers = [ws for ws in workers if has_chunks(ws) or any(map(is_shard, ws.has_what))]
         leaving.update(dict.fromkeys(workers, float("inf")))
         try:
-            self._shards.workers_changed()
+            self._housing.leavers_changed()
             while workers and wake():
                 await asyncio.sleep(_LOOK_SECONDS)
-                if not any(self._is_departing(ts, ws) for ws in workers for ts in ws.has_what):
+                shards = (self._is_departing(ts, ws) for ws in workers for ts in ws.has_what)
+                if not (any(shards) or any(map(has_chunks, workers))):
                     return
         finally:
             leaving.update(dict.fromkeys(workers, time() + self._watchdog.limits.grace))

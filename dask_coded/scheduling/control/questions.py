@@ -6,7 +6,7 @@ import asyncio
 import functools
 import itertools
 import uuid
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any
 
 from distributed import Scheduler
@@ -38,6 +38,9 @@ class Questions:
         self._usual: dict[Hashable, float] = {}  # the seconds of the last answer of each kind
         self._turns = itertools.count()
         self._last_asked: dict[WorkerState, float] = {}
+
+    def note_use(self, ws: WorkerState, now: float) -> None:
+        self._last_asked[ws] = now
 
     def workers_in_use(self) -> int:
         """Return how many workers hold data that is being asked about, as by a solver's loop."""
@@ -88,7 +91,8 @@ class Questions:
                     watchdog.answer_is_late(*calls[ask])
             holders = {slot: self._holder(keys) for slot, keys in enumerate(question.keys)}
             cluster.keep_awake(self._scheduler)
-            self._last_asked.update((ws, now) for ws in holders.values() if ws)
+            for ws in filter(None, holders.values()):
+                self.note_use(ws, now)
             prospects = {
                 slot: self._prospect(ws, question.keys[slot], round_.progress(slot))
                 for slot, ws in holders.items()
@@ -121,7 +125,11 @@ class Questions:
         return Prospect(self._watchdog.standing(ws), progress, drift=drift)
 
     def _call(self, ws: WorkerState, *arguments: Any) -> asyncio.Task[Any]:
-        call = asyncio.create_task(cluster.answer_of(self._scheduler, ws, *arguments))
+        return self.start(cluster.answer_of(self._scheduler, ws, *arguments))
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run this until it ends, or the plugin does."""
+        call = asyncio.create_task(work)
         self.calls.add(call)
         call.add_done_callback(self.calls.discard)
         return call

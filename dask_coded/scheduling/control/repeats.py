@@ -18,7 +18,7 @@ from dask_coded.scheduling.adapter import fusion
 from dask_coded.scheduling.adapter.edits import ACTIVE
 from dask_coded.scheduling.control.lineage import Lineage, is_restricted, role_of
 from dask_coded.scheduling.effects import HARMLESS, Effect, Finding
-from dask_coded.scheduling.roles import BACKUPS, BACKUPS_BY_LAYER, SCRATCH
+from dask_coded.scheduling.roles import BACKUPS, BACKUPS_BY_LAYER, SCRATCH, Keep
 
 # Dask names a pure call after a hash of its arguments, and any other with a dashed random number.
 _HASHED = re.compile(r"(.+)-([0-9a-f]{32})")
@@ -117,7 +117,8 @@ class Repeats:
         """Take in a related graph. What it says of purity holds for all that it needs."""
         tasks = [ts for ts in submitted if ts in self._lineage]
         for ts in tasks:
-            if ts.who_wants and SCRATCH not in (ts.annotations or ()):
+            is_exempt = SCRATCH in (ts.annotations or ()) or isinstance(role_of(ts), Keep)
+            if ts.who_wants and not is_exempt:  # a stored chunk has its seal instead
                 self.held.add(ts.key)
         if pure:
             self._declare(tasks)

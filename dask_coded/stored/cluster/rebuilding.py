@@ -39,7 +39,7 @@ class Rebuild:
     workers: frozenset[WorkerState] = frozenset()  # that it needs; none if it reads the source
     handed_over: tuple[WorkerState, float] | None = None
     failures: int = 0
-    verdict: TaskState | str | None = None  # why the source is of no use
+    verdict: str | None = None  # why the source is of no use
     has_warned: bool = False
 
 
@@ -162,7 +162,7 @@ class Rebuilding:
             left, needed = min(((len(x.pieces), x.data) for x in recipe.segments), default=(0, 1))
             cause = rebuild.verdict or "Its source is gone."
             self._plugin.shards.beyond_repair += 1
-            self._edits.fail(ts, TooFewShardsError(min(left, needed - 1), needed, str(cause)))
+            self._edits.fail(ts, TooFewShardsError(min(left, needed - 1), needed, cause))
             self.cancel(chunk)
         elif not rebuild.has_warned and not any(
             each.has_warned for other, each in self.of.items() if other.group is chunk.group

@@ -69,6 +69,12 @@ def attainable(workers: Collection[Worker], asked: Tolerance) -> Tolerance:
     )
 
 
+def shape(helpers: Sequence[Worker], asked: Tolerance) -> tuple[int, int]:
+    """Return how many pieces of data, and of parity, a full stripe has on these workers."""
+    domain_of, spare = _domains(helpers, (), attainable(helpers, asked))
+    return min(WIDEST, len(set(domain_of.values())) - spare), spare
+
+
 def lay_out(
     chunks: Mapping[Worker, Sequence[tuple[Any, int]]],
     helpers: Sequence[Worker],
@@ -90,7 +96,7 @@ def lay_out(
     edges, by_domain = list(itertools.accumulate(sizes)), Counter[Hashable]()
     for worker, size in zip(holders, sizes):
         by_domain[domain_of[worker]] += size
-    width = min(WIDEST, len({domain_of[worker] for worker in helpers}) - spare)
+    width, _ = shape(helpers, asked)
     length = max(-(-len(tape) // (width * unit)) * unit, *by_domain.values())
     usual, stripes = statistics.median(span.stop for span in tape.spans), []
     for start, stop in _columns(edges, length, unit):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import dask.array as da
 
 from dask_coded.array import verification
-from dask_coded.array.health import client_of, health, locate
+from dask_coded.shards.health import client_of, health, locate
 from dask_coded.codes.code import Code, in_form, lineage, steps, whole_number
 from dask_coded.codes.refinement import descends, routes
 from dask_coded.environment import Environment, cost_model

@@ -13,7 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from dask_coded.array import appending, direct, products, recoding, summary, verification
 from dask_coded.array.delegation import Delegating
-from dask_coded.array.health import Health, health
+from dask_coded.shards.health import Health, health
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import operands
 from dask_coded.graphs.shards import Shards
@@ -162,7 +162,7 @@ class CodedArray(Delegating):
         >>> lsqr(X.as_operator(), [2, 2, 0])[0].round(9)
         array([1. , 0.5])
         """
-        from dask_coded.array.operator import Operator  # SciPy's solvers are slow to import
+        from dask_coded.stored.operator import Operator  # SciPy's solvers are slow to import
 
         if operands.is_unknown(self.shape):
             raise operands.unknown_sizes("a solver cannot know the matrix's shape")

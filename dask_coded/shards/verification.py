@@ -7,7 +7,7 @@ import math
 import pickle
 from collections import defaultdict
 
-from dask_coded.array.health import client_of, locate
+from dask_coded.shards.health import client_of, locate
 from dask_coded.codes.code import Code
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dask_coded.array.coded_array import CodedArray, check_is_coded
-from dask_coded.array.recoding import check_partner
+from dask_coded.stored.coded_array import CodedArray, check_is_coded
+from dask_coded.shards.recoding import check_partner
 from dask_coded.codes.code import Code, Form, Side, in_form, is_plain, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum

@@ -14,7 +14,7 @@ import numpy as np
 
 from dask_coded import settings
 from dask_coded.array import products
-from dask_coded.array.health import client_of
+from dask_coded.shards.health import client_of
 from dask_coded.codes.quorum import Quorum
 from dask_coded.errors import CodedTypeError, warn
 from dask_coded.graphs import operands, stored
