@@ -11,13 +11,17 @@ from dask_coded import settings, version
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
-    from dask_coded.array import CodedArray, Health, encode
     from dask_coded.codes.code import Code
     from dask_coded.matmul import coded_matmul, coded_tensordot, multi_dot, plan
     from dask_coded.planning.plan import Plan
     from dask_coded.protection import protect
     from dask_coded.reporting.report import BackupReport, Report, WorkerReport, report
     from dask_coded.scheduling.queries import uninstall
+    from dask_coded.stored.coded_array import CodedArray
+    from dask_coded.stored.encoding import encode
+    from dask_coded.stored.health import Health
+    from dask_coded.stored.inspection import health, verify
+    from dask_coded.stored.persisting import persist
 
 __version__ = version.VERSION
 
@@ -36,11 +40,14 @@ __all__ = [
     "coded_matmul",
     "coded_tensordot",
     "encode",
+    "health",
     "multi_dot",
+    "persist",
     "plan",
     "protect",
     "report",
     "uninstall",
+    "verify",
 ]
 
 dask.config.update_defaults(copy.deepcopy(settings.DEFAULTS))
@@ -49,19 +56,22 @@ dask.config.update_defaults(copy.deepcopy(settings.DEFAULTS))
 _HOMES = {
     "BackupReport": "reporting",
     "Code": "codes.code",
-    "CodedArray": "array",
-    "Health": "array",
+    "CodedArray": "stored.coded_array",
+    "Health": "stored.health",
     "Plan": "planning.plan",
     "Report": "reporting",
     "WorkerReport": "reporting",
     "coded_matmul": "matmul",
     "coded_tensordot": "matmul",
-    "encode": "array",
+    "encode": "stored.encoding",
+    "health": "stored.inspection",
     "multi_dot": "matmul",
+    "persist": "stored.persisting",
     "plan": "matmul",
     "protect": "protection",
     "report": "reporting",
     "uninstall": "scheduling.queries",
+    "verify": "stored.inspection",
 }
 
 # This reads the setting `coded.protect` whenever a client submits a graph.

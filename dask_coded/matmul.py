@@ -13,8 +13,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dask_coded import settings
-from dask_coded.array import CodedArray, adjusted
-from dask_coded.array import products as stored
 from dask_coded.codes.code import Code, Side, is_plain, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
@@ -22,7 +20,9 @@ from dask_coded.environment import Environment, cost_model
 from dask_coded.errors import CodedValueError, warn
 from dask_coded.graphs import contraction, door, operands, single
 from dask_coded.graphs.builder import without
+from dask_coded.graphs.lazy import Pinned
 from dask_coded.graphs.pairing import Pairing
+from dask_coded.graphs.view import View, has_shards
 from dask_coded.kernels import precision
 from dask_coded.kernels.chunks import is_on_device, is_sparse, is_wrapper
 from dask_coded.planning import chain, tolerance
@@ -30,8 +30,10 @@ from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.planning.recipes import single as recipes
 from dask_coded.planning.sizes import Axis
+from dask_coded.shards import products
 
 _BOOL = np.dtype(bool)  # which converts to every type
+_PLAIN = Code(1, 1, 1, 1)
 # With more workers the scheduler limits a job, and spares and decodes are not worth its time.
 _CROWD = 64
 _LONGEST_CHAIN = 256  # finding the order takes the cube of that
@@ -84,15 +86,12 @@ def coded_matmul(
            [14, 50]])
     """
     operands.check_tol(tol)
-    if dtype is None and adjusted.suits(a, b):
-        multiply = functools.partial(coded_matmul, stragglers=stragglers, code=code, tol=tol)
-        result = adjusted.matmul(a, b, multiply)
-    elif isinstance(a, CodedArray) or isinstance(b, CodedArray):
-        stored.check_protection(a, b, code, stragglers)
-        result = stored.matmul(a, b, dtype=dtype, tol=tol)
+    spared = check_protection(a, b, code, stragglers)
+    if has_shards(a) or has_shards(b):
+        result = products.matmul(a, b, dtype=dtype, tol=tol)
     else:
         pairing = Pairing.of(a, b, dtype)
-        planner, codes = _weigh(pairing, None, stragglers, code, chunks, tol)
+        planner, codes = _weigh(pairing, None, spared, code, chunks, tol)
         result = single.build(pairing, planner.best(codes, runners_up=0), tol)
     return operands.in_requested_chunks(result, chunks)
 
@@ -198,12 +197,12 @@ def plan(
     """
     operands.check_tol(tol)
     a, b = _stand_in(a, dtype), _stand_in(b, dtype)
-    if isinstance(a, CodedArray) or isinstance(b, CodedArray):
-        stored.check_protection(a, b, code, stragglers)
+    spared = check_protection(a, b, code, stragglers)
+    if has_shards(a) or has_shards(b):
         result = coded_matmul(a, b, chunks=chunks, dtype=dtype, tol=tol)
-        return replace(stored.plan(a, b, workers=workers, dtype=dtype), chunks=result.chunks)
+        return replace(products.plan(a, b, workers=workers, dtype=dtype), chunks=result.chunks)
     pairing = Pairing.of(a, b, dtype)
-    planner, codes = _weigh(pairing, workers, stragglers, code, chunks, tol)
+    planner, codes = _weigh(pairing, workers, spared, code, chunks, tol)
     best = planner.best(codes)
 
     def as_seen(plan: Plan) -> Plan:
@@ -213,6 +212,24 @@ def plan(
 
     others = tuple(map(as_seen, best.alternatives))
     return replace(as_seen(best), alternatives=others, dask_seconds=planner.plain_dask().seconds)
+
+
+def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) -> int | None:
+    """Return the stragglers of a product. A stored operand has settled them, and the code too."""
+    stored = [each for each in (a, b) if isinstance(each, View)]
+    for matrix in stored:
+        if code is not None and code != matrix.code:
+            raise CodedValueError(
+                f"The operand is encoded with {matrix.code}, not {code}. "
+                "Leave `code` out, or `reencode` the operand."
+            )
+        asked = 0 if stragglers is None else whole_number("stragglers", stragglers, least=0)
+        if asked > matrix.stragglers:
+            warn(
+                f"The operand tolerates {matrix.stragglers} stragglers, not {stragglers}. "
+                f"Use `reencode(stragglers={stragglers})` for more."
+            )
+    return min((matrix.stragglers for matrix in stored), default=stragglers)
 
 
 def _stand_in(operand: Any, dtype: DTypeLike | None) -> Any:
@@ -240,6 +257,11 @@ def _weigh(
 ) -> tuple[Planner, list[Code]]:
     """A planner for this product, and the codes that it may choose from."""
     on_device = any(is_on_device(operands.sample_of(x)) for x in (pairing.a, pairing.b))
+    if isinstance(pairing.a, Pinned) or isinstance(pairing.b, Pinned):
+        # Its chunks can be rebuilt, so a plain product has a backup wherever it is late.
+        cluster = Environment.find(workers=workers, on_device=on_device).cluster
+        problem, describe = pairing.problem(chunks, tol, unstacked=False), recipes.without_spares
+        return Planner(problem, cluster, cost_model(), stragglers or 0, describe), [_PLAIN]
     environment = Environment.find(stragglers, code, workers, on_device=on_device)
     cluster, spared = environment.cluster, environment.stragglers
     if obstacle := _obstacle(pairing):

@@ -13,7 +13,6 @@ import dask.array as da
 import numpy as np
 
 from dask_coded import matmul
-from dask_coded.array import CodedArray, encode
 from dask_coded.cli.clusters import finished
 from dask_coded.codes.code import Code
 from dask_coded.cost.model import COLUMNS
@@ -22,6 +21,8 @@ from dask_coded.graphs import single
 from dask_coded.graphs.pairing import Pairing
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
+from dask_coded.stored.coded_array import CodedArray
+from dask_coded.stored.encoding import encode
 
 # The methods that keep the left operand encoded. The others are "coded" and "dask".
 STORED = "X @ w", "X.T @ r", "X @ Y"

@@ -11,14 +11,12 @@ frequency times the rounding into every table.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 Axis = Literal["m", "n", "p"]
-Rebase = Callable[[np.ndarray], np.ndarray]
 
 
 class Factor(NamedTuple):
@@ -55,17 +53,12 @@ class Circle:
         phase = np.outer(self.ticks, frequencies) % turn * (np.pi / self.resolution)
         return (np.cos(phase) + np.sin(phase)) / np.sqrt(size)
 
-    def table(self, first: Axis, second: Axis, rebase: Rebase | None = None) -> np.ndarray:
-        """Each shard's weight for each block of a matrix that is cut along these two axes.
+    def table(self, first: Axis, second: Axis) -> np.ndarray:
+        """Each shard's weight for each block of a matrix that is cut along these two axes."""
+        return self._weights(first)[:, :, None] * self._weights(second)[:, None, :]
 
-        ``rebase`` changes the weights of the first cut along the ``first`` axis.
-        """
-        return self._weights(first, rebase)[:, :, None] * self._weights(second)[:, None, :]
-
-    def _weights(self, axis: Axis, rebase: Rebase | None = None) -> np.ndarray:
+    def _weights(self, axis: Axis) -> np.ndarray:
         waves = [self.wave(each.size, each.speed) for each in self.factors if each.axis == axis]
-        if rebase:
-            waves[0] = rebase(waves[0])
         weights = np.ones((len(self.ticks), 1))
         for wave in waves:
             weights = (weights[:, :, None] * wave[:, None, :]).reshape(len(wave), -1)

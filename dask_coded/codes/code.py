@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from numbers import Integral
 from typing import Literal, NamedTuple
 
@@ -13,12 +13,8 @@ from dask_coded.codes.circle import Axis, Circle, Factor
 from dask_coded.errors import CodedTypeError, CodedValueError
 
 Side = Literal["left", "right"]
-# "mixed": every shard is a mixture. In the other forms, some are the matrix's own blocks. "bytes"
-# has short weights, so that mixtures of bytes fit in 32 bits. "exact" has only copies, for good.
-Form = Literal["mixed", "systematic", "bytes", "exact"]
 
 MAX_SHARDS = 1024
-WEIGHT_BITS = 16  # in the form "bytes"
 
 
 class Step(NamedTuple):
@@ -60,7 +56,6 @@ class Code:
     shards: int
     _parent: Code | None = field(default=None, init=False)
     _step: Step | None = field(default=None, init=False)
-    _form: Form = field(default="mixed", init=False)
 
     def __post_init__(self) -> None:
         for name in ("m", "n", "p", "shards"):
@@ -113,8 +108,8 @@ class Code:
             return numbers
         return f"<{numbers} from {origin}: {', '.join(map(str, steps(self)))}>"
 
-    def __dask_tokenize__(self) -> tuple[str, str]:
-        return repr(self), self._form
+    def __dask_tokenize__(self) -> str:
+        return repr(self)
 
 
 def whole_number(name: str, value: object, *, least: int) -> int:
@@ -145,16 +140,8 @@ def after(code: Code, step: Step) -> Code:
         numbers["shards"] *= step.by if step.kind == "split" else 1
     _check_shards(numbers["shards"])
     child = object.__new__(Code)
-    vars(child).update(numbers, _parent=code, _step=step, _form=code._form)
+    vars(child).update(numbers, _parent=code, _step=step)
     return child
-
-
-@lru_cache(maxsize=512)
-def in_form(code: Code, form: Form) -> Code:
-    """Any but "mixed" needs a fresh code that cuts the outer axis of one operand at most."""
-    twin = object.__new__(Code)
-    vars(twin).update(vars(code), _form=form, _parent=code._parent and in_form(code._parent, form))
-    return twin
 
 
 def lineage(code: Code) -> list[Code]:
@@ -191,34 +178,7 @@ def outer_axis(side: Side) -> Axis:
 @lru_cache(maxsize=64)
 def table(code: Code, side: Side) -> np.ndarray:
     """Weights by shard, outer block and inner block. A right operand is taken transposed."""
-    if code._form == "mixed":
-        return circle(code).table(outer_axis(side), "p")
-    return circle(code).table(outer_axis(side), "p", partial(_systematic, lineage(code)[0]))
-
-
-def _systematic(root: Code, wave: np.ndarray) -> np.ndarray:
-    """The same shards, of blocks in the basis that makes the data slots' rows those of units."""
-    count = wave.shape[1]
-    data = Circle.even(root.shards).wave(count)[list(_between_parity(root.shards, count))]
-    weights = np.linalg.solve(data.T, wave.T).T
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    short = np.ldexp(np.rint(np.ldexp(weights, WEIGHT_BITS)), -WEIGHT_BITS)
-    is_unit = np.count_nonzero(short, axis=1, keepdims=True) == 1
-    return np.where(is_unit | (root._form == "bytes"), short, weights)
-
-
-def _between_parity(shards: int, blocks: int) -> tuple[int, ...]:
-    """Parity that lies evenly round the circle has the smallest weights."""
-    parity = {each * shards // (shards - blocks) for each in range(shards - blocks)}
-    return tuple(slot for slot in range(shards) if slot not in parity)
-
-
-@lru_cache(maxsize=512)
-def data_slots(code: Code, side: Side) -> tuple[int, ...]:
-    """The slot of each block that is kept as it is. If there is one block, all slots copy it."""
-    if code._form == "mixed" or any(step.kind != "extend" for step in steps(code)):
-        return ()
-    return _between_parity(lineage(code)[0].shards, getattr(code, outer_axis(side)))
+    return circle(code).table(outer_axis(side), "p")
 
 
 def cuts(code: Code, axis: Axis) -> tuple[int, ...]:

@@ -57,11 +57,6 @@ def _system(goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     if goal.side:
         held = table(goal.code, goal.side).reshape(goal.code.shards, -1)
         return held, np.eye(held.shape[1]) if goal.slot is None else held[[goal.slot]]
-    if goal.code._form != "mixed":  # the basis is each left block times each right one
-        left, right = table(goal.code, "left"), table(goal.code, "right")
-        m, n, p = (np.eye(count) for count in (goal.code.m, goal.code.n, goal.code.p))
-        wanted = np.einsum("ax,by,zw->abxzyw", m, n, p).reshape(len(m) * len(n), -1)
-        return np.einsum("sxz,syw->sxzyw", left, right).reshape(len(left), -1), wanted
     # A block of the result is the mean, round the circle, of the products times that block's
     # own wave. As many even angles as there are frequencies give this mean exactly.
     points = circle(goal.code)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dask_coded.codes.code import Code, circle, data_slots
+from dask_coded.codes.code import Code, circle
 from dask_coded.codes.decoding import Goal
 from dask_coded.errors import AccuracyError, CodedError, TooFewShardsError
 
@@ -29,13 +29,11 @@ class Quorum:
 
     ``headroom`` is the error allowed over the rounding error of one product: the largest
     amplification that keeps the promise. A ``drift`` is what repairs have added to the shards, in
-    the same unit. If only one ``block`` is wanted, its own data slot suffices. The shards in
-    ``barred`` slots are damaged.
+    the same unit. The shards in ``barred`` slots are damaged.
     """
 
     goal: Goal
     headroom: float = math.inf
-    block: int | None = None
     barred: frozenset[int] = frozenset()
 
     @property
@@ -43,25 +41,11 @@ class Quorum:
         return self.goal.fewest
 
     @property
-    def data(self) -> tuple[int, ...]:
-        return data_slots(self.goal.code, self.goal.side) if self.goal.side else ()
-
-    @property
-    def preferred(self) -> tuple[int, ...]:
-        """The slots that give the result with no decoding, unless any one does."""
-        if len(self.data) < 2 or self.goal.slot is not None:
-            return ()
-        return self.data if self.block is None else (self.data[self.block],)
-
-    @property
     def order(self) -> tuple[int, ...]:
-        """All slots: data first, or else such that every run of the `fewest` is spread evenly."""
-        slots = dict.fromkeys(self.data + _spread(self.goal.code, self.fewest))
-        return tuple(slot for slot in slots if slot not in self.barred)
+        """All slots, such that every run of the `fewest` is spread evenly round the circle."""
+        return tuple(x for x in _spread(self.goal.code, self.fewest) if x not in self.barred)
 
     def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool:
-        if self.preferred and all(slot in slots for slot in self.preferred):
-            return 1 + drift < self.headroom
         return self.goal.amplification(tuple(sorted(slots))) + drift < self.headroom
 
     def refusal(self, slots: Collection[int]) -> CodedError:

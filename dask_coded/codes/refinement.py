@@ -48,8 +48,6 @@ def routes(code: Code, m: int, n: int, p: int) -> Iterator[Code]:
     """Codes with these numbers that local steps reach, by increasing number of shards."""
     if m % code.m or n % code.n or p % code.p:
         return
-    if code._form == "bytes" and p != code.p:  # rounded weights would not cancel
-        return
     factors: dict[Axis, int] = {"p": p // code.p, "m": m // code.m, "n": n // code.n}
     divisors = [
         [d for d in range(1, min(f, MAX_SHARDS) + 1) if f % d == 0] for f in factors.values()

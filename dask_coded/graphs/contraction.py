@@ -12,10 +12,8 @@ import dask
 import dask.array as da
 import numpy as np
 
-from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import operands
 from dask_coded.graphs.operands import Operand
-from dask_coded.graphs.view import View
 from dask_coded.kernels.chunks import as_coo, is_pydata, is_sparse
 
 
@@ -45,11 +43,6 @@ def _flattened(operand: Operand, *groups: Any) -> Operand:
 
 
 def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
-    if isinstance(operand, View):
-        raise CodedTypeError(
-            "A CodedArray is summed along exactly one of its two axes. "
-            "For anything else, use its `decode()`."
-        )
     if operands.is_unknown(shape):
         return _reshaped_beside_unknown(operand, shape)
     if 0 in shape:

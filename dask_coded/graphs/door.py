@@ -93,13 +93,7 @@ def coded_matrix(value: Any, otherwise: Any) -> Any:
 
 def check_reachable(collection: Any) -> None:
     """A pickle of a persisted array holds only the names of its chunks or shards."""
-    if isinstance(collection, View):
-        is_stranded = not getattr(collection._shards.node, "client", True)
-    else:
-        is_stranded = not queries.current_client() and not all(
-            x.client for x in futures_of(collection)
-        )
-    if is_stranded and not queries.current_client():
+    if not queries.current_client() and not all(x.client for x in futures_of(collection)):
         raise CodedValueError(
             "This array was persisted on a cluster, and its chunks or shards stayed behind when it "
             "was pickled. Connect a Client to that cluster, or pickle its `compute()`. For "

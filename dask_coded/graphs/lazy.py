@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
@@ -19,6 +20,12 @@ from dask_coded.kernels import chunks
 
 class Trusted:
     """An array whose chunks were checked when it was made."""
+
+
+class Pinned(da.Array, Trusted):
+    """Stored chunks, which a product must read as they are and where they lie."""
+
+    read: Callable[[tuple[int, ...]], Task | TaskRef]  # which spares a task to rename or turn each
 
 
 class _Checked(da.Array):
@@ -47,6 +54,8 @@ def checked(operand: Any) -> Any:
 
 def read(array: da.Array, index: tuple[int, ...]) -> Task | TaskRef:
     """A chunk, as the argument of a task of ours. That task makes the check, which spares one."""
+    if isinstance(array, Pinned):
+        return array.read(index)
     if not isinstance(array, _Checked):
         return TaskRef((array.name, *index))
     shape = tuple(sizes[position] for sizes, position in zip(array.chunks, index))

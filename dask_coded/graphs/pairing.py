@@ -13,8 +13,9 @@ import numpy as np
 from dask_coded.errors import CodedValueError
 from dask_coded.graphs import door, operands
 from dask_coded.graphs.builder import check_size, without
-from dask_coded.graphs.lazy import source_of
+from dask_coded.graphs.lazy import Pinned, source_of
 from dask_coded.graphs.operands import Operand, chunks_of, is_unknown
+from dask_coded.graphs.view import View
 from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.sizes import Axis, Chunks, Problem
 
@@ -36,6 +37,7 @@ class Pairing:
     @classmethod
     def of(cls, a: Any, b: Any, dtype: Any) -> Pairing:
         a, b, dtype = door.for_matmul(a, b, dtype)
+        a, b = (x._operand() if isinstance(x, View) else x for x in (a, b))
         ndim = max(a.ndim, b.ndim, 2)
         drop = (ndim - 2,) * (a.ndim == 1) + (ndim - 1,) * (b.ndim == 1)
         a, b = a[None, :] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
@@ -104,7 +106,7 @@ class Pairing:
         operand = (self.a, self.b)[which]
         chunks = chunks_of(operand)[axis]
         lazy_sparse = self.sparse[which] and isinstance(operand, da.Array)
-        return Axis(chunks, fixed=lazy_sparse or is_unknown(chunks))
+        return Axis(chunks, fixed=lazy_sparse or isinstance(operand, Pinned) or is_unknown(chunks))
 
     def _inner(self) -> Axis:
         """That of the operand that is dearer to rechunk."""

@@ -18,8 +18,7 @@ from dask_coded.graphs import operands
 from dask_coded.graphs.builder import Builder, check_size
 from dask_coded.graphs.lazy import read
 from dask_coded.graphs.threads import kernel
-from dask_coded.kernels import encode, refine, restore, systematic
-from dask_coded.kernels.chunks import is_sparse
+from dask_coded.kernels import encode, refine, restore, seals
 from dask_coded.planning.encoding import Encoding, Position
 from dask_coded.scheduling.installation import Installer
 from dask_coded.scheduling.policy.quorum import Tolerance
@@ -69,10 +68,6 @@ class Shards(Encoding):
     def is_lazy(self) -> bool:
         return isinstance(self.node, Task)
 
-    @property
-    def is_sparse(self) -> bool:
-        return is_sparse(self.meta)
-
 
 class _Keeper:
     """Adds the tasks that are the shards of ``target``, which lacks only its graph."""
@@ -110,8 +105,7 @@ class _Keeper:
 
 def _rebuilder(held: Encoding, slot: int, barred: frozenset[int] = frozenset()) -> Decode:
     quorum = replace(held.quorum, goal=replace(held.quorum.goal, slot=slot), barred=barred)
-    types = {"dtype": held.dtype, "coded_as": held.coded_as}
-    return Decode(kernel(restore.shard, quorum=quorum, **types), quorum=quorum)
+    return Decode(kernel(restore.shard, quorum=quorum), quorum=quorum)
 
 
 def encoded(matrix: da.Array, held: Encoding, history: Any = 0) -> Shards:
@@ -120,28 +114,19 @@ def encoded(matrix: da.Array, held: Encoding, history: Any = 0) -> Shards:
     ``history``, such as the cluster's count of losses, keeps it from getting a dead array's keys.
     """
     meta = operands.empty_like(matrix, 2, held.dtype)
-    meta = matrix._meta.astype(held.dtype) if is_sparse(matrix._meta) else meta
     target = Shards(**vars(held), graph=matrix.dask, name="", meta=meta)
     types, tolerance = (held.dtype, held.coded_as), (held.stragglers, held.hosts)
     builder = Builder(matrix, held.code, held.side, types, tolerance, held.bands, history)
     keeper = _Keeper(builder, target)
     how: dict[str, Any] = {"code": held.code, "side": held.side}
-    if target.is_sparse:
-        cut = Step(kernel(systematic.sparse_copy, side=held.side, dtype=held.dtype))
-        one = systematic.pick
-    elif held.data:
-        cut = Step(kernel(systematic.split, dtype=held.dtype, coded_as=held.coded_as, **how))
-        one = systematic.pick
-    else:
-        cut = Step(kernel(encode.prepare, dtype=held.coded_as, **how))
-        one = functools.partial(encode.encode, **how)
-    roles = [Step(kernel(one, slot=slot)) for slot in range(held.code.shards)]
+    cut = Step(kernel(encode.prepare, dtype=held.coded_as, **how))
+    roles = [Step(kernel(encode.encode, slot=slot, **how)) for slot in range(held.code.shards)]
     for position in target.positions:
         chunk = read(matrix, position if held.side == "left" else position[::-1])
         stack = builder.add("cut", position, cut, chunk)
         for slot, role in enumerate(roles):
             shard = builder.add("encode", (*position, slot), role, stack)
-            keeper.keep(position, slot, systematic.detach, shard, follows=False)
+            keeper.keep(position, slot, seals.sealed, shard, follows=False)
     return keeper.finish(matrix)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +15,6 @@ from dask_coded.graphs.lazy import read
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.tiles import tiled
-from dask_coded.kernels.chunks import is_sparse
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.recipes import stored as recipes
 from dask_coded.planning.recipes.recipe import Recipe
@@ -35,14 +33,12 @@ def fits_in_tasks(other: Operand, summed: Chunks) -> bool:
 def one_sided(
     product: OneSided,
     shards: Shards,
-    other: Operand | Shards,
+    other: Operand,
     drop: tuple[int, ...] = (),
     forecast: Plan | None = None,
 ) -> da.Array:
     chunks, order = product.chunks, product.order
     meta = operands.empty_like(shards.meta, 2 - len(drop), product.dtype)
-    if shards.is_sparse and is_sparse(operands.sample_of(other)):
-        meta = shards.meta.tocsr().astype(product.dtype)
     if is_empty(product.summed, chunks):
         return zeros(without(chunks, drop), meta)
     check_size(shards.count * len(product.free))
@@ -51,14 +47,11 @@ def one_sided(
     other = operands.in_chunks(other, wanted) if product.other == "chunks" else other
 
     def piece(*index: int) -> Any:
-        if isinstance(other, Shards):
-            return _partner(other)(*index)
         return pieces[index[order]] if pieces else read(other, index[order])
 
-    identity = other.name if isinstance(other, Shards) else other
     settled = product.bundles, product.across, product.flip, product.dtype, product.tol
     return tiled(
-        Builder(shards.name, identity, chunks, *settled, drop),
+        Builder(shards.name, other, chunks, *settled, drop),
         product.recipe(),
         {"shards": shards.ref, "other": piece},
         chunks=chunks,
@@ -97,22 +90,12 @@ def paired(
     )
 
 
-def gram(recipe: Recipe, shards: Shards, dtype: np.dtype, forecast: Plan) -> da.Array:
-    chunks, meta = (shards.inner, shards.inner), shards.meta.astype(dtype)
-    if is_empty(shards.outer, chunks):
-        return zeros(chunks, meta)
-    builder = Builder(shards.name, "gram", recipe.groups, dtype)
-    built = functools.partial(tiled, builder, recipe, {"shards": shards.ref}, inputs=(shards,))
-    return built(chunks=chunks, meta=meta, forecast=forecast, warns=True)
-
-
-def decoded(shards: Shards, *, by_block: bool = False, warns: bool = True) -> da.Array:
-    outer = recipes.block_lengths(shards) if by_block else shards.outer
+def decoded(shards: Shards, *, warns: bool = True) -> da.Array:
     return tiled(
-        Builder(shards.name, "decoded", by_block, warns),
-        recipes.decoded(shards, by_block=by_block),
+        Builder(shards.name, "decoded", warns),
+        recipes.decoded(shards),
         {"shards": shards.ref},
-        chunks=(outer, shards.inner)[:: 1 if shards.side == "left" else -1],
+        chunks=(shards.outer, shards.inner)[:: 1 if shards.side == "left" else -1],
         meta=shards.meta,
         inputs=(shards,),
         warns=warns,

@@ -6,7 +6,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -21,7 +20,7 @@ from dask_coded.graphs.builder import Builder, Index, check_size, without
 from dask_coded.graphs.threads import kernel
 from dask_coded.kernels import plain, precision
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.recipes.recipe import BLOCK, FAN_IN, Recipe, Source, Stage
+from dask_coded.planning.recipes.recipe import FAN_IN, Recipe, Source, Stage
 from dask_coded.planning.sizes import Chunks
 from dask_coded.scheduling.installation import Installer
 from dask_coded.scheduling.journal import Lesson
@@ -59,20 +58,16 @@ def tiled(
         features = {name: forecast._work[name] for name in COLUMNS}
         notes["lesson"] = Lesson(int(recipe.started(recipe.product)), features)
 
-    @functools.cache
-    def role(block: int | None) -> Output:
-        quorum = replace(recipe.quorum, block=block)
-        function = kernel(recipe.last.kernel, quorum=quorum, **options)
-        function = functools.partial(_squeezed, function, drop) if drop else function
-        if not recipe.decodes:
-            return SoleProduct(function, installer=Installer(), **notes)
-        return Decode(
-            function, installer=Installer(), quorum=quorum, spares=builder.spares, **notes
-        )
+    function = kernel(recipe.last.kernel, quorum=recipe.quorum, **options)
+    function = functools.partial(_squeezed, function, drop) if drop else function
+    role: Output = SoleProduct(function, installer=Installer(), **notes)
+    if recipe.decodes:
+        notes |= {"quorum": recipe.quorum, "spares": builder.spares}
+        role = Decode(function, installer=Installer(), **notes)
 
     def term(index: Index, place: Place) -> TaskRef:
         arguments = tasks.arguments(recipe.last, place)
-        return builder.add(recipe.last.kind, index, role(place.get(BLOCK)), *arguments)
+        return builder.add(recipe.last.kind, index, role, *arguments)
 
     indices, kind = np.ndindex(*map(len, chunks)), recipe.last.kind if len(parts) == 1 else "sum"
     for index, tile in zip(indices, tasks.places(recipe.tile_axes), strict=True):

@@ -1,17 +1,16 @@
-"""Shards, seen as a matrix or as its transpose."""
+"""What products need to know of a `CodedArray`, which is defined above them."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
+import dask.array as da
 
-from dask_coded.codes.code import Code, Side, in_form
 from dask_coded.graphs.lazy import Trusted
-from dask_coded.graphs.shards import Shards
-from dask_coded.planning.sizes import Chunks
+
+if TYPE_CHECKING:
+    from dask_coded.graphs.shards import Shards
 
 
 class AxisLabels(NamedTuple):
@@ -23,60 +22,28 @@ class AxisLabels(NamedTuple):
 Labels = tuple[AxisLabels, ...]  # of each axis; empty if the array has none
 
 
-class View(Trusted):
-    ndim = 2
+class View(da.Array, Trusted):
+    """A stored matrix, or its transpose. It is kept as chunks, or else as the shards of a code."""
 
-    def __init__(self, shards: Shards, transposed: bool = False, labels: Labels = ()) -> None:
-        self._shards, self._transposed, self._labels = shards, transposed, labels
+    _storage: Any
+    _transposed: bool
+    _labels: Labels
 
     @property
-    def _meta(self) -> Any:
-        return self._shards.meta
+    def _shards(self) -> Shards:
+        """Its shards, if it `has_shards`, and else None."""
+        raise NotImplementedError
 
     @property
     def _inner_axis(self) -> int:
         """The axis along which a partner multiplies."""
-        return int((self._shards.side == "left") != self._transposed)
+        return int((self.side == "left") != self._transposed)
 
-    @property
-    def chunks(self) -> tuple[Chunks, ...]:
-        """Each chunk has shards of its own."""
-        return (self._shards.outer, self._shards.inner)[:: 1 if self._inner_axis else -1]
+    def _operand(self) -> da.Array:
+        """Return the plain dask array that products read."""
+        raise NotImplementedError
 
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        """That of the matrix."""
-        return tuple(map(sum, self.chunks))
 
-    @property
-    def dtype(self) -> np.dtype:
-        """That of the matrix."""
-        return self._shards.dtype
-
-    @property
-    def code(self) -> Code:
-        """The code, with its history."""
-        return in_form(self._shards.code, "mixed")
-
-    @property
-    def side(self) -> Side:
-        """Which operand the matrix was encoded as."""
-        return self._shards.side
-
-    @property
-    def stragglers(self) -> int:
-        """How many workers it is meant to outlive. `health` says how many it can."""
-        return self._shards.stragglers
-
-    @property
-    def nbytes(self) -> Any:
-        """Of all shards. For integers, the most that values of the type could need.
-
-        It is NaN for a sparse matrix, whose entries are not counted.
-        """
-        shards = self._shards
-        if math.isnan(sum(self.shape)) or shards.is_sparse:
-            return math.nan
-        return sum(
-            shards.chunk_bytes(shards.outer[i], shards.inner[k]) for i, k in shards.positions
-        )
+def has_shards(operand: Any) -> bool:
+    """Return whether this is a `CodedArray` that was made with a `Code`."""
+    return isinstance(operand, View) and operand._shards is not None

@@ -18,10 +18,6 @@ def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
     """By slot. ``arrivals`` has None for those that did not come."""
     present = {slot: arrival for slot, arrival in enumerate(arrivals) if arrival is not None}
     present = {slot: arrival for slot, arrival in present.items() if slot not in quorum.barred}
-    if len(quorum.data) == 1:  # they are copies
-        present = dict(list(present.items())[:1])
-    elif quorum.preferred and present.keys() >= set(quorum.preferred):
-        present = {slot: present[slot] for slot in quorum.preferred}
     if not quorum.accepts(present, max((each.drift for each in present.values()), default=0)):
         raise quorum.refusal(present)
     stamps = {arrival.stamp for arrival in present.values()}
@@ -31,13 +27,6 @@ def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
             "mixed. Persist the input first, or make it deterministic."
         )
     return present
-
-
-def weights(quorum: Quorum, slots: Collection[int]) -> np.ndarray:
-    """A row for each block. Data slots alone give their own blocks, and zeros for the others."""
-    if tuple(slots) == quorum.preferred:
-        return np.equal.outer(quorum.data, quorum.preferred).astype(float)
-    return quorum.goal.weights(tuple(slots))
 
 
 def error(weights: np.ndarray, arrivals: Collection[Any], dtype: np.dtype) -> float:

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 
 from dask_coded.codes.code import cuts, table
-from dask_coded.codes.padding import spans
 from dask_coded.codes.quorum import Quorum
 from dask_coded.kernels import arrivals, blocks, integers, plain, precision, scaling, swamping
 from dask_coded.kernels.chunks import joined
 from dask_coded.kernels.encode import operand_cuts
-from dask_coded.kernels.records import Bundle, Margin, Plain, Product
+from dask_coded.kernels.records import Bundle, Margin, Product
 
 Warn = Callable[[str], None]
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def tile(
-    *products: Product | Plain | None,
+    *products: Product | None,
     quorum: Quorum,
     dtype: np.dtype,
     across: bool = False,
@@ -31,12 +30,7 @@ def tile(
 ) -> np.ndarray:
     """``across`` and ``folded`` are as in `one_sided`. The tile gets ``batch`` leading axes."""
     used = arrivals.used(quorum, products)
-    if all(isinstance(each, Plain) for each in used.values()):
-        values = joined([each.values for each in used.values()], axis=1)
-    elif quorum.data and not across:
-        values = _with_blocks(used, quorum, dtype, warn)
-    else:
-        values = _of_mixtures(used, quorum, dtype, across, folded, warn)
+    values = _of_mixtures(used, quorum, dtype, across, folded, warn)
     values = values.astype(dtype, copy=False)
     values = values.T if flip else values
     return values[(None,) * batch] if batch else values
@@ -64,11 +58,10 @@ def _of_mixtures(
     warn: Warn | None,
 ) -> np.ndarray:
     code, side, first = quorum.goal.code, quorum.goal.side, next(iter(used.values()))
-    weights, tile_cuts = arrivals.weights(quorum, used), (cuts(code, "m"), cuts(code, "n"))
+    weights, tile_cuts = quorum.goal.weights(tuple(used)), (cuts(code, "m"), cuts(code, "n"))
     error = arrivals.error(weights, used.values(), first.values.dtype)
     if side:
         by_block = weights.reshape(*table(code, side).shape[1:], -1)
-        by_block = by_block if quorum.block is None else by_block[[quorum.block]]
         by_block = by_block.transpose(1, 2, 0) if across else by_block.transpose(0, 2, 1)
         weights = np.tile(np.eye(code.p), len(used)) if folded else by_block
         weights, tile_cuts = (
@@ -78,62 +71,17 @@ def _of_mixtures(
     shape = len(first.rows.exponents), len(first.columns.exponents)
     parts = [part for product in used.values() for part in product.values]
     values = blocks.assemble(weights, parts, shape, tile_cuts)
-    _check(values, first, slice(None), error, dtype, warn)
+    _check(values, first, error, dtype, warn)
     return _finish(values, first, dtype, error)
 
 
-def _with_blocks(
-    used: Mapping[int, Product | Plain], quorum: Quorum, dtype: np.dtype, warn: Warn | None
-) -> np.ndarray:
-    """Only the blocks that lack a plain product are decoded."""
-    first = next(each for each in used.values() if isinstance(each, Product))
-    count, margin = len(quorum.data), first.columns
-    scaled = spans(len(margin.exponents), (count,))[1]
-    parts = [
-        _as_coded(each, first, scaled[quorum.data.index(slot)])
-        if isinstance(each, Plain)
-        else each.values[0]
-        for slot, each in used.items()
-    ]
-    plains = {quorum.data.index(slot): x for slot, x in used.items() if isinstance(x, Plain)}
-    weights = arrivals.weights(quorum, used)
-    types = [first.values.dtype, *(each.values.dtype for each in plains.values())]
-    error = arrivals.error(weights, used.values(), max(types, key=lambda x: np.finfo(x).eps))
-    shape = len(first.rows.exponents), len(margin.exponents)
-    values = blocks.assemble(weights, parts, shape, ((), (count,)))
-    for index in range(count) if quorum.block is None else [quorum.block]:
-        if index not in plains:
-            _check(values, first, scaled[index], error, dtype, warn)
-    values = _finish(values, first, dtype, error)
-    columns = spans(values.shape[1], (count,))[1]
-    for index, product in plains.items():
-        values[:, columns[index]] = product.values
-    return values if quorum.block is None else values[:, columns[quorum.block]].copy("K")
-
-
-def _as_coded(product: Plain, like: Product, columns: slice) -> np.ndarray:
-    if product.coded:
-        return product.coded.values[0]
-    padded = np.zeros_like(like.values[0])
-    values = padded[:, : product.values.shape[1]]
-    values[...] = product.values
-    exponents = like.rows.exponents, like.columns.exponents[columns]
-    scaling.unscale(values, *map(scaling.inverse, exponents))
-    return padded
-
-
 def _check(
-    values: np.ndarray,
-    product: Product,
-    columns: slice,
-    error: float,
-    dtype: np.dtype,
-    warn: Warn | None,
+    values: np.ndarray, product: Product, error: float, dtype: np.dtype, warn: Warn | None
 ) -> None:
-    if not warn or precision.is_exact(dtype) or not values[:, columns].size:
+    if not warn or precision.is_exact(dtype) or not values.size:
         return
-    live = _live(product.rows)[:, None] & _live(product.columns)[columns]
-    if swamping.is_swamped(values[:, columns] if live.all() else values[:, columns][live], error):
+    live = _live(product.rows)[:, None] & _live(product.columns)
+    if swamping.is_swamped(values if live.all() else values[live], error):
         warn(swamping.MESSAGE)
 
 
@@ -150,8 +98,8 @@ def _finish(values: np.ndarray, product: Product, dtype: np.dtype, error: float)
     """Undo what `survey` did to both operands."""
     rows, columns = product.rows, product.columns
     row_planes, column_planes = rows.planes or (0,), columns.planes or (0,)
-    height = len(values) // len(row_planes) - rows.padding
-    width = values.shape[1] // len(column_planes) - columns.padding
+    height = len(values) // len(row_planes)
+    width = values.shape[1] // len(column_planes)
     if not values.size:
         return values[:height, :width]
     values = values.astype(np.promote_types(values.dtype, precision.working(dtype)), copy=False)

@@ -56,20 +56,13 @@ def as_matrix(chunk: np.ndarray, side: Side) -> np.ndarray:
     return matrix if side == "left" else matrix.T
 
 
-def survey(
-    chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False, count: int = 1
-) -> Marked:
-    """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand.
-
-    Cutting it into ``count`` blocks will part no row from its planes.
-    """
+def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Marked:
+    """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
     matrix = as_matrix(chunk, side)
     if precision.is_exact(dtype):
         bits = integers.plane_bits(matrix.shape[1])
         planes = integers.to_planes(matrix if paired else matrix.astype(dtype, copy=False), bits)
-        padding = -len(matrix) % count if len(planes) > 1 else 0
-        marked = mark(integers.stacked(planes, padding), tuple(planes))
-        marked = replace(marked, marks=replace(marked.marks, padding=padding))
+        marked = mark(integers.stacked(planes), tuple(planes))
     else:
         marked = mark(precision.as_partial(matrix, dtype))
     return replace(marked, notes=_take_notes(marked)) if paired else marked

@@ -36,11 +36,6 @@ class Holes:
         mask = zlib.compress(np.packbits(nan.ravel()).tobytes(), level=1)
         return cls(nan.any(axis=1), nan.any(axis=0), rows, columns, inf, mask)
 
-    def within(self, rows: slice) -> Holes:
-        inside = (rows.start <= self.inf_rows) & (self.inf_rows < rows.stop)
-        places = self.inf_rows[inside] - rows.start, self.inf_columns[inside]
-        return self._of(self._nan()[rows], *places, self.inf_values[inside])
-
     def _nan(self) -> np.ndarray:
         packed = np.frombuffer(zlib.decompress(self.nan_mask), np.uint8)
         bits = np.unpackbits(np.asarray(packed, like=self.nan_rows))

@@ -42,13 +42,13 @@ def to_planes(matrix: np.ndarray, bits: int, count: int = 0) -> dict[int, np.nda
     return {low: sign * ((size >> low) & (2**bits - 1)) for low in range(0, width, bits)}
 
 
-def stacked(planes: dict[int, np.ndarray], padding: int = 0) -> np.ndarray:
+def stacked(planes: dict[int, np.ndarray]) -> np.ndarray:
     if len(planes) == 1:
         return planes[0]
     rows, columns = planes[0].shape
-    stack = np.zeros((rows + padding, len(planes), columns), like=planes[0])
+    stack = np.zeros((rows, len(planes), columns), like=planes[0])
     for index, plane in enumerate(planes.values()):
-        stack[:rows, index] = plane
+        stack[:, index] = plane
     return stack.reshape(len(stack) * len(planes), columns)
 
 

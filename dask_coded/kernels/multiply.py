@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dask_coded.codes.padding import spans
-from dask_coded.kernels import blocks, integers, mixing, precision, scaling
+from dask_coded.kernels import blocks, integers, plain, precision, scaling
 from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.kernels.encode import check_inner, checksum, mark
 from dask_coded.kernels.holes import Holes, signs_of
-from dask_coded.kernels.records import Block, Margin, Marked, Marks, Product, Shard
+from dask_coded.kernels.records import Margin, Marked, Marks, Product, Shard
 
 
 def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> Product:
@@ -39,7 +39,7 @@ def _largest(marks: Marks) -> int:
 
 
 def _margin(marks: Marks) -> Margin:
-    margin = Margin(marks.exponents, marks.planes, signs=marks.signs, padding=marks.padding)
+    margin = Margin(marks.exponents, marks.planes, signs=marks.signs)
     if not marks.holes:
         return margin
     void, infinite = marks.holes.nan_rows.copy(), np.unique(marks.holes.inf_rows)
@@ -52,7 +52,7 @@ def _margin(marks: Marks) -> Margin:
 def as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
     """An uncoded chunk with the summed axis last, where the shard lies."""
     check_bare(other)
-    other = other if is_sparse(other) else np.asarray(other, like=None if is_sparse(like) else like)
+    other = other if is_sparse(other) else np.asarray(other, like=like)
     other = other.T if flip else other
     return other.tocsr() if is_sparse(other) else other
 
@@ -64,51 +64,57 @@ def stamp_of(rows: Any) -> int:
 
 
 def one_sided(
-    shard: Shard | Block,
+    shard: Shard,
     rows: Any,
     *,
     cuts: tuple[int, ...],
     across: bool,
     dtype: np.dtype,
-    block: int | None = None,
     fold: np.ndarray | None = None,
 ) -> Product:
     """Uncoded ``rows`` times a shard.
 
     The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
     the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
-    Or it meets the one ``block`` that ``rows`` is for, or the combinations that ``fold`` makes.
+    Or it meets the combinations that ``fold`` makes.
     """
-    marks = mixing.marks_of(shard)
+    marks = shard.marks
     stamp = *shard.stamp, stamp_of(rows)
-    if block is not None:
-        marks, cuts = mixing.within(marks, cuts[0], block), ()
     check_inner(rows.shape[1], marks.rows if across else marks.shape[1])
-    holes, columns = marks.holes, Margin(marks.exponents, marks.planes, padding=marks.padding)
+    holes, columns = marks.holes, Margin(marks.exponents, marks.planes)
     if across:
         holes = holes and holes.T
         columns = Margin(np.zeros(marks.shape[1], np.int16, like=marks.exponents))
     if is_sparse(rows):
         if precision.is_exact(dtype):
             raise integers.inexact_sparse()
-        payload, rows = mixing.as_mixture(shard).payload, precision.at_least(rows, dtype)
+        payload, rows = shard.payload, precision.at_least(rows, dtype)
         values, margin, patch = _by_sparse(payload, marks, rows, holes, cuts, across)
         return Product(values, margin, columns, stamp, shard.drift, patch)
 
     rows = precision.as_partial(rows, dtype)
     marked, offsets = _fit(rows, marks, across, dtype)
     stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
-    held = shard.coded_as if isinstance(shard, Block) else shard.payload.dtype
-    stack = precision.at_least(stack, held)
+    stack = precision.at_least(stack, shard.payload.dtype)
     stack = stack if fold is None else blocks.mix(fold, stack)
     count, height, width = stack.shape
-    values = mixing.times(stack.reshape(count * height, width), shard, across=across)
+    values = _times(stack.reshape(count * height, width), shard.payload, across)
     values = values.reshape(count, height, values.shape[1])
     margin = _margin(marked.marks)
     margin = replace(margin, exponents=scaling.plus(margin.exponents, offsets))
     if holes:
         margin, columns = _meet_holes(rows, holes, margin, columns)
     return Product(values, margin, columns, stamp, shard.drift)
+
+
+def _times(rows: np.ndarray, payload: np.ndarray, across: bool) -> np.ndarray:
+    if rows.dtype.kind == "c" and payload.dtype.kind != "c":  # spare a complex copy of the shard
+        both = _times(np.concatenate([rows.real, rows.imag]), payload, across)
+        return both[: len(rows)] + 1j * both[len(rows) :]
+    dtype = np.promote_types(rows.dtype, precision.working(payload.dtype))
+    matrix = payload[: rows.shape[1]] if across else payload
+    rows = rows[:, : len(matrix)] if across else rows
+    return plain.by_matrix(rows, matrix, across=across, dtype=dtype)
 
 
 def _fit(
@@ -130,7 +136,6 @@ def _fit(
     if not across:
         return mark(matrix, lows), 0
     if len(marks.planes) > 1:  # each stored plane meets its own copy
-        matrix = np.pad(matrix, ((0, 0), (0, marks.padding)))
         with np.errstate(invalid="ignore"):
             matrix = np.kron(matrix, np.eye(len(marks.planes), like=matrix))
         lows = tuple(low + stored for low in planes for stored in marks.planes)

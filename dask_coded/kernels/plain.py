@@ -76,15 +76,3 @@ def by_matrix(
     for strip in strips[1:]:
         product += times(rows[:, strip], matrix[strip])
     return product
-
-
-@np.errstate(invalid="ignore", over="ignore")
-def gram(*matrices: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The sum of ``a.T @ a``. NumPy computes one triangle if both are views of one array."""
-    product = term = None
-    for matrix in matrices:
-        matrix = precision.as_partial(matrix, dtype)
-        term = _term(matrix.T, matrix, dtype, scratch=None if term is product else term)
-        product = term if product is None else np.add(product, term, out=product)
-    assert product is not None
-    return product

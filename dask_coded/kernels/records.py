@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from dask_coded.errors import CodedTypeError
 from dask_coded.kernels.chunks import is_sparse, stored_arrays
 from dask_coded.kernels.holes import Holes
 
@@ -26,12 +25,6 @@ class Record:
     def __sizeof__(self) -> int:
         """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
         return self.nbytes
-
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise CodedTypeError(
-            "This function takes a CodedArray's shards for its chunks. Pass it the array's "
-            "`decode()`, or call NumPy's function of the same name."
-        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Dask sends each array as a frame of its own, which is slow for small ones."""
@@ -78,13 +71,12 @@ class Marks(Record):
     holes: Holes | None = None
     signs: np.ndarray | None = None  # of the columns in which either operand has an infinity
     planes: tuple[int, ...] = ()  # the lowest bit of each; none for floats
-    padding: int = 0  # rows of zeros that were added, so that no block ends between planes
     faint: bool = True  # whether it may have entries that rounding cannot tell from zero
 
     @property
     def rows(self) -> int:
         """Of the chunk as it came."""
-        return self.shape[0] // (len(self.planes) or 1) - self.padding
+        return self.shape[0] // (len(self.planes) or 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +101,7 @@ class Marked(Record):
 class Shard(Record):
     """A mixture of scaled blocks."""
 
-    payload: np.ndarray  # floats, or for a matrix of bytes, multiples of `mixing.unit`
+    payload: np.ndarray
     marks: Marks
     drift: float = 0.0  # rounding that repairs added; see `Quorum`
     seal: int | None = None  # see `seals`
@@ -117,20 +109,6 @@ class Shard(Record):
     @property
     def stamp(self) -> tuple[int, ...]:
         return self.marks.stamp
-
-
-@dataclass(frozen=True, eq=False)
-class Block(Record):
-    """A data shard: some of a chunk's rows as they came, in their own type."""
-
-    values: np.ndarray
-    marks: Marks | None  # of the whole chunk; a copy of all of it needs none
-    stamp: tuple[int, ...]
-    coded_as: np.dtype
-    index: int = 0
-    count: int = 1  # of the chunk's blocks
-    drift: float = 0.0
-    seal: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +135,6 @@ class Margin(Record):
     void: np.ndarray | None = None  # selects those that are all NaN
     infinite: np.ndarray | None = None  # those whose entries follow from `signs`
     signs: np.ndarray | None = None
-    padding: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,13 +145,3 @@ class Product(Record):
     stamp: tuple[int, ...]  # empty if its own two operands disagree
     drift: float = 0.0
     patch: np.ndarray | None = None  # added to the tile
-
-
-@dataclass(frozen=True, eq=False)
-class Plain(Record):
-    """What a `Block` gives, by ordinary arithmetic."""
-
-    values: Any
-    stamp: tuple[int, ...]
-    drift: float = 0.0
-    coded: Product | None = None  # for decoding others, unless scaling ``values`` gives that

@@ -10,22 +10,21 @@ import numpy as np
 
 from dask_coded.codes.code import Code, Side
 from dask_coded.codes.refinement import local_weights
-from dask_coded.kernels import blocks, mixing, seals
-from dask_coded.kernels.records import Block, Shard
+from dask_coded.kernels import blocks, seals
+from dask_coded.kernels.records import Shard
 
 
-def refine(shard: Shard | Block, *, side: Side, path: Sequence[tuple[Code, int]]) -> Shard:
+def refine(shard: Shard, *, side: Side, path: Sequence[tuple[Code, int]]) -> Shard:
     """Take the last step of each code on the ``path``, to the slot that is given with it."""
-    mixture = mixing.as_mixture(shard)
-    payload = mixture.payload
+    payload = shard.payload
     steps = [local_weights(code, side, slot) for code, slot in path]
     # If no step pads, all of them take one pass over memory.
     at_once = functools.reduce(np.kron, [np.eye(1), *steps])
     for weights in [at_once] if _divides(at_once, payload) else steps:
         payload = _recombine(payload, weights)
-    if isinstance(shard, Shard) and payload is shard.payload:
+    if payload is shard.payload:
         return shard
-    return seals.sealed(replace(mixture, payload=payload), shard)
+    return seals.sealed(replace(shard, payload=payload), shard)
 
 
 def _divides(weights: np.ndarray, payload: np.ndarray) -> bool:

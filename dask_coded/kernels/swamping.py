@@ -9,7 +9,7 @@ import numpy as np
 
 MESSAGE = (
     "Some entries of this result are smaller than the rounding of the rows that they were mixed "
-    "with, and cannot be told from zero. Use `encode(..., exact=True)`, or accept that by giving "
+    "with, and cannot be told from zero. Encode the matrix without a `Code`, or accept that by giving "
     "`coded_matmul` a `tol`."
 )
 

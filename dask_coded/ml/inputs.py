@@ -15,7 +15,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dask_coded.array import CodedArray
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError, warn
 from dask_coded.graphs import door, labels, lazy, operands
 from dask_coded.graphs.frames import is_lazy_frame
@@ -23,6 +22,7 @@ from dask_coded.graphs.view import AxisLabels
 from dask_coded.kernels.chunks import check_bare, check_unmasked, is_pydata
 from dask_coded.matmul import coded_matmul
 from dask_coded.scheduling import queries
+from dask_coded.stored.coded_array import CodedArray
 
 # A matrix of real numbers: NumPy's, SciPy's, Dask's or a CodedArray.
 Features = Any

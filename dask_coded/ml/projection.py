@@ -10,13 +10,13 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.extmath import svd_flip
 from sklearn.utils.validation import check_is_fitted
 
-from dask_coded.array import CodedArray
 from dask_coded.codes.code import whole_number
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.base import Estimator
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
 from dask_coded.ml.solvers import scales, svd
+from dask_coded.stored.coded_array import CodedArray
 
 _MOST_ROUNDS = 200
 DIRECT, ITERATIVE = ("covariance_eigh", "full"), ("randomized", "arpack")

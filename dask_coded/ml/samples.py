@@ -13,17 +13,18 @@ import dask.array as da
 import numpy as np
 from distributed import futures_of
 
-from dask_coded.array import CodedArray, encode, products
-from dask_coded.stored.coded_array import picked_rows
 from dask_coded.environment import Environment
 from dask_coded.graphs import lazy, operands, passes
 from dask_coded.kernels.chunks import is_sparse
 from dask_coded.kernels.learning import strips, targets
+from dask_coded.matmul import check_protection
 from dask_coded.ml import progress
 from dask_coded.ml.inputs import Features, is_lazy
 from dask_coded.planning.sizes import Axis, Chunks
 from dask_coded.scheduling import queries
 from dask_coded.scheduling.roles import SCRATCH
+from dask_coded.stored.coded_array import CodedArray, picked_rows
+from dask_coded.stored.encoding import encode
 
 # Chunks that have to be joined or cut get at most this many entries.
 _CHUNK_ENTRIES = 2**24
@@ -38,7 +39,7 @@ class Samples:
     matrix: Any
     y: Any
     weights: Any
-    coded: CodedArray | None  # whose blocks the matrix is
+    coded: CodedArray | None  # that the matrix is read from
     is_kept: bool  # in memory, for many passes
     verbose: bool
     folds: Any = None
@@ -64,7 +65,7 @@ class Samples:
             X, y, weights = _weighted(*picked, y, weights)
         X = _protected(X, estimator.stragglers, many_passes)
         coded = X if isinstance(X, CodedArray) else None
-        matrix = X if coded is None else products.by_block(coded)
+        matrix = X if coded is None else operands.without_empty_chunks(coded._operand())
         matrix, y, weights = _aligned(matrix, y, weights, needs_lengths=bool(folds))
         return cls(matrix, y, weights, coded, many_passes, shown, folds and folds(matrix.chunks[0]))
 
@@ -128,7 +129,7 @@ def _protected(X: Features, stragglers: int | None, many_passes: bool) -> Featur
     encoded if it is needed for longer than that takes.
     """
     if isinstance(X, CodedArray):
-        products.check_protection(X, None, None, stragglers)
+        check_protection(X, None, None, stragglers)
         return X._kept()
     Environment.check(stragglers)
     if client := queries.current_client():

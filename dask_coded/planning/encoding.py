@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dask_coded.codes.code import Code, Side, cuts, data_slots, outer_axis
+from dask_coded.codes.code import Code, Side, cuts, outer_axis
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.padding import spans
 from dask_coded.codes.quorum import Quorum
-from dask_coded.kernels import integers, precision, systematic
+from dask_coded.kernels import integers, precision
 from dask_coded.planning.sizes import Axis, Chunks, Cluster
 
 Position = tuple[int, int]  # of a chunk, along the outer and the inner axis
@@ -47,10 +47,6 @@ class Encoding:
     @property
     def count(self) -> int:
         return len(self.outer) * len(self.inner) * self.code.shards
-
-    @property
-    def data(self) -> tuple[int, ...]:
-        return data_slots(self.code, self.side)
 
     @property
     def blocks(self) -> int:
@@ -106,16 +102,11 @@ class Encoding:
 
     def chunk_bytes(self, rows: int, columns: int) -> int:
         """Of all its shards. For integers, the most that values of the type could need."""
-        own, shards, data = rows * columns * self.dtype.itemsize, self.code.shards, len(self.data)
-        if data == 1:
-            return own * shards
-        scales = 2 * rows * integers.most_planes(self.dtype, columns) * shards
-        return own * bool(data) + (shards - data) * self._mixture_bytes(rows, columns) + scales
+        scales = 2 * rows * integers.most_planes(self.dtype, columns)
+        return self.code.shards * (self._mixture_bytes(rows, columns) + scales)
 
     def _mixture_bytes(self, rows: int, columns: int) -> int:
-        rows += -rows % (len(self.data) or 1)
         rows *= integers.most_planes(self.dtype, columns)
-        is_short = systematic.has_integer_parity(self.code, self.side, self.dtype)
-        item = 4 if is_short else precision.working(self.coded_as).itemsize
+        item = precision.working(self.coded_as).itemsize
         height, _ = spans(rows, cuts(self.code, outer_axis(self.side)))
         return height * spans(columns, cuts(self.code, "p"))[0] * item

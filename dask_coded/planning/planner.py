@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_coded.codes.code import Code, in_form, is_plain
+from dask_coded.codes.code import Code, is_plain
 from dask_coded.cost.model import COLUMNS, LatencyModel
 from dask_coded.errors import CodedValueError
 from dask_coded.planning.plan import Plan
@@ -190,7 +190,7 @@ def plan_of(
     memory = cluster.memory or math.inf
     extrapolates = bool(model.extrapolates(work.features[None])[0])
     return Plan(
-        code=in_form(recipe.quorum.goal.code, "mixed"),
+        code=recipe.quorum.goal.code,
         chunks=chunks,
         seconds=float(seconds),
         worker_bytes=math.ceil(min(float(work.working_bytes + work.resident_bytes), memory)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -27,8 +28,8 @@ from dask_coded.planning.tolerance import GROUP, can_lose_hosts, tolerates
 _WIDEST = 2**15
 # Exact products across more rows than this would leave the other operand no bits.
 _TALLEST_EXACT = 2**14
-# Joining chunks moves them, so a systematic code joins only those whose blocks would be tiny.
-_LEAST_BLOCK_ROWS, _LEAST_CHUNK_BYTES, _NEARLY = 1024, 2**26, 0.4
+FINAL_BYTES = 2**25  # an appended part of this size is never joined with a later one
+_UNEVEN = 1.25  # the fullest worker's share, over an even one
 # A new code must be this much faster, and earn back what it moves within this many products.
 _WORTHWHILE, _PAYBACK = 0.9, 100
 # Codes longer than this are dear to try, so a search takes ever longer strides among them.
@@ -45,8 +46,6 @@ def outer_chunks(
     dtype: np.dtype,
     cluster: Cluster,
     shards: int = GROUP,
-    *,
-    systematic: bool = False,
 ) -> Chunks:
     """As few as memory allows, and one for each group of workers that can hold its ``shards``.
 
@@ -54,18 +53,40 @@ def outer_chunks(
     """
     row_bytes = Axis(inner).largest * precision.working(dtype).itemsize
     rows = cluster.chunk_room // row_bytes
-    if systematic:
-        enough = max(
-            _LEAST_BLOCK_ROWS * min(cluster.workers, GROUP), _LEAST_CHUNK_BYTES / row_bytes
-        )
-        is_enough = outer.largest >= _NEARLY * min(enough, 6 * _LEAST_CHUNK_BYTES / row_bytes)
-        rows = min(rows, outer.largest if is_enough else enough)
     if precision.is_exact(dtype):
         rows = min(rows // integers.most_planes(dtype, Axis(inner).largest), _TALLEST_EXACT)
     count = max(outer.length / max(rows, 1), cluster.workers // max(GROUP, shards), 1)
     size = -(-outer.length // int(np.ceil(count)))
     whole = -(-size // outer.largest) * outer.largest  # merging keeps to the present boundaries
     return outer.regrouped(whole if outer.largest < size and whole <= rows else size)
+
+
+def absorbed(heights: Chunks, rows: float, row_bytes: float, tiny_bytes: int = 0) -> int:
+    """Return how many of the last parts of a matrix to join with rows that are appended.
+
+    They join as the digits of a counter carry, so each row is stored only a few times, and few
+    parts stay small. One of less than ``tiny_bytes`` always joins.
+    """
+    if math.isnan(sum(heights) + rows + row_bytes):
+        return 0
+    final, tiny = FINAL_BYTES / max(1, row_bytes), tiny_bytes / max(1, row_bytes)
+    totals = itertools.accumulate(reversed(heights), initial=rows)
+    pairs = zip(reversed(heights), totals)
+    joins = (max(last, total) < final and last <= max(2 * total, tiny) for last, total in pairs)
+    return len(list(itertools.takewhile(bool, joins)))
+
+
+def spread(chunks: Chunks, workers: int) -> Chunks:
+    """Return chunks that give each worker about as much: these, or parts of them if need be."""
+    if math.isnan(total := sum(chunks)):
+        return chunks
+    for parts in 0, 1, 2, 4:
+        size = max(1, math.ceil(total / (workers * parts))) if parts else max(1, *chunks)
+        split = tuple(part for chunk in chunks for part in even(chunk, size)) or (0,)
+        largest = sorted(split, reverse=True)
+        if sum(largest[::workers]) <= _UNEVEN * math.ceil(total / workers):
+            break
+    return split
 
 
 @dataclass(frozen=True)

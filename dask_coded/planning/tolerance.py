@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from dask_coded.codes.code import MAX_SHARDS, Code, Form, Side, in_form, whole_number
+from dask_coded.codes.code import MAX_SHARDS, Code, whole_number
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.errors import CodedValueError
-from dask_coded.planning.text import counted
 
 # Longer codes amplify rounding too much, so a larger cluster gives each tile a group this large.
 GROUP = 32
@@ -52,46 +50,6 @@ def product_codes(workers: int, stragglers: int, headroom: float) -> Iterator[Co
             code = Code(m, n, p, shards)
             if tolerates(Quorum(Goal(code), headroom), workers, stragglers):
                 yield code
-
-
-def storage_code(
-    side: Side, form: Form, outer: int, workers: int, stragglers: int, headroom: float
-) -> Code:
-    """The code that stores a matrix in the least memory, and keeps the promise of accuracy."""
-    group = min(workers, max(GROUP, 2 * stragglers), MAX_SHARDS)
-    for blocks in range(min(outer, group - stragglers, GROUP), 1, -1):
-        m, n = (blocks, 1) if side == "left" else (1, blocks)
-        code = in_form(Code(m, n, 1, blocks + stragglers), form)
-        if tolerates(Quorum(Goal(code, side), headroom), workers, stragglers):
-            return code
-    return in_form(Code(1, 1, 1, 1 + stragglers), form)
-
-
-def host_storage_code(
-    side: Side,
-    form: Form,
-    outer: int,
-    by_host: Sequence[int],
-    stragglers: int,
-    hosts: int,
-    headroom: float,
-) -> Code:
-    """The same, if ``hosts`` whole machines may go too. ``by_host`` has the workers of each."""
-    if hosts >= len(by_host):
-        raise CodedValueError(
-            f"The workers are on {counted(len(by_host), 'host')}, which cannot spare {hosts}. "
-            f"Use `hosts` <= {len(by_host) - 1}, or add workers on other machines."
-        )
-    ring, codes = host_ring(by_host), []
-    for count in range(2, min(len(ring), max(GROUP, 2 * stragglers), MAX_SHARDS) + 1):
-        lost = sum(held for _, held in Counter(ring[:count]).most_common(hosts))
-        for blocks in range(2, min(count - max(lost, stragglers), outer, GROUP) + 1):
-            codes.append(Code(*((blocks, 1) if side == "left" else (1, blocks)), 1, count))
-    for code in sorted(codes, key=lambda each: (each.shards / each.threshold, each.shards)):
-        quorum = Quorum(Goal(in_form(code, form), side), headroom)
-        if tolerates(quorum, len(ring), stragglers) and can_lose_hosts(quorum, by_host) >= hosts:
-            return quorum.goal.code
-    return in_form(Code(1, 1, 1, 1 + max(stragglers, hosts)), form)
 
 
 def host_ring(by_host: Sequence[int]) -> list[int]:

@@ -155,7 +155,9 @@ def report(result: Any = None, *, last: int = 1) -> Report:
     if client is None:
         raise CodedValueError("Only a cluster keeps a record of jobs. Start a distributed Client.")
     tokens = (
-        None if result is None else _tokens(getattr(result, "_shards", result).__dask_graph__())
+        None
+        if result is None
+        else _tokens((getattr(result, "_shards", None) or result).__dask_graph__())
     )
     jobs, incidents, now = queries.history(client, tokens, last)
     if not jobs:
@@ -170,7 +172,7 @@ def _tokens(graph: Any) -> set[str]:
     keys = [(name,) for name in graph.layers] if hasattr(graph, "layers") else graph
     # Persisted shards are only the job's operand.
     return {token_of(key) for key in keys if kind_of(key) in ("multiply", "decode", "sum")} or {
-        token_of(key) for key in keys if kind_of(key) == "shard"
+        token_of(key) for key in keys if kind_of(key) in ("shard", "chunk")
     }
 
 

@@ -122,7 +122,9 @@ class _Wrappers:
             if names & {ws.address, str(ws.name), str(ws.name).rpartition("-")[0]}
         ]
         plugin = self._plugin
-        await plugin.moves.vacate(named, plugin.wake, lambda ws: plugin.keeper.is_vacating(ws, time()))
+        await plugin.moves.vacate(
+            named, plugin.wake, lambda ws: plugin.keeper.is_vacating(ws, time())
+        )
         return await original(workers, **options)
 
     def target(self, original: Callable[..., int], target_duration: Any = None) -> int:

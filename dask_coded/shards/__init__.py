@@ -1,7 +1,1 @@
-"""A matrix that is kept coded in the cluster's memory."""
-
-from dask_coded.stored.coded_array import CodedArray
-from dask_coded.stored.encoding import encode
-from dask_coded.shards.health import Health
-
-__all__ = ["CodedArray", "Health", "encode"]
+"""A matrix that is kept as the shards of a `Code`, of which any K of N give a product."""

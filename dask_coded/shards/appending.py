@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import replace
-from operator import methodcaller
 from typing import Any
 
 import dask.array as da
@@ -13,35 +11,28 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from dask_coded.array import products
 from dask_coded.environment import Environment
-from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.graphs import door, labels, lazy, operands, stored
+from dask_coded.graphs import operands, stored
 from dask_coded.graphs import shards as graphs
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.view import View
-from dask_coded.kernels.chunks import check_bare, fits, is_sparse
 from dask_coded.planning import storage
 from dask_coded.planning.encoding import Position
 from dask_coded.planning.sizes import Axis, Chunks
 
-# A chunk of this size is final. One that is tiny costs less to encode again than its tasks do.
-_FINAL_BYTES, _TINY_BYTES = 2**25, 2**19
-_FINAL_SPARSE_ROWS = 2**15
 _AXES = "outer", "inner"
 
 
-def appended(matrix: View, rows: Any) -> Shards:
-    shards, new = matrix._shards, _checked(matrix, rows)
-    if new.shape[0] == 0:
-        return shards
+def appended(matrix: View, new: operands.Operand) -> Shards:
+    """Return the shards of a matrix with these rows at its end."""
+    shards = matrix._shards
     axis = 1 - matrix._inner_axis  # of a position: the one that the rows run along
     heights, widths = matrix.chunks
-    kept = len(heights) - _absorbed(shards, heights, new.shape[0], matrix.shape[1])
+    row_bytes = matrix.shape[1] * shards.coded_as.itemsize
+    kept = len(heights) - storage.absorbed(heights, new.shape[0], row_bytes)
     new = operands.in_chunks(new, (operands.chunks_of(new)[0], widths))
     if kept < len(heights):
-        meta = shards.meta.tocsr() if shards.is_sparse else shards.meta  # as the shards are
-        old = stored.decoded(replace(_part(shards, axis, slice(kept, None)), meta=meta))
+        old = stored.decoded(_part(shards, axis, slice(kept, None)))
         new = da.concatenate([old.T if matrix._transposed else old, new])
     new = operands.in_chunks(new, (_heights(shards, axis, new), widths))
 
@@ -70,58 +61,16 @@ def _joined(head: Shards, axis: int, matrix: da.Array) -> Shards:
     )
 
 
-def _checked(matrix: View, rows: Any) -> operands.Operand:
-    new = door.as_operand(rows)
-    new = products.decoded(new) if isinstance(new, View) else lazy.checked(new)
-    check_bare(sample := operands.sample_of(new))
-    if new.ndim not in (1, 2) or new.shape[-1] != matrix.shape[1]:
-        raise CodedValueError(
-            f"Rows of shape {new.shape} do not fit a matrix of shape {matrix.shape}. Give one row, "
-            "or a matrix with as many columns, all of known size."
-        )
-    if is_sparse(sample) != matrix._shards.is_sparse:
-        raise CodedTypeError("Of the matrix and the rows, only one is sparse. Convert the rows.")
-    is_held = isinstance(new, np.ndarray) and fits(new, matrix.dtype)
-    if not (np.can_cast(new.dtype, matrix.dtype) or is_held):
-        raise CodedTypeError(
-            f"A matrix of {matrix.dtype} cannot hold these rows of {new.dtype}. Convert them with "
-            f"`astype('{matrix.dtype}')`, if that loses nothing that you need."
-        )
-    new, _ = labels.aligned(new, matrix, labels.of(rows), labels.of(matrix)[::-1])
-    new = (new.reshape(1, -1) if new.ndim == 1 else new).astype(matrix.dtype)
-    is_lazy_sparse = isinstance(new, da.Array) and is_sparse(sample)
-    return new.map_blocks(methodcaller("tocsr"), meta=new._meta.tocsr()) if is_lazy_sparse else new
-
-
-def _absorbed(shards: Shards, heights: Chunks, rows: float, width: int) -> int:
-    """How many of the last chunks to join with the new rows.
-
-    As the digits of a counter carry, so each row is encoded only a few times, and few chunks stay
-    small. Mixtures round each time, so they take no short cut for tiny chunks.
-    """
-    if math.isnan(sum(heights) + rows):
-        return 0
-    row_bytes = max(1, width * shards.coded_as.itemsize)
-    final = max(heights[0], _FINAL_SPARSE_ROWS) if shards.is_sparse else _FINAL_BYTES / row_bytes
-    tiny = _TINY_BYTES / row_bytes if shards.data else 0
-    totals = itertools.accumulate(reversed(heights), initial=rows)
-    pairs = zip(reversed(heights), totals)
-    joins = (max(last, total) < final and last <= max(2 * total, tiny) for last, total in pairs)
-    return len(list(itertools.takewhile(bool, joins)))
-
-
 def _heights(shards: Shards, axis: int, new: da.Array) -> Chunks:
     heights = new.chunks[0]
     if operands.is_unknown(heights):
         return heights
-    is_small = new.nbytes < 3 * _FINAL_BYTES
-    if shards.is_sparse:
-        return (sum(heights),) if is_small or min(heights) < _FINAL_SPARSE_ROWS else heights
+    is_small = new.nbytes < 3 * storage.FINAL_BYTES
     own = Axis((sum(heights),) if is_small else heights)
     if axis:
         return storage.inner_chunks(own)
     how = shards.inner, shards.coded_as, shards.cluster, shards.cluster.workers
-    return storage.outer_chunks(own, *how, systematic=bool(shards.data))
+    return storage.outer_chunks(own, *how)
 
 
 def _part(shards: Shards, axis: int, part: slice) -> Shards:

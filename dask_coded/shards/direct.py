@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 
 from dask_coded import settings
-from dask_coded.array import products
-from dask_coded.shards.health import client_of
 from dask_coded.codes.quorum import Quorum
-from dask_coded.errors import CodedTypeError, warn
+from dask_coded.errors import warn
 from dask_coded.graphs import operands, stored
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.threads import kernel
@@ -25,6 +21,8 @@ from dask_coded.kernels import direct, plain, precision
 from dask_coded.planning.recipes.stored import OneSided
 from dask_coded.scheduling import queries
 from dask_coded.scheduling.roles import Question
+from dask_coded.shards import products
+from dask_coded.shards.health import client_of
 
 # No more than this passes through the scheduler for one product.
 _MOST_BYTES = 2**25
@@ -37,20 +35,10 @@ class _Part(NamedTuple):
     answer: Callable[..., Any]
 
 
-def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> np.ndarray:
-    """One operand is a matrix whose shards are persisted."""
-    a, b, dtype = products.checked(a, b, dtype)
-    other = next((x for x in (a, b) if isinstance(x, np.ndarray) and x.ndim <= 2), None)
-    resources = dask.get_annotations().get("resources")
-    if other is not None and not resources:  # only tasks wait for a resource
-        product, shards, matrix, drop = products.one_sided(a, b, dtype, tol)
-        if _is_small(product, matrix) and (result := _asked(product, shards, matrix)) is not None:
-            return result.squeeze(drop)
-    shards = (a if isinstance(a, View) else b)._shards
-    if not resources and (client := client_of(shards)):
-        resources = queries.resources_of(client, shards.node.key)
-    with dask.annotate(resources=resources) if resources else contextlib.nullcontext():
-        return products.matmul(a, b, dtype=dtype, tol=tol).compute()
+def matmul(a: View, b: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """Return the product of persisted shards and a matrix, or None if that takes tasks."""
+    product, shards, matrix, _ = products.one_sided(*products.checked(a, b, dtype), None)
+    return _asked(product, shards, matrix) if _is_small(product, matrix) else None
 
 
 def _is_small(product: OneSided, other: np.ndarray) -> bool:
@@ -65,14 +53,12 @@ def _is_small(product: OneSided, other: np.ndarray) -> bool:
 
 def _asked(product: OneSided, shards: Shards, other: np.ndarray) -> np.ndarray | None:
     parts, quorum = _parts(product, shards, other), product.quorum
-    is_joint = product.across and len(shards.data) != 1
-    answers = _answers(parts, product, shards, is_joint)
+    answers = _answers(parts, product, shards, is_joint=product.across)
     if answers is None:
         return None
-    decode = functools.partial(product.decode, warn=warn if product.tol is None else None)
-    options: dict[str, Any] = {"quorum": quorum, "is_joint": is_joint}
-    options["dtype"] = precision.partial(product.dtype)
-    terms = [direct.combined(each, decode=decode, **options) for each in answers]
+    options: dict[str, Any] = {"quorum": quorum, "folded": product.across}
+    options |= {"dtype": precision.partial(product.dtype), "warn": warn}
+    terms = [product.decode(*map(x.get, range(shards.code.shards)), **options) for x in answers]
     width = len(shards.inner)
     by_bundle = [terms[start : start + width] for start in range(0, len(terms), width)]
     summed: Any = zip(*by_bundle) if product.across else by_bundle
@@ -84,7 +70,7 @@ def _parts(product: OneSided, shards: Shards, other: np.ndarray) -> list[_Part]:
     pieces = list(
         stored.inline_pieces(other, (product.summed, product.free)[product.order]).values()
     )
-    how = {"product": product.product, "cut": product.cut, "quorum": product.quorum}
+    how = {"product": product.product, "quorum": product.quorum}
     slots, parts = range(shards.code.shards), []
 
     @functools.cache  # bundles that meet the same piece share one copy of it on the way
@@ -110,11 +96,6 @@ def _answers(
             {slot: answer(slot, together, *map(graph.get, keys[slot])) for slot in slots}
             for keys, answer in parts
         ]
-    if client.asynchronous:
-        raise CodedTypeError(
-            "This product is computed at once, which would block an asynchronous client. Use "
-            "`await client.compute(X @ w)`, or call it in another thread."
-        )
     spares, pickled = (
         settings.spares(),
         functools.cache(functools.partial(pickle.dumps, protocol=5)),

@@ -3,47 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from distributed import Client, Future
 
 from dask_coded.codes.refinement import usual_homes
 from dask_coded.environment import Environment
-from dask_coded.graphs import door
 from dask_coded.graphs.shards import Shards
-from dask_coded.graphs.view import View
 from dask_coded.planning.encoding import Position
 from dask_coded.planning.tolerance import host_ring
 from dask_coded.scheduling import queries
-
-
-@dataclass(frozen=True)
-class Health:
-    """The state of a `CodedArray`, by its weakest chunk. A frozen worker counts as gone.
-
-    Attributes
-    ----------
-    can_lose : int
-        How many more workers may go; -1 if too many have gone already.
-    shards, missing : int
-        How many of the code's shards can be read now, and how many cannot.
-    workers : int
-        How many workers hold those that can.
-    can_lose_hosts : int
-        How many whole machines may go instead, with all their workers.
-
-    Examples
-    --------
-    >>> import dask_coded as dc
-    >>> dc.encode([[1.0, 2.0], [3.0, 4.0]], dc.Code(2, 1, 1, shards=4)).health()
-    Health(can_lose=2, shards=4, missing=0, workers=4, can_lose_hosts=2)
-    """
-
-    can_lose: int
-    shards: int
-    missing: int
-    workers: int
-    can_lose_hosts: int = field(default=0, compare=False)  # a Health of four fields stays equal
+from dask_coded.stored.health import Health
 
 
 @dataclass(frozen=True)
@@ -56,7 +26,6 @@ class Whereabouts:
 
 def client_of(shards: Shards) -> Client | None:
     """That of the cluster where they are persisted, if they are."""
-    door.check_reachable(View(shards))
     if not isinstance(shards.node, Future):
         return None
     return shards.node.client or queries.current_client()

@@ -1,4 +1,4 @@
-"""Products in which an operand is coded already."""
+"""Products in which an operand is kept as shards."""
 
 from __future__ import annotations
 
@@ -11,21 +11,20 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from dask_coded.array import recoding
-from dask_coded.codes.code import Code, Side, cuts, outer_axis, whole_number
+from dask_coded.codes.code import Side, cuts, outer_axis
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.codes.refinement import descends
 from dask_coded.cost.model import LatencyModel
 from dask_coded.environment import Environment, cost_model
-from dask_coded.errors import CodedTypeError, CodedValueError, warn
+from dask_coded.errors import CodedTypeError, warn
 from dask_coded.graphs import contraction, door, operands, stored
 from dask_coded.graphs.builder import check_size
 from dask_coded.graphs.operands import Operand
 from dask_coded.graphs.shards import Shards
-from dask_coded.graphs.view import View
-from dask_coded.kernels import plain, precision
-from dask_coded.kernels.chunks import check_bare, is_pydata, is_sparse
+from dask_coded.graphs.view import View, has_shards
+from dask_coded.kernels import precision
+from dask_coded.kernels.chunks import check_bare, is_sparse
 from dask_coded.planning import tolerance
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
@@ -35,6 +34,7 @@ from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.recipes.stored import OneSided
 from dask_coded.planning.sizes import Axis, Chunks, Problem
 from dask_coded.planning.storage import stored_plan
+from dask_coded.shards import recoding
 
 # A wide operand is cut so that no task holds more entries of it, or of the result, than this.
 _PIECE_ENTRIES = 2**24
@@ -54,8 +54,7 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da
     if max(a.ndim, b.ndim) > 2:
         return _by_stack(a, b, functools.partial(matmul, dtype=dtype, tol=tol))
     way = _way(a, b, dtype, tol)
-    is_modelled = not any(is_sparse(x._meta) for x in (a, b) if isinstance(x, View))
-    return way.build(_forecast(*way[:3], cost_model()) if is_modelled else None)
+    return way.build(_forecast(*way[:3], cost_model()))
 
 
 @functools.lru_cache(maxsize=64)
@@ -66,52 +65,34 @@ def _forecast(
 
 
 def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
-    if not (isinstance(a, View) and isinstance(b, View)):
+    if not (has_shards(a) and has_shards(b)):
         product, shards, other, drop = one_sided(a, b, dtype, tol)
         build = functools.partial(stored.one_sided, product, shards, other, drop)
         return _Way(OneSided.recipe, (product,), product.encoding, build)
-    shards = a._shards
-    is_gram = shards.name == b._shards.name and (a._inner_axis, b._inner_axis) == (0, 1)
-    is_dense = not (shards.is_sparse or b._shards.is_sparse)
-    if is_dense and is_gram and shards.data and len(shards.inner) == 1:
-        arguments = shards.encoding, dtype, not shards.is_lazy
-        build = functools.partial(stored.gram, _gram(*arguments), shards, dtype)
-        return _Way(_gram, arguments, shards.encoding, build)
-    if is_dense and (partners := _partners(a, b)):
+    if partners := _partners(a, b):
         way = _of_partners(*partners, dtype, tol)
         return way._replace(build=lambda plan: way.build(plan).T) if a._transposed else way
-    # One stays coded: a sparse one, that whose shards hold whole sums, or else the larger.
-    of_a = shards.is_sparse, a._inner_axis == 1, a.shape[0]
-    if of_a >= (b._shards.is_sparse, b._inner_axis == 0, b.shape[1]):
+    # One stays coded: that whose shards hold whole sums, or else the larger.
+    if (a._inner_axis == 1, a.shape[0]) >= (b._inner_axis == 0, b.shape[1]):
         return _way(a, decoded(b, warns=tol is None), dtype, tol)
     return _way(decoded(a, warns=tol is None), b, dtype, tol)
 
 
 def decoded(matrix: View, **options: bool) -> da.Array:
     door.check_reachable(matrix)
-    array, meta = stored.decoded(matrix._shards, **options), matrix._shards.meta
-    if is_pydata(meta):  # it is kept in SciPy's format
-        array = array.map_blocks(type(meta).from_scipy_sparse, meta=meta)
+    array = stored.decoded(matrix._shards, **options)
     return array.T if matrix._transposed else array
-
-
-def by_block(matrix: View) -> da.Array:
-    """The matrix, with each data shard a chunk where it lies."""
-    shards = matrix._shards
-    has_blocks = len(shards.data) > 1 and not operands.is_unknown(shards.outer)
-    return operands.without_empty_chunks(decoded(matrix, by_block=has_blocks))
 
 
 def one_sided(
     a: Any, b: Any, dtype: np.dtype, tol: float | None
 ) -> tuple[OneSided, Shards, Operand, tuple[int, ...]]:
     """Also the uncoded operand as a matrix, and the axis that this has added to the result."""
-    flip = isinstance(a, View)
+    flip = has_shards(a)
     coded, other = (a, b) if flip else (b, a)
     shards, drop = coded._shards, (int(flip),) * (other.ndim == 1)
     _check_accuracy(shards, shards.side, dtype, tol)
     if drop:
-        other = other.toarray() if is_sparse(other) and shards.is_sparse else other
         other = other[:, None] if flip else other[None, :]
     across, free = coded._inner_axis != int(flip), _free_chunks(coded, other, flip)
     product = OneSided(
@@ -123,19 +104,7 @@ def one_sided(
     return product, shards, other, drop
 
 
-def _gram(held: Encoding, dtype: np.dtype, is_persisted: bool) -> Recipe:
-    function = functools.partial(plain.gram, dtype=dtype)
-    return recipes.summed_over_blocks(held, function, dtype, is_persisted=is_persisted)
-
-
 def _of_partners(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> _Way:
-    if left.data:  # then one of them is copies
-        coded, copies = (left, right) if left.blocks >= right.blocks else (right, left)
-        _check_accuracy(coded, coded.side, dtype, tol)
-        product = OneSided(coded.encoding, copies.outer, dtype, False, coded is left, tol, "copies")
-        product = replace(product, is_persisted=not (left.is_lazy or right.is_lazy))
-        build = functools.partial(stored.one_sided, product, coded, copies, ())
-        return _Way(OneSided.recipe, (product,), coded.encoding, build)
     for shards in left, right:
         _check_accuracy(shards, None, dtype, tol)
     arguments = left.encoding, right.encoding, dtype, tol
@@ -146,7 +115,7 @@ def _of_partners(left: Shards, right: Shards, dtype: np.dtype, tol: float | None
 def _by_stack(a: Any, b: Any, multiply: Callable[..., da.Array]) -> da.Array:
     """The stack's matrices are set side by side, so that one product serves them all."""
     product = contraction.tensordot(a, b, (-1, -2), lambda a, b, chunks: multiply(a, b))
-    return da.moveaxis(product, 0, -2) if isinstance(a, View) else product
+    return da.moveaxis(product, 0, -2) if has_shards(a) else product
 
 
 def _check_accuracy(shards: Shards, side: Side | None, dtype: np.dtype, tol: float | None) -> None:
@@ -172,7 +141,7 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     (describe, arguments, held, _), model = _way(a, b, dtype, None), cost_model()
     cluster = Environment.find(code=held.code, workers=workers).cluster
     (*rows, inner), (summed, *columns) = operands.chunks_of(a), operands.chunks_of(b)
-    inner = inner if isinstance(a, View) else summed
+    inner = inner if has_shards(a) else summed
     axes = (Axis(each, fixed=True) for each in (*(rows or [(1,)]), inner, *(columns or [(1,)])))
     problem = Problem(next(axes), next(axes), next(axes), np.promote_types(dtype, held.coded_as))
     theirs = Planner(problem, cluster, model, held.stragglers).plain_dask()
@@ -180,29 +149,12 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     return replace(ours, dask_seconds=theirs.seconds)
 
 
-def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) -> None:
-    """A coded operand has settled both. Say so if the call asks for something else."""
-    for coded in (x for x in (a, b) if isinstance(x, View)):
-        if code is not None and code != coded.code:
-            raise CodedValueError(
-                f"The operand is encoded with {coded.code}, not {code}. "
-                "Leave `code` out, or `reencode` the operand."
-            )
-        if (
-            stragglers is not None
-            and whole_number("stragglers", stragglers, least=0) > coded.stragglers
-        ):
-            warn(
-                f"The operand tolerates {coded.stragglers} stragglers, not {stragglers}. "
-                f"Use `reencode(stragglers={stragglers})` for more."
-            )
-
-
 def checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
     a, b, dtype = door.for_matmul(a, b, dtype)
-    uncoded = next((operands.sample_of(x) for x in (a, b) if not isinstance(x, View)), None)
+    a, b = (x._operand() if isinstance(x, View) and not has_shards(x) else x for x in (a, b))
+    uncoded = next((operands.sample_of(x) for x in (a, b) if not has_shards(x)), None)
     check_bare(uncoded)
-    sparse = is_sparse(uncoded) and not all(is_sparse(operands.sample_of(x)) for x in (a, b))
+    sparse = is_sparse(uncoded)
     if not precision.is_codable(dtype) or (sparse and precision.is_exact(dtype)):
         raise CodedTypeError(
             f"Shards cannot give a{' sparse' if sparse else ''} product of type {dtype}. Pass "
@@ -216,7 +168,7 @@ def _free_chunks(coded: View, other: Operand, flip: bool) -> Chunks:
     if operands.is_unknown(chunks) or is_sparse(operands.sample_of(other)):
         return chunks
     axis = outer_axis(shards.side) if coded._inner_axis != int(flip) else "p"
-    met = 1 if shards.data else math.prod(cuts(shards.code, axis))
+    met = math.prod(cuts(shards.code, axis))
     size = max(64, _PIECE_ENTRIES // (max(Axis(sizes).largest for sizes in coded.chunks) * met))
     check_size(shards.count * (sum(chunks) // size))
     return Axis(chunks).regrouped(size)

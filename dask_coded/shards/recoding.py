@@ -7,9 +7,7 @@ from dataclasses import replace
 
 import dask.array as da
 
-from dask_coded.array import verification
-from dask_coded.shards.health import client_of, health, locate
-from dask_coded.codes.code import Code, in_form, lineage, steps, whole_number
+from dask_coded.codes.code import Code, lineage, steps, whole_number
 from dask_coded.codes.refinement import descends, routes
 from dask_coded.environment import Environment, cost_model
 from dask_coded.errors import CodedValueError, warn
@@ -20,6 +18,8 @@ from dask_coded.planning import tolerance
 from dask_coded.planning.sizes import Chunks
 from dask_coded.planning.storage import Guarantee, best_refinement
 from dask_coded.scheduling import queries
+from dask_coded.shards import verification
+from dask_coded.shards.health import client_of, health, locate
 
 
 def target_code(
@@ -35,11 +35,6 @@ def target_code(
         getattr(code, name) if value is None else whole_number(name, value, least=1)
         for name, value in numbers.items()
     )
-    if code._form == "exact" and (m, n, p) != (1, 1, 1):
-        raise CodedValueError(
-            "This matrix is sparse or was encoded with `exact=True`, and cutting its copies would "
-            "mix rows. Change only `stragglers`, or encode a dense `decode()` without `exact`."
-        )
     if count is None and (m, n, p) == (code.m, code.n, code.p):
         return guarantee.extended(code)
     if count is None:
@@ -48,7 +43,7 @@ def target_code(
             usual = max(guarantee.workers, lineage(code)[0].shards)
             local = replace(guarantee, workers=usual).local_route(code, m, n, p)
         return local or guarantee.fresh(m, n, p)
-    fresh = in_form(Code(m, n, p, count), "exact" if code._form == "exact" else "mixed")
+    fresh = Code(m, n, p, count)
     local_ones = [each for each in routes(code, m, n, p) if each.threshold <= each.shards == count]
     return max(local_ones, key=guarantee.holds, default=fresh)
 
@@ -68,8 +63,6 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
     if not guarantee.holds(shards.code):
         return guarantee.extended(shards.code)
-    if shards.code._form == "exact":
-        return shards.code
     client = client_of(shards)
     seconds = queries.product_seconds(client, shards.ref(0, 0, 0).key[0]) if client else None
     held = replace(shards.encoding, cluster=environment.cluster)
@@ -83,8 +76,6 @@ def recoded(
     same_chunks = inner == shards.inner or operands.is_unknown(inner + shards.inner)
     if source is None and same_chunks and descends(code, shards.code):
         return advanced(replace(shards, stragglers=stragglers), code)
-    if shards.is_sparse and code._form != "exact":
-        raise CodedValueError(f"{code} would fill in this sparse matrix. Change only `stragglers`.")
     if source is None:
         finer = not any(getattr(code, axis) % getattr(shards.code, axis) for axis in "mnp")
         remedy = "fewer `stragglers`, or add workers" if finer else "multiples of m, n and p"
@@ -153,9 +144,14 @@ def restored(shards: Shards) -> Shards:
 
 
 def check_partner(inner: Chunks, leader: Shards) -> None:
-    if operands.differ(sum(inner), sum(leader.inner)):
-        raise CodedValueError(
-            f"The inner dimensions are {sum(inner)} and {sum(leader.inner)}, so these matrices "
-            "cannot be partners. Transpose one, or leave `like` out."
-        )
+    check_lengths(sum(inner), sum(leader.inner))
     operands.check_aligned(inner, leader.inner)
+
+
+def check_lengths(own: float, theirs: float) -> None:
+    """Refuse partners whose inner dimensions differ."""
+    if operands.differ(own, theirs):
+        raise CodedValueError(
+            f"The inner dimensions are {own} and {theirs}, so these matrices cannot be partners. "
+            "Transpose one, or leave `like` out."
+        )

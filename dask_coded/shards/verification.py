@@ -6,8 +6,8 @@ import itertools
 import math
 import pickle
 from collections import defaultdict
+from collections.abc import Sequence
 
-from dask_coded.shards.health import client_of, locate
 from dask_coded.codes.code import Code
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
@@ -17,14 +17,15 @@ from dask_coded.kernels import seals
 from dask_coded.planning.encoding import Position
 from dask_coded.scheduling import queries
 from dask_coded.scheduling.roles import Question
+from dask_coded.shards.health import client_of, locate
 
 # For each chunk that has any: its damaged slots, and where they lie.
 Damage = dict[Position, dict[int, str]]
 
 _ALONE = Quorum(Goal(Code(1, 1, 1, 1)))
 _TRIES = 5  # a worker may freeze or die while it is being asked
-_UNASKED = (
-    "The workers could not be asked whether their shards are damaged. Use a client that is not "
+UNASKED = (
+    "The workers could not be asked whether their data is damaged. Use a client that is not "
     "asynchronous, and leave the setting `coded.plugin` on."
 )
 
@@ -47,9 +48,17 @@ def damage(shards: Shards, *, insist: bool = True) -> Damage:
                     found[positions[index]][slot] = worker
             return dict(found)
     if insist:
-        raise CodedError(_UNASKED)
-    warn(_UNASKED)
+        raise CodedError(UNASKED)
+    warn(UNASKED)
     return {}
+
+
+def warn_of_unchecked(workers: Sequence[str]) -> None:
+    if workers:
+        warn(
+            f"The workers {', '.join(workers)} did not answer, so their part was not checked. "
+            "Ask again when they are back."
+        )
 
 
 def _by_holder(shards: Shards) -> list[tuple[str, int, list[Position]]]:

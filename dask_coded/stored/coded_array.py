@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
+from distributed import Future
 
-from dask_coded.array import appending, direct, products, recoding, summary, verification
-from dask_coded.array.delegation import Delegating
-from dask_coded.shards.health import Health, health
-from dask_coded.errors import CodedTypeError, CodedValueError, warn
-from dask_coded.graphs import operands
+from dask_coded.codes.code import Code, Side
+from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.graphs import door, labels, lazy, operands
 from dask_coded.graphs.shards import Shards
 from dask_coded.graphs.view import Labels, View
-from dask_coded.kernels import restore
-from dask_coded.kernels.chunks import joined
+from dask_coded.kernels.chunks import check_bare, fits, is_sparse
+from dask_coded.matmul import coded_matmul
+from dask_coded.shards import appending
+from dask_coded.stored import direct, keeping, protocols, reencoding, sparse_sums, summary
+from dask_coded.stored.chunk_storage import ChunkStorage
+from dask_coded.stored.health import Health
+from dask_coded.stored.reencoding import Storage, Target
+from dask_coded.stored.shard_storage import ShardStorage
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
+_PERSISTED = WeakKeyDictionary[Storage, Storage]()  # what products have persisted, by the lazy one
 
-class CodedArray(Delegating):
-    """A matrix held as shards, any few of which can be lost. Make one with `encode`.
+
+class _CountsAsDaskArray(type):
+    """xarray refuses to compute variables whose arrays' types make a set of more than one."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is da.Array
+
+    def __hash__(cls) -> int:
+        return hash(da.Array)
+
+
+class CodedArray(View, metaclass=_CountsAsDaskArray):
+    """A matrix that is kept with redundancy, and outlives some workers. Make one with `encode`.
 
     It is an immutable dask array. Once persisted, it serves ``X @ w``, ``X.T @ r``, ``r @ X`` and
-    ``X @ Y`` with no new encoding. All else that a dask array does runs on the data shards as they
-    lie. A persisted shard that is lost is rebuilt from the others, never from the source.
+    ``X @ Y`` where it lies, and waits for no slow or frozen worker.
 
     Examples
     --------
@@ -42,20 +56,61 @@ class CodedArray(Delegating):
     array([3., 4.])
     """
 
-    def __init__(
-        self,
-        shards: Shards,
-        transposed: bool = False,
-        labels: Labels = (),
-        source: da.Array | None = None,
-    ) -> None:
-        super().__init__(shards, transposed, labels)
-        self._source = source  # until the shards are persisted
+    _storage: Storage
+
+    def __new__(cls, storage: Storage, transposed: bool = False, labels: Labels = ()) -> CodedArray:
+        plain = storage.array.T if transposed else storage.array
+        self = super().__new__(cls, plain.dask, plain.name, plain.chunks, meta=plain._meta)
+        self._storage, self._transposed, self._labels = storage, transposed, labels
+        return self
+
+    def _with(self, storage: Storage) -> CodedArray:
+        if storage is self._storage:
+            return self
+        return CodedArray(storage, self._transposed, self._labels)
+
+    @property
+    def _shards(self) -> Shards:
+        return getattr(self._storage, "shards", None)  # type: ignore[return-value]
+
+    def _operand(self) -> da.Array:
+        return self._storage.operand(self._transposed)
+
+    @property
+    def code(self) -> Code:
+        """The code that it was given, or else one with as many shards as a stripe has pieces."""
+        return self._storage.code
+
+    @property
+    def side(self) -> Side:
+        """Which operand the matrix was encoded as."""
+        return self._storage.side
+
+    @property
+    def stragglers(self) -> int:
+        """How many workers it is meant to outlive. `health` says how many it can."""
+        return self._storage.tolerance.workers
+
+    @property
+    def nbytes(self) -> Any:
+        """The bytes that are kept, with the redundancy. It is NaN while they cannot be known."""
+        return self._storage.nbytes()
 
     @property
     def T(self) -> CodedArray:
-        """The transpose, which shares the shards."""
-        return CodedArray(self._shards, not self._transposed, self._labels[::-1], self._source)
+        """The transpose, which shares what is stored."""
+        return CodedArray(self._storage, not self._transposed, self._labels[::-1])
+
+    def persist(self, **options: Any) -> CodedArray:
+        """Make what is to be stored, and keep it. The options are those of `dask.persist`.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2]], stragglers=1).persist().compute()
+        array([[1, 2]])
+        """
+        return self._with(self._storage.persisted(keeping.persister(**options)))
 
     def transpose(self, axes: Any = None, *more: int) -> CodedArray:
         """`T`, under the name that NumPy calls."""
@@ -67,10 +122,10 @@ class CodedArray(Delegating):
         raise CodedValueError(f"axes={axes!r} is no order of two axes. Give (0, 1) or (1, 0).")
 
     def __matmul__(self, other: Any) -> da.Array:
-        return products.matmul(self, other)
+        return coded_matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> da.Array:
-        return products.matmul(other, self)
+        return coded_matmul(other, self)
 
     def dot(self, other: Any) -> da.Array:
         """`numpy.dot`, as a coded product.
@@ -86,7 +141,7 @@ class CodedArray(Delegating):
     def matvec(self, w: Any) -> np.ndarray:
         """``X @ w`` as a NumPy array, at once: the workers are asked directly, with no tasks.
 
-        Shards that are not persisted yet are persisted now, for as long as this array lives. With
+        An array that is not persisted yet is persisted now, for as long as it lives. With
         `rmatvec`, `matmat` and `rmatmat`, this lets SciPy's solvers take the array as it is.
 
         Examples
@@ -108,7 +163,7 @@ class CodedArray(Delegating):
         """
         if self.dtype.kind != "c":
             return direct.matmul(self._kept().T, r)
-        return direct.matmul(self._kept().T, np.conj(r)).conj()  # which spares the shards
+        return direct.matmul(self._kept().T, np.conj(r)).conj()  # which spares the matrix
 
     def matmat(self, block: Any) -> np.ndarray:
         """`matvec` of several vectors, which are columns, in one round trip.
@@ -133,7 +188,7 @@ class CodedArray(Delegating):
         return self.rmatvec(block)
 
     def gram(self) -> da.Array:
-        """``X.T @ X``, as a lazy dask array. Each data shard gives one triangle of its share.
+        """``X.T @ X``, as a lazy dask array. Each chunk gives one triangle of its share.
 
         Examples
         --------
@@ -142,7 +197,7 @@ class CodedArray(Delegating):
         array([[10, 14],
                [14, 20]])
         """
-        return products.matmul(self.T, self)
+        return coded_matmul(self.T, self)
 
     def as_operator(self) -> LinearOperator:
         """The matrix for SciPy's solvers, such as ``svds``, ``eigsh``, ``lsqr`` and ``gmres``.
@@ -169,14 +224,15 @@ class CodedArray(Delegating):
         return Operator(self._kept())
 
     def _kept(self) -> CodedArray:
-        return self._persisted if self._shards.is_lazy else self
-
-    @functools.cached_property
-    def _persisted(self) -> CodedArray:
-        return self.persist()
+        """Return this array persisted. That happens once for it and its transposes together."""
+        if not self._storage.is_lazy:
+            return self
+        if self._storage not in _PERSISTED:
+            _PERSISTED[self._storage] = self._storage.persisted(keeping.persister())
+        return self._with(_PERSISTED[self._storage])
 
     def decode(self) -> da.Array:
-        """The matrix again, as a lazy dask array.
+        """The matrix, as a plain dask array.
 
         Examples
         --------
@@ -184,16 +240,17 @@ class CodedArray(Delegating):
         >>> dc.encode([[1, 2], [3, 4]], stragglers=1).decode().sum().compute()
         np.int64(10)
         """
-        return products.decoded(self)
+        door.check_reachable(self)
+        return self.copy()
 
     def compute(self, **options: Any) -> np.ndarray:
         """The matrix again, as a NumPy array: ``decode().compute()``."""
         return self.decode().compute(**options)
 
     def append(self, rows: Any) -> CodedArray:
-        """A new lazy array with these rows at the end, which shares this one's shards.
+        """A new lazy array with these rows at the end, which shares what this one stores.
 
-        Only the new rows are encoded, in the same code, together with any small chunks before them.
+        Only the new rows get parity or shards, together with any small chunks before them.
 
         Parameters
         ----------
@@ -208,8 +265,15 @@ class CodedArray(Delegating):
         array([[1, 2],
                [3, 4]])
         """
-        labels = self._labels and (self._labels[0]._replace(entries=None), self._labels[1])
-        return CodedArray(appending.appended(self, rows), self._transposed, labels)
+        storage, new = self._storage, _checked_rows(self, rows)
+        if new.shape[0] == 0:
+            return self
+        if isinstance(storage, ChunkStorage):
+            storage = storage.appended(new.T if self._transposed else new, int(self._transposed))
+        else:
+            storage = ShardStorage(appending.appended(self, new))
+        named = self._labels and (self._labels[0]._replace(entries=None), self._labels[1])
+        return CodedArray(storage, self._transposed, named)
 
     def reencode(
         self,
@@ -223,9 +287,10 @@ class CodedArray(Delegating):
     ) -> CodedArray:
         """The same matrix in another code, as a new lazy array.
 
-        Multiples of the present m, n and p are reached on the workers that hold the shards, and
-        no data moves. With no arguments, it gets the tolerance that the cluster can give now,
-        and the code that the planner chooses; it is this array if no change would pay.
+        With no arguments, it is spread over the cluster as that is now; it is this array if no
+        change would pay. ``stragglers`` alone changes only the redundancy. Any other number gives
+        a default array a `Code`. Multiples of a code's m, n and p are reached on the workers that
+        hold its shards, and no data moves.
 
         Parameters
         ----------
@@ -242,7 +307,7 @@ class CodedArray(Delegating):
         Warns
         -----
         CodedWarning
-            If data has to move, or the new code tolerates fewer stragglers.
+            If shards have to move, or the new code tolerates fewer stragglers.
 
         Examples
         --------
@@ -251,27 +316,16 @@ class CodedArray(Delegating):
         >>> X.reencode(m=6).code.shards, X.reencode(m=12).code.shards
         (8, 16)
         """
-        old = self._shards
-        if like is None and (m, n, p, shards, stragglers) == (None,) * 5:
-            old = recoding.restored(old)
+        target = Target(m, n, p, shards, stragglers)
         if like is None:
-            code = recoding.target_code(old, {"m": m, "n": n, "p": p}, shards, stragglers)
-            kept, inner = old.stragglers, old.inner
-            if code != old.code or stragglers is not None:
-                kept = recoding.tolerated(old, code, stragglers)
-        else:
-            check_is_coded(like)
-            if (m, n, p, shards, stragglers) != (None,) * 5:
-                raise CodedValueError("`like` settles the whole code. Give no other argument.")
-            recoding.check_partner(old.inner, like._shards)
-            code, kept, inner = like._shards.code, like.stragglers, like._shards.inner
-        if (code, kept, inner) == (old.code, old.stragglers, old.inner):
-            return self if old is self._shards else CodedArray(old, self._transposed, self._labels)
-        new = recoding.recoded(old, self._source, code, kept, inner)
-        return CodedArray(new, self._transposed, self._labels, self._source)
+            return self._with(reencoding.reencoded(self._storage, target))
+        check_is_coded(like)
+        if target != Target():
+            raise CodedValueError("`like` settles the whole code. Give no other argument.")
+        return self._with(reencoding.like(self._storage, like._storage))
 
     def health(self) -> Health:
-        """How many more workers may go, by where the shards lie now.
+        """How many more workers may go, by where the data lies now.
 
         Examples
         --------
@@ -279,13 +333,14 @@ class CodedArray(Delegating):
         >>> dc.encode(np.ones((12, 3)), stragglers=2).health().can_lose
         2
         """
-        return health(self._shards)
+        door.check_reachable(self)
+        return self._storage.health()
 
     def verify(self) -> list[str]:
-        """The addresses of the workers whose shards have changed since they were made.
+        """The addresses of the workers whose part of the data has changed since it was made.
 
-        Each worker reads its shards once, and compares checksums. One flipped bit shows. `repair`
-        replaces such shards. Frozen workers are passed over, and `health` counts them.
+        Each worker reads its part once, and compares checksums. One flipped bit shows, and `repair`
+        undoes it. A `CodedWarning` tells of workers that could not be asked.
 
         Examples
         --------
@@ -293,14 +348,14 @@ class CodedArray(Delegating):
         >>> dc.encode(np.ones((12, 3)), stragglers=2).persist().verify()
         []
         """
-        damage = verification.damage(self._shards)
-        return sorted({worker for slots in damage.values() for worker in slots.values()})
+        door.check_reachable(self)
+        return self._storage.verify()
 
     def repair(self) -> CodedArray:
-        """A new lazy array with the full tolerance again, made from the shards that are left.
+        """A new lazy array with the full tolerance again, made from what is left.
 
-        Lost shards are rebuilt in the background anyway. This also replaces those on frozen
-        workers and those that `verify` finds, and adds shards when fewer workers have to hold them.
+        What is lost is rebuilt in the background anyway. This also replaces what lies on frozen
+        workers, and what `verify` finds. It is this array if all is well.
 
         Examples
         --------
@@ -309,47 +364,64 @@ class CodedArray(Delegating):
         >>> X.repair().persist().health().can_lose
         2
         """
-        shards = recoding.repaired(self._shards)
-        if shards is self._shards:
-            return self
-        return CodedArray(shards, self._transposed, self._labels)
+        return self._with(reencoding.repaired(self._storage))
+
+    def sum(self, *args: Any, **options: Any) -> da.Array:
+        """As a dask array's `sum`, which fails on SciPy's sparse chunks."""
+        return sparse_sums.reduced(self, "sum", *args, **options)
+
+    def mean(self, *args: Any, **options: Any) -> da.Array:
+        """As a dask array's `mean`, which fails on SciPy's sparse chunks."""
+        return sparse_sums.reduced(self, "mean", *args, **options)
+
+    def compute_chunk_sizes(self) -> da.Array:
+        """As a dask array's, but the result is a new, plain array."""
+        return self.copy().compute_chunk_sizes()
 
     def __repr__(self) -> str:
-        return summary.text(self, self._shards.is_lazy)
+        return summary.text(self)
 
     def _repr_html_(self) -> str:
-        return summary.html(self, self._shards.is_lazy)
+        return summary.html(self)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise CodedTypeError("A CodedArray cannot be changed. Assign to its `copy()`.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise protocols.refusal("This")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return protocols.call(function, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return protocols.call(function, args, options)
 
     def __getitem__(self, key: Any) -> da.Array:
-        picked = products.by_block(self)[key]
+        picked = self.copy()[key]
         rows, *rest = key if isinstance(key, tuple) and key else (key,)
         if isinstance(rows, np.ndarray | list) and all(each is ... for each in rest):
             picked._rows_of = picked.name, self, np.array(rows)  # a fold of a cross-validation
         return picked
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CodedArray, (self._shards, self._transposed, self._labels, self._source)
-
-    def __dask_graph__(self) -> HighLevelGraph:
-        """Its keys are the shards, which `persist` keeps. Dask's functions need the decodes."""
-        return HighLevelGraph.merge(self._shards.graph, self._whole.dask)
-
-    def __dask_keys__(self) -> list[Any]:
-        shards = self._shards
-        return [key for position in shards.positions for key in shards.keys(position)]
-
-    def __dask_layers__(self) -> tuple[str, ...]:
-        return self._shards.name, self._whole.name
-
-    def __dask_tokenize__(self) -> tuple[str, bool]:
-        return self._shards.name, self._transposed
-
-    def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[()]]:
-        return functools.partial(_assembled, _without_graph(self._shards), self._transposed), ()
+        return CodedArray, (self._storage, self._transposed, self._labels)
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[()]]:
-        view = View(_without_graph(self._shards), self._transposed, self._labels)
-        return functools.partial(_persisted, view), ()
+        return self._rebuilt, ()
+
+    def _rebuilt(self, graph: Mapping[Any, Any], *, rename: Any = None) -> da.Array:
+        """`dask.persist` has made the array's own keys, which may only be read from what it stores.
+
+        Dask's other uses of this, such as `clone`, give a plain array.
+        """
+        storage, first = self._storage, graph.get((self.name, 0, 0), ())
+        if rename or not keeping.is_result(first):
+            return self._rebuild(graph, rename=rename)
+        if isinstance(storage, ChunkStorage) and storage.keys[0, 0] == (self.name, 0, 0):
+            return self._with(storage.with_results(graph))
+        persist = first.client.persist if isinstance(first, Future) else keeping.persister()
+        return self._with(storage.persisted(persist))
 
 
 def picked_rows(array: Any) -> tuple[CodedArray, np.ndarray] | None:
@@ -366,28 +438,22 @@ def check_is_coded(like: Any) -> None:
         raise CodedTypeError(f"`like` must be a CodedArray, not {type(like).__name__}. Encode it.")
 
 
-def _without_graph(shards: Shards) -> Shards:
-    return replace(shards, graph=HighLevelGraph({}, {}))
-
-
-def _persisted(view: View, tasks: Mapping[Any, Any], *, rename: Any = None) -> CodedArray:
-    shards = view._shards
-    name = (rename or {}).get(shards.name, shards.name)
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=())
-    prefixes = {at: ((rename or {}).get(x, x), *rest) for at, (x, *rest) in shards.prefixes.items()}
-    shards = replace(shards, graph=graph, name=name, prefixes=prefixes)
-    return CodedArray(shards, view._transposed, view._labels)
-
-
-def _assembled(shards: Shards, transposed: bool, values: Sequence[Any]) -> np.ndarray:
-    """What ``dask.compute(X)`` gives. It gathers every shard, which `CodedArray.compute` spares."""
-    count, width, quorum = shards.code.shards, len(shards.inner), shards.quorum
-    chunks = [
-        restore.chunk(*values[start : start + count], quorum=quorum, dtype=shards.dtype, warn=warn)
-        for start in range(0, len(values), count)
-    ]
-    if shards.side == "right":
-        chunks, transposed = [chunk.T for chunk in chunks], not transposed
-    matrix = joined([joined(chunks[at : at + width], 1) for at in range(0, len(chunks), width)], 0)
-    matrix = matrix.copy() if len(chunks) == 1 else matrix  # or it would be the shard itself
-    return matrix.T if transposed else matrix
+def _checked_rows(matrix: CodedArray, rows: Any) -> operands.Operand:
+    new = door.as_operand(rows)
+    new = new.copy() if isinstance(new, View) else lazy.checked(new)
+    check_bare(sample := operands.sample_of(new))
+    if new.ndim not in (1, 2) or new.shape[-1] != matrix.shape[1]:
+        raise CodedValueError(
+            f"Rows of shape {new.shape} do not fit a matrix of shape {matrix.shape}. Give one row, "
+            "or a matrix with as many columns, all of known size."
+        )
+    if is_sparse(sample) != is_sparse(matrix._meta):
+        raise CodedTypeError("Of the matrix and the rows, only one is sparse. Convert the rows.")
+    is_held = isinstance(new, np.ndarray) and fits(new, matrix.dtype)
+    if not (np.can_cast(new.dtype, matrix.dtype) or is_held):
+        raise CodedTypeError(
+            f"A matrix of {matrix.dtype} cannot hold these rows of {new.dtype}. Convert them with "
+            f"`astype('{matrix.dtype}')`, if that loses nothing that you need."
+        )
+    new, _ = labels.aligned(new, matrix, labels.of(rows), labels.of(matrix)[::-1])
+    return (new.reshape(1, -1) if new.ndim == 1 else new).astype(matrix.dtype)

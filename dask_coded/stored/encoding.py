@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dask_coded.stored.coded_array import CodedArray, check_is_coded
-from dask_coded.shards.recoding import check_partner
-from dask_coded.codes.code import Code, Form, Side, in_form, is_plain, whole_number
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.environment import Environment
-from dask_coded.errors import CodedTypeError, CodedValueError, warn
-from dask_coded.graphs import door, labels, lazy, operands, shards
-from dask_coded.graphs.builder import check_size
+from dask_coded.codes.code import Code, Side, is_plain, whole_number
+from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.graphs import door, frames, labels, lazy, operands
 from dask_coded.graphs.operands import Operand
 from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import check_bare, is_on_device, is_pydata, is_sparse, stored_arrays
-from dask_coded.planning import storage, tolerance
-from dask_coded.planning.encoding import Encoding
-from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
-from dask_coded.planning.text import counted
-
-_SPARSE_BYTES = 2**23  # less is not worth another worker
+from dask_coded.kernels.chunks import check_bare, is_pydata, is_sparse
+from dask_coded.shards.recoding import check_lengths
+from dask_coded.stored import storages
+from dask_coded.stored.coded_array import CodedArray, check_is_coded
 
 
 class _Default(str):
@@ -48,16 +38,16 @@ def encode(
     like: CodedArray | None = None,
     exact: bool = False,
 ) -> CodedArray:
-    """Code a matrix, to multiply it many times. The result is lazy: `persist` it.
+    """Store a matrix with redundancy, to multiply it many times. The result is lazy: `persist` it.
 
     Parameters
     ----------
     a : array_like
-        A matrix of floats, complex numbers, integers or booleans. A sparse one, SciPy's or
-        pydata's, is kept as copies, since mixing would fill it in.
+        A matrix of floats, complex numbers, integers or booleans. It may be sparse, as SciPy's
+        or pydata's.
     code : Code, optional
-        The default stores the least that tolerates ``stragglers``, and most of its shards are the
-        matrix's own blocks. With a code that is given, every shard is a mixture.
+        By default the matrix is kept as ordinary chunks with parity, and no fault changes a bit.
+        With a code it is kept as shards that are all mixtures, of which any K give a product.
     side : {"left", "right"}
         Which operand it will be in a product of two coded matrices.
     stragglers : int, optional
@@ -66,15 +56,16 @@ def encode(
     hosts : int, optional
         How many whole machines may fail instead, with all their workers. The default is none.
     chunks : int, tuple or "auto"
-        Each chunk is coded on its own. By default they are as large as memory allows.
+        By default they are the matrix's own, as whole rows, and split if too few to spread. With a
+        code they are as large as memory allows.
     dtype : data-type, optional
-        Convert the matrix to this type first, and mix in that precision. By default mixtures
-        are doubles, which serve products of any type.
+        Convert the matrix to this type first. With a code, mix in that precision too, and not in
+        doubles, which serve products of any type.
     like : CodedArray, optional
         Make this array's partner: the other side, in the same code and inner chunks.
     exact : bool
-        Keep copies, so that every result is plain BLAS's whatever fails. Otherwise rows that are
-        recovered from mixtures have the rounding of those that they were mixed with.
+        Keep no mixtures, so that every result is plain BLAS's whatever fails. Otherwise `matvec`
+        may recover a late worker's rows, each within ``tol * (abs(a) @ abs(w))``.
 
     Returns
     -------
@@ -89,95 +80,46 @@ def encode(
     np.float64(8.0)
     """
     matrix, kept_as = _checked(a, side, dtype)
-    # Mixing rounds, so single-precision shards could never give a product of doubles.
-    dtype, coded_as = kept_as, precision.widest(kept_as) if dtype is None else kept_as
-    if like is not None:
-        check_is_coded(like)
-        if code not in (None, like.code):
-            raise CodedValueError(f"`like` has {like.code}, and `code` is {code}. Give only one.")
-        if side is not _LEFT and side == like.side:
-            raise CodedValueError(
-                f"`like` is a {side} operand, so its partner cannot be one. Leave `side` out."
-            )
-        code, side = like._shards.code, "right" if like.side == "left" else "left"
-        if like._transposed:
-            raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
-    form, sparse = _form(dtype, exact), is_sparse(operands.sample_of(matrix))
-    exact, form = (True, "exact") if sparse else (exact, form)
-    side = "left" if side == "left" else "right"
-    if exact and code is not None:
-        code = _as_copies(code, like)
-    if hosts is None:
-        hosts = 0 if like is None else like._shards.hosts
-    hosts = whole_number("hosts", hosts, least=0)
-    on_device = is_on_device(operands.sample_of(matrix))
-    environment = Environment.find(stragglers, code, hosts=hosts, on_device=on_device)
-    cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
-
-    if operands.is_auto(chunks) and sparse:
-        outer, inner = _sparse_chunks(matrix, order, cluster)
-    elif operands.is_auto(chunks):
-        present = (Axis(c, fixed=operands.is_unknown(c)) for c in operands.chunks_of(matrix)[order])
-        outer_axis, inner_axis = present
-        inner = like._shards.inner if like is not None else storage.inner_chunks(inner_axis)
-        count = code.shards if code else 2 * environment.stragglers
-        keeps = code is None or code._form != "mixed"
-        outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, count, systematic=keeps)
-    else:
-        outer, inner = operands.requested_chunks(chunks, matrix.shape, dtype)[order]
-    if like is not None:
-        check_partner(operands.chunks_of(matrix)[order][1], like._shards)
-        inner = like._shards.inner
-    check_size(len(outer) * len(inner) * (code.shards if code else 1))
-    matrix = operands.in_chunks(matrix, (outer, inner)[order])
-
-    headroom = precision.headroom(coded_as, Axis(inner).largest)
-    if code is None:
-        stragglers, length = environment.stragglers, 1 if exact else Axis(outer).largest
-        holders, by_host = max(environment.awake, stragglers + 1), environment.by_host
-        if hosts:
-            code = tolerance.host_storage_code(
-                side, form, length, by_host, stragglers, hosts, headroom
-            )
-        else:
-            code = tolerance.storage_code(side, form, length, holders, stragglers, headroom)
-    elif like is not None and stragglers is None:
-        stragglers = like.stragglers
-    else:
-        stragglers = _tolerance_of(Quorum(Goal(code), headroom), cluster.workers, stragglers)
-        hosts = hosts and _hosts_of(Quorum(Goal(code), headroom), environment, hosts)
-    outer, inner = matrix.chunks[order]
-    bands = max(1, cluster.workers // code.shards)
-    held = Encoding(code, side, outer, inner, dtype, coded_as, stragglers, hosts, bands, cluster)
-    coded = shards.encoded(matrix, held, environment.losses)
-    if is_pydata(a):
-        coded = replace(coded, meta=a.asformat("coo").from_numpy(np.zeros((0, 0), dtype)))
-    return CodedArray(coded, labels=labels.of(a), source=matrix)
-
-
-def _sparse_chunks(matrix: Operand, order: slice, cluster: Cluster) -> tuple[Chunks, Chunks]:
-    """Whole rows. Each chunk is sent its own copy of a vector, so they are few."""
-    outer, inner = operands.chunks_of(matrix)[order]
-    if is_sparse(matrix):
-        nbytes = sum(each.nbytes for each in stored_arrays(matrix))
-        count = max(min(cluster.cores, nbytes // _SPARSE_BYTES), nbytes / cluster.chunk_room, 1)
-        outer = even(sum(outer), max(1, math.ceil(sum(outer) / count))) or (0,)
-    return outer, inner if operands.is_unknown(inner) else (sum(inner),)
-
-
-def _form(dtype: np.dtype, exact: Any) -> Form:
     if not isinstance(exact, bool | np.bool_):
         raise CodedTypeError(f"`exact` must be True or False, not {exact!r}.")
-    return "exact" if exact else "bytes" if dtype.itemsize == 1 else "systematic"
+    if like is not None:
+        side = _side_of_partner(like, code, side)
+        code, hosts = like.code, like._storage.tolerance.hosts if hosts is None else hosts
+    hosts = whole_number("hosts", 0 if hosts is None else hosts, least=0)
+    side = "left" if side == "left" else "right"
+    request = storages.Request(matrix, kept_as, side, stragglers, hosts, chunks)
+    is_mixed = code is not None if like is None else like._shards is not None
+    if is_mixed and not (exact or is_sparse(operands.sample_of(matrix))):
+        # Mixing rounds, so single-precision shards could never give a product of doubles.
+        coded_as = precision.widest(kept_as) if dtype is None else kept_as
+        partner = None if like is None else like._shards
+        return CodedArray(storages.as_shards(request, code, coded_as, partner), labels=labels.of(a))
+    if is_mixed and not (isinstance(code, Code) and is_plain(code) and like is None):
+        raise CodedValueError(
+            "A sparse matrix, or one with `exact=True`, is kept as it is, and this `code` or `like` "
+            "mixes rows. Leave that out."
+        )
+    if like is not None:
+        check_lengths(matrix.shape[side == "left"], like.shape[like._inner_axis])
+    if code is not None and stragglers is None:
+        request = replace(request, stragglers=code.shards - 1 if like is None else like.stragglers)
+    options: dict[str, Any] = {"is_exact": bool(exact), "like": None if like is None else code}
+    if is_pydata(sample := operands.sample_of(a)):
+        options["meta"] = sample.asformat("coo").from_numpy(np.zeros((0, 0), kept_as))
+    return CodedArray(storages.as_chunks(request, **options), labels=labels.of(a))
 
 
-def _as_copies(code: Code, like: CodedArray | None) -> Code:
-    if isinstance(code, Code) and is_plain(code) and (like is None or code._form == "exact"):
-        return in_form(code, "exact")
-    raise CodedValueError(
-        "A sparse matrix, or one with `exact=True`, is kept as copies, and this `code` or `like` "
-        "mixes rows. Leave that out."
-    )
+def _side_of_partner(like: CodedArray, code: Code | None, side: Side) -> Side:
+    check_is_coded(like)
+    if code not in (None, like.code):
+        raise CodedValueError(f"`like` has {like.code}, and `code` is {code}. Give only one.")
+    if side is not _LEFT and side == like.side:
+        raise CodedValueError(
+            f"`like` is a {side} operand, so its partner cannot be one. Leave `side` out."
+        )
+    if like._transposed:
+        raise CodedValueError("`like` is transposed. Use `encode(b.T, like=X).T`.")
+    return "right" if like.side == "left" else "left"
 
 
 def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dtype]:
@@ -187,7 +129,7 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
         )
     if side not in ("left", "right"):
         raise CodedValueError(f"`side` must be 'left' or 'right', not {side!r}.")
-    matrix = door.as_operand(a)
+    matrix = door.as_operand(frames.checked_for_rounding(a))
     if matrix.ndim != 2:
         raise CodedValueError(
             f"Only a matrix can be encoded, and this has shape {matrix.shape}. Reshape it first."
@@ -198,27 +140,3 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
     if not precision.is_codable(dtype):
         raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")
     return lazy.checked(matrix), dtype
-
-
-def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:
-    """That of a code which the user chose. Warn if it is less than it seems."""
-    code, kept = quorum.goal.code, max(0, tolerance.can_lose(quorum, workers))
-    if shortfall := tolerance.shortfall(quorum, workers, asked):
-        warn(shortfall)
-    elif asked is None and not kept and workers > 1 and code.shards > code.threshold:
-        warn(
-            f"On {workers} workers, {code} cannot lose one: each holds more shards than it can "
-            "spare. Give it more shards, or pass `stragglers=0` to accept that."
-        )
-    return kept if asked is None else min(asked, kept)
-
-
-def _hosts_of(quorum: Quorum, environment: Environment, asked: int) -> int:
-    by_host = environment.by_host if environment.exists else (1,) * environment.cluster.workers
-    kept = max(0, tolerance.can_lose_hosts(quorum, by_host))
-    if kept < asked:
-        warn(
-            f"{quorum.goal.code} on {counted(len(by_host), 'host')} tolerates the loss of {kept}, "
-            f"not of the {asked} that `hosts` asks for. Give it more shards, or leave `code` out."
-        )
-    return min(kept, asked)

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from dask_coded.array import direct
 from dask_coded.graphs import door, labels
 from dask_coded.graphs.view import View
 from dask_coded.kernels import precision
+from dask_coded.stored import direct
 
 
 class Operator(LinearOperator):
     """A block of vectors is one product, and so one round trip."""
 
-    def __init__(self, matrix: View, tol: float | None = None) -> None:
+    def __init__(self, matrix: View) -> None:
         super().__init__(precision.working(matrix.dtype), matrix.shape)
-        self._matrix, self._tol = matrix, tol
+        self._matrix, self._transpose = matrix, matrix.T
 
     def dot(self, x: Any) -> Any:
         self._check(x, axes=([1], [0]))
@@ -38,11 +38,11 @@ class Operator(LinearOperator):
         return self._product(self._matrix, door.as_operand(block))
 
     def _rmatmat(self, block: Any) -> np.ndarray:
-        # Conjugating the block and the result spares the shards.
-        return self._product(door.as_operand(block).conj().T, self._matrix).conj().T
+        # Conjugating the block and the result spares the matrix.
+        return self._product(self._transpose, door.as_operand(block).conj()).conj()
 
     _matvec, _rmatvec = _matmat, _rmatmat
 
     def _product(self, a: Any, b: Any) -> np.ndarray:
         dtype = np.result_type(self.dtype, a.dtype, b.dtype)
-        return direct.matmul(a, b, dtype=dtype, tol=self._tol)
+        return direct.matmul(a, b, dtype)

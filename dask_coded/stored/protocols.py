@@ -10,10 +10,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dask_coded.array import products, subscripts
 from dask_coded.errors import CodedTypeError
 from dask_coded.graphs import contraction, door, operands
 from dask_coded.graphs.view import View
+from dask_coded.matmul import coded_matmul
+from dask_coded.stored import subscripts
 
 _UNKNOWN_TO_DASK = "The `.*` function is not implemented by Dask"
 
@@ -25,13 +26,13 @@ def refusal(what: str) -> CodedTypeError:
     )
 
 
-def on_blocks(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """With each coded matrix in it as a plain dask array."""
     if isinstance(value, View):
-        return products.by_block(value)
+        return value.copy()
     if type(value) is dict:
-        return {name: on_blocks(each) for name, each in value.items()}
-    return type(value)(map(on_blocks, value)) if type(value) in (list, tuple) else value
+        return {name: _plain(each) for name, each in value.items()}
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -44,7 +45,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str
     with warnings.catch_warnings():
         warnings.filterwarnings("error", _UNKNOWN_TO_DASK, FutureWarning)  # and then it computes
         try:
-            return function(*on_blocks(args), **on_blocks(dict(options)))
+            return function(*_plain(args), **_plain(dict(options)))
         except FutureWarning:
             raise refusal(f"Dask lacks {name}, which") from None
 
@@ -63,12 +64,12 @@ def _coded(function: Any, name: str, args: Sequence[Any], options: Mapping[str, 
 
 
 def _matmul(a: Any, b: Any, *, dtype: Any = None) -> da.Array:
-    return products.matmul(a, b, dtype=dtype)
+    return coded_matmul(a, b, dtype=dtype)
 
 
 def _contract(a: Any, b: Any, axes: Any, dtype: Any = None) -> da.Array:
     def multiply(left: Any, right: Any, chunks: Any) -> da.Array:
-        return products.matmul(left, right, dtype=dtype)
+        return coded_matmul(left, right, dtype=dtype)
 
     return contraction.tensordot(*door.for_tensordot(a, b, axes, dtype), axes, multiply)
 
@@ -105,11 +106,4 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.tensordot: _tensordot,
     np.einsum: _einsum,
     np.transpose: lambda a, axes=None: a.transpose(axes),
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    np.iscomplexobj: lambda x: x.dtype.kind == "c",
-    np.result_type: lambda *each: np.result_type(
-        *(x.dtype if isinstance(x, View) else x for x in each)
-    ),
 }

@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dask_coded.array import products
-from dask_coded.kernels.chunks import is_pydata
+from dask_coded.graphs.view import View
+from dask_coded.kernels.chunks import is_pydata, is_sparse
+from dask_coded.matmul import coded_matmul
 
 
-def reducing(name: str, method: Callable[..., da.Array]) -> Callable[..., da.Array]:
-    @functools.wraps(method)
-    def reduce(
-        self: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        keepdims: bool = False,
-        *more: Any,
-        **rest: Any,
-    ) -> da.Array:
-        if not self._shards.is_sparse or is_pydata(self._meta):
-            return method(self, axis, dtype, keepdims, *more, **rest)
-        axes = (0, 1) if axis is None else normalize_axis_tuple(axis, 2)
-        dtype = getattr(np.ones(1, self.dtype), name)(dtype=dtype).dtype
-        matrix = self.T if 0 in axes else self
-        sums = products.matmul(matrix, np.ones(matrix.shape[1], dtype))
-        sums = sums.sum() if len(axes) == 2 else sums
-        sums = sums / math.prod(self.shape[each] for each in axes) if name == "mean" else sums
-        return (da.expand_dims(sums, axes) if keepdims else sums).astype(dtype)
-
-    return reduce
+def reduced(
+    matrix: View,
+    name: str,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *more: Any,
+    **options: Any,
+) -> da.Array:
+    """Return the matrix's "sum" or "mean"."""
+    if not is_sparse(matrix._meta) or is_pydata(matrix._meta):
+        return getattr(matrix.copy(), name)(axis, dtype, keepdims, *more, **options)
+    axes = (0, 1) if axis is None else normalize_axis_tuple(axis, 2)
+    dtype = getattr(np.ones(1, matrix.dtype), name)(dtype=dtype).dtype
+    turned = matrix.T if 0 in axes else matrix
+    sums = coded_matmul(turned, np.ones(turned.shape[1], dtype))
+    sums = sums.sum() if len(axes) == 2 else sums
+    sums = sums / math.prod(matrix.shape[each] for each in axes) if name == "mean" else sums
+    return (da.expand_dims(sums, axes) if keepdims else sums).astype(dtype)

@@ -7,8 +7,9 @@ from html import escape
 
 from dask.utils import format_bytes
 
-from dask_coded.graphs.view import View
+from dask_coded.graphs.view import View, has_shards
 from dask_coded.kernels import precision
+from dask_coded.kernels.chunks import is_sparse
 
 # Every colour derives from the text's, so that any notebook theme suits.
 _CELL = "padding:2px 12px 2px 0;border:0;background:none;text-align:left;vertical-align:top"
@@ -16,13 +17,13 @@ _SHARD = "box-sizing:border-box;width:12px;height:12px;border:1.5px solid;border
 _MOST_DRAWN = 128
 
 
-def text(matrix: View, lazy: bool) -> str:
-    rows = (f"  {name:11}{value}" for name, value in _facts(matrix, lazy).items())
+def text(matrix: View) -> str:
+    rows = (f"  {name:11}{value}" for name, value in _facts(matrix).items())
     return "\n".join([f"CodedArray: {_outline(matrix)}", *rows])
 
 
-def html(matrix: View, lazy: bool) -> str:
-    cells = {name: escape(value) for name, value in _facts(matrix, lazy).items()}
+def html(matrix: View) -> str:
+    cells = {name: escape(value) for name, value in _facts(matrix).items()}
     cells["shards"] += _drawing(matrix.code.threshold, matrix.code.shards)
     rows = "".join(
         f'<tr style="background:none"><th style="{_CELL};font-weight:normal;opacity:.75">{name}'
@@ -43,27 +44,31 @@ def _outline(matrix: View) -> str:
     return f"{shape} {matrix.dtype}, in {down} × {across} chunks"
 
 
-def _facts(matrix: View, lazy: bool) -> dict[str, str]:
+def _facts(matrix: View) -> dict[str, str]:
+    lazy = matrix._storage.is_lazy
     code, spared = matrix.code, matrix.stragglers
     tolerance = f"{spared} worker{'s' * (spared > 1)} may fail" if spared else "no worker may fail"
-    if hosts := matrix._shards.hosts:
+    if hosts := matrix._storage.tolerance.hosts:
         tolerance += f", or {hosts} whole host{'s' * (hosts > 1)}"
+    unit = "chunk" if has_shards(matrix) else "stripe"
     return {
         "code": f"{code}, {matrix.side} side{', transposed' * matrix._transposed}",
-        "shards": f"{code.shards} of each chunk; the threshold is {code.threshold}",
+        "shards": f"{code.shards} of each {unit}; the threshold is {code.threshold}",
         "storage": _storage(matrix),
         "tolerance": tolerance if lazy else f"{tolerance} by design; see health()",
-        "state": "lazy; persist() keeps the shards" if lazy else "persisted",
+        "state": "lazy; persist() keeps it" if lazy else "persisted",
     }
 
 
 def _storage(matrix: View) -> str:
     plain = math.prod(matrix.shape) * matrix.dtype.itemsize
-    if matrix._shards.is_sparse:
-        return f"sparse, {matrix.code.shards}× its stored entries"
+    if is_sparse(matrix._meta):
+        return f"sparse, {matrix._storage.redundancy:.2f}× its stored entries"
     if math.isnan(plain):
         return "unknown, as the chunk sizes are"
-    size = "at most " * precision.is_exact(matrix.dtype) + format_bytes(matrix.nbytes)
+    size = "at most " * (has_shards(matrix) and precision.is_exact(matrix.dtype)) + format_bytes(
+        matrix.nbytes
+    )
     return f"{size}, {matrix.nbytes / plain:.2f}× the matrix" if plain else size
 
 

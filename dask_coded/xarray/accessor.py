@@ -38,9 +38,9 @@ class CodedAccessor:
         dim : str or iterable of hashable
             The dimensions that products will sum over. They become the matrix's columns.
         skipna : bool
-            Encode NaN as zero.
+            Count NaN as zero in products. Reads still give NaN, unless a ``code`` is given.
         **options
-            As in `dask_coded.encode`.
+            As in `dask_coded.encode`. ``chunks`` may also map dimensions to sizes.
 
         Returns
         -------

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dask_coded.array import CodedArray, Health
 from dask_coded.errors import CodedValueError
+from dask_coded.stored.coded_array import CodedArray
+from dask_coded.stored.health import Health
 from dask_coded.xarray import products
 from dask_coded.xarray.dimensions import labelled
 from dask_coded.xarray.storage import Stored
@@ -20,9 +21,8 @@ from dask_coded.xarray.storage import Stored
 class CodedDataArray(xr.DataArray):
     """A DataArray that is encoded as a matrix. Make one with ``array.coded.encode(dim)``.
 
-    Its shards serve every `dot` that sums over ``dim``, or over all the other dimensions. All else
-    that a DataArray does, such as `sel`, `mean` and `plot`, runs on the data shards as they lie,
-    and gives a plain DataArray.
+    It serves every `dot` that sums over ``dim``, or over all the other dimensions, where it lies.
+    All else that a DataArray does, such as `sel`, `mean` and `plot`, gives a plain DataArray.
 
     Examples
     --------

@@ -9,6 +9,7 @@ import xarray as xr
 
 from dask_coded.errors import CodedTypeError, warn
 from dask_coded.graphs import operands
+from dask_coded.graphs.view import has_shards
 from dask_coded.matmul import coded_matmul
 from dask_coded.xarray import dimensions
 from dask_coded.xarray.dimensions import Dims, grouped, labelled, without
@@ -94,12 +95,13 @@ def _of_two(
     first, second = _labels(a), _labels(b)
     labels = dimensions.labels_of_product([first, second], summed)
     if isinstance(a, Stored) and _must_decode(a, second, summed, skipna):
-        a = a.decoded()
+        a = a.as_operand()
     if isinstance(b, Stored) and _must_decode(b, first, summed, skipna):
-        b = b.decoded()
+        b = b.as_operand()
     if isinstance(a, Stored) and isinstance(b, Stored):
-        warn("Only one operand's shards can serve a product, so the second is decoded for it.")
-        b = b.decoded()
+        if has_shards(b.matrix):
+            warn("Only one operand's shards can serve a product, so the second is decoded for it.")
+        b = b.as_operand()
     a, b = (checked(x) if isinstance(x, xr.DataArray) else x for x in (a, b))
     a, b = (filled(x) if skipna and isinstance(x, xr.DataArray) else x for x in (a, b))
     if isinstance(a, Stored):
@@ -130,7 +132,8 @@ def _must_decode(coded: Stored, other: xr.DataArray, summed: Dims, skipna: bool)
         reason = "The shards may hold an infinity that this product has to leave out. Align first"
     else:
         return False
-    warn(f"{reason}. As it is, the matrix is decoded for this product, and data moves.")
+    if has_shards(coded.matrix):  # stored chunks serve any product as they are
+        warn(f"{reason}. As it is, the matrix is decoded for this product, and data moves.")
     return True
 
 

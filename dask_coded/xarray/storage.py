@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dask_coded.array import CodedArray, encode
-from dask_coded.shards.products import by_block
 from dask_coded.graphs import door, lazy, operands
+from dask_coded.kernels.chunks import is_sparse
+from dask_coded.stored.coded_array import CodedArray
+from dask_coded.stored.encoding import encode
 from dask_coded.xarray import dimensions
 from dask_coded.xarray.dimensions import Dims, grouped, labelled, without
 
@@ -29,7 +30,13 @@ class Stored:
         columns = dimensions.named(dim, array.dims)
         array = checked(array)
         rows = without(array.dims, columns)
-        matrix = encode(grouped(filled(array) if skipna else array, rows, columns), **options)
+        if isinstance(chunks := options.get("chunks"), dict) and not chunks.keys() <= {0, 1}:
+            dimensions.named(chunks, array.dims)
+            array = array.chunk(chunks)
+            options["chunks"] = grouped(array, rows, columns).chunks
+        matrix = encode(grouped(array, rows, columns), **options)
+        if skipna and array.dtype.kind in "fc":
+            matrix = _skipping_nan(matrix, grouped(filled(array), rows, columns), options)
         is_whole, is_at_hand = array.dtype.kind in "biu", isinstance(array.data, np.ndarray)
         known = skipna or is_whole or (is_at_hand and not array.isnull().any())
         finite = is_whole or (is_at_hand and not np.isinf(array).any())
@@ -43,7 +50,18 @@ class Stored:
         return replace(self, labels=dimensions.outline(array))
 
     def decoded(self) -> xr.DataArray:
-        return labelled(by_block(self.matrix), self.order, self.labels)
+        return labelled(self.matrix.decode(), self.order, self.labels)
+
+    def as_operand(self) -> xr.DataArray:
+        """Return the array as products see it: with zeros for NaN, if it skips those."""
+        return labelled(self.matrix._operand().copy(), self.order, self.labels)
+
+
+def _skipping_nan(matrix: CodedArray, zeroed: Any, options: dict[str, Any]) -> CodedArray:
+    """Return a matrix whose products take NaN for zero. The shards of a code can only hold zeros."""
+    if matrix._shards is not None or is_sparse(matrix._meta):
+        return encode(zeroed, **options)
+    return CodedArray(matrix._storage.skipping_nan())
 
 
 def checked(array: xr.DataArray) -> xr.DataArray:
@@ -51,7 +69,7 @@ def checked(array: xr.DataArray) -> xr.DataArray:
     if array.chunks is None:
         door.as_operand(array.data, any_rank=True)
         return array
-    data = by_block(array.data) if isinstance(array.data, CodedArray) else array.data
+    data = array.data.decode() if isinstance(array.data, CodedArray) else array.data
     return array.copy(
         deep=False, data=operands.without_empty_chunks(lazy.checked(door.as_operand(data)))
     )

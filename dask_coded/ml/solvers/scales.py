@@ -108,9 +108,9 @@ def checked(found: Moments | None) -> Moments:
 
 
 def _blur_of_shards(samples: Samples, sizes: np.ndarray) -> np.ndarray | float:
-    """Data shards are the matrix's own blocks. Mixtures round, and may mix features."""
+    """Stored chunks are exact. The shards of a code round, and may mix features."""
     X = samples.coded
-    if X is None or X._shards.data or is_plain(X.code) or precision.is_exact(X.dtype):
+    if X is None or X._shards is None or is_plain(X.code) or precision.is_exact(X.dtype):
         return 0.0
     mixed_in = sizes.max() if X._inner_axis == 1 and X.code.p > 1 else sizes
     return _ROUNDINGS * np.finfo(precision.working(X._shards.coded_as)).eps * mixed_in

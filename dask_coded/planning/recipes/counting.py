@@ -95,7 +95,7 @@ class _Tally:
         recipe, fan = self.recipe, 1
         for axis in set(read.axes) - set(stage.axes):
             groups = recipe.counts[recipe.within[axis]] if axis in recipe.within else 1
-            fan = fan * (recipe.needed(stage) if axis == SLOT else recipe.counts[axis] / groups)
+            fan = fan * (recipe.quorum.fewest if axis == SLOT else recipe.counts[axis] / groups)
         return fan
 
     def _bytes_read(self, stage: Stage) -> Any:
@@ -105,7 +105,7 @@ class _Tally:
         """An input goes once to each other worker that needs it."""
         recipe, sizes = self.recipe, [read.nbytes for read in stage.reads]
         is_free = stage is recipe.last or not stage.follows
-        rivals = recipe.needed(stage) if SLOT in stage.axes else 1  # they run on different workers
+        rivals = recipe.quorum.fewest if SLOT in stage.axes else 1  # they run on different workers
         for index, read in enumerate(stage.reads):
             if (_is_stored(read) and stage is not recipe.last) or not (is_free or index):
                 continue

@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 from dask_coded.codes.quorum import Quorum
 
-# Two axes mean the same in every recipe. A decode takes one product for each slot. With a block, it
-# takes only that block's own, unless that is late.
-SLOT, BLOCK = "slot", "block"
+SLOT = "slot"  # the axis along which a decode takes one product for each shard
 FAN_IN = 4  # how many terms one task adds up, in Dask's graphs as in ours
 
 
@@ -119,13 +117,9 @@ class Recipe:
     def mirrors(self) -> Any:
         return self.counts["row"] * (self.counts["row"] - 1) // 2 if self.is_symmetric else 0
 
-    def needed(self, node: Source | Stage) -> int:
-        """How many slots are used on a healthy cluster."""
-        return 1 if BLOCK in node.axes else self.quorum.fewest
-
     def started(self, node: Source | Stage) -> Any:
         others = self.count([axis for axis in node.axes if axis != SLOT])
-        return others * (self.needed(node) if SLOT in node.axes else 1)
+        return others * (self.quorum.fewest if SLOT in node.axes else 1)
 
     def outline(self) -> str:
         """Such as "6 multiply (2 spare), 1 decode"."""

@@ -22,7 +22,7 @@ from dask_coded.scheduling.journal import Journal, token_of
 from dask_coded.scheduling.policy.phases import ChunkPhase, Event, TilePhase
 from dask_coded.scheduling.policy.tile import Instruction, TileState, Verb
 from dask_coded.scheduling.policy.window import Window
-from dask_coded.scheduling.roles import Keep, ALIAS, Decode, Output, RoleTask, Shard
+from dask_coded.scheduling.roles import ALIAS, Decode, Keep, Output, RoleTask, Shard
 
 
 class Tiles:
@@ -90,7 +90,9 @@ class Tiles:
             tiles.update(self.by_product.get(ts.key, ()))
             fresh = {each for each in ts.dependents - seen if role_of(each)}
             seen |= fresh
-            tasks += [each for each in fresh if not isinstance(role_of(each), Output | Shard | Keep)]
+            tasks += [
+                each for each in fresh if not isinstance(role_of(each), Output | Shard | Keep)
+            ]
         for tile in tiles:
             held, inputs = set(tile.held), tile.inputs
             self._unindex(tile)

@@ -117,8 +117,6 @@ class TileState:
 def ranked(quorum: Quorum, prospects: Mapping[int, Prospect], turn: int) -> list[int]:
     """Slots from the most to the least promising. Equals take turns from tile to tile."""
     order = quorum.order
-    if quorum.preferred:
-        return sorted(filter(prospects.__contains__, order), key=lambda slot: prospects[slot][:2])
     start = turn * quorum.fewest % len(order)
     slots = [slot for slot in order[start:] + order[:start] if slot in prospects]
     return sorted(slots, key=lambda slot: prospects[slot][:3])
@@ -130,13 +128,8 @@ def enough(quorum: Quorum, prospects: Mapping[int, Prospect], slots: list[int]) 
     def decodes(some: list[int]) -> bool:
         return quorum.accepts(some, max(prospects[slot].drift for slot in some))
 
-    preferred = list(quorum.preferred)
-    is_at_hand = bool(preferred) and set(preferred) <= set(slots) and decodes(preferred)
-    if is_at_hand and not any(prospects[slot].phase for slot in preferred):
-        return preferred
     prefixes = (slots[:count] for count in range(quorum.fewest, len(slots) + 1))
-    first = next(filter(decodes, prefixes), None)
-    return preferred if is_at_hand and set(preferred) <= set(first or preferred) else first
+    return next(filter(decodes, prefixes), None)
 
 
 def with_spares(chosen: list[int], usable: list[int], spares: int) -> list[int]:

@@ -29,7 +29,10 @@ class Homes:
 
     def is_abandoned(self, ws: WorkerState, now: float) -> bool:
         """Return whether this worker's chunks need new homes: it is gone, going or long frozen."""
-        if self._scheduler.workers.get(ws.address) is not ws or ws in self._plugin.greetings.refused:
+        if (
+            self._scheduler.workers.get(ws.address) is not ws
+            or ws in self._plugin.greetings.refused
+        ):
             return True
         is_frozen = self._watchdog.phase(ws) is FROZEN
         is_long = is_frozen and self._watchdog.away(ws, now) > self._watchdog.limits.grace
@@ -74,12 +77,16 @@ class Homes:
             helpers = self.helpers(group, now)
             with_room = [ws for ws in helpers if room[ws] > 0]
             near = list(filter(self.can_work, with_room or helpers))
-        chunk.home = max(near, key=lambda ws: (at_hand[ws] * (room[ws] > 0), room[ws]), default=None)
+        chunk.home = max(
+            near, key=lambda ws: (at_hand[ws] * (room[ws] > 0), room[ws]), default=None
+        )
         if chunk.home is not None:
             room[chunk.home] -= 1
         return chunk.home
 
-    def next_home(self, group: Group, coming: Counter[WorkerState], now: float) -> WorkerState | None:
+    def next_home(
+        self, group: Group, coming: Counter[WorkerState], now: float
+    ) -> WorkerState | None:
         """Return the sound worker that holds least, with the bytes that are ``coming`` to each."""
         able = self._watchdog.best(filter(self.can_work, self.helpers(group, now)))
         return min(able, key=lambda ws: (ws.nbytes + coming[ws], ws.address), default=None)

@@ -269,7 +269,9 @@ class Keeper:
         is_ready = all(map(self.homes.can_work, helpers)) and all(
             self._watchdog.phase(ws) < FROZEN for ws in {chunk.home for chunk in wanted}
         )
-        if not (helpers and is_ready) or (not layout and self.homes.awaits_workers(group, helpers, now)):
+        if not (helpers and is_ready) or (
+            not layout and self.homes.awaits_workers(group, helpers, now)
+        ):
             return False
         for band in [] if layout else laying.bands(wanted, max(goal))[1:]:
             self._split_off(group, band)

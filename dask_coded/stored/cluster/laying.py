@@ -49,7 +49,9 @@ class Laying:
         for stripe in stripes.lay_out(sizes, helpers, group.role.tolerance, loads, unit):
             for slot, tape in enumerate(stripe.data):
                 for span, offset in zip(tape.spans, tape.offsets):
-                    layout.places.setdefault(span.chunk, []).append(Place(stripe, slot, offset, span))
+                    layout.places.setdefault(span.chunk, []).append(
+                        Place(stripe, slot, offset, span)
+                    )
             made = self._make(stripe, group, token, len(layout.blocks))
             layout.blocks[stripe] = [Stored(ts, group, ws) for ts, ws in zip(made, stripe.parity)]
         for places in layout.places.values():
@@ -72,7 +74,10 @@ class Laying:
             return self._edits.errand(key, spec, inputs, like, ws, rank=0 if inputs else 1 + number)
 
         pieces = [
-            [tasks.Read(x.home.address, x.task.key, start, stop, None) for x, start, stop in t.spans]
+            [
+                tasks.Read(x.home.address, x.task.key, start, stop, None)
+                for x, start, stop in t.spans
+            ]
             for t in stripe.data
         ]
         options = {"count": len(stripe.parity), "strip": stripe.strip, "rows": group.role.rows}

@@ -202,7 +202,11 @@ class Round:
         return answer and (pickle.loads(answer[0]), answer[1])
 
     def _add(
-        self, terms: Collection[int], ws: WorkerState | None, answer: Coroutine[Any, Any, Any], now: float
+        self,
+        terms: Collection[int],
+        ws: WorkerState | None,
+        answer: Coroutine[Any, Any, Any],
+        now: float,
     ) -> None:
         is_again = ws is None or any(not each.terms.isdisjoint(terms) for each in self._calls)
         self._job.counts["backups" if is_again else "started"] += 1

@@ -101,7 +101,9 @@ class Rebuilding:
         is_gone = (workers.get(ws.address) is not ws for ws in rebuild.workers)
         is_stuck = (self._watchdog.phase(ws) is FROZEN for ws in rebuild.workers)
         target = rebuild.task and rebuild.task.processing_on
-        return not (any(is_gone) or any(is_stuck) or (target and self._homes.is_absent(target, now)))
+        return not (
+            any(is_gone) or any(is_stuck) or (target and self._homes.is_absent(target, now))
+        )
 
     def _holder_of_result(self, chunk: Chunk, attempt: TaskState) -> WorkerState | None:
         if not (attempt.who_has and chunk.seal and chunk.seal.matches(sent_with(attempt)[0])):
@@ -113,7 +115,9 @@ class Rebuilding:
         if rebuild.workers:
             rebuild.failures += bool(is_wrong) or attempt.state == "erred"
         elif attempt.state == "erred":
-            rebuild.verdict = f"Its source has failed with {attempt.exception_blame.exception_text}."
+            rebuild.verdict = (
+                f"Its source has failed with {attempt.exception_blame.exception_text}."
+            )
         elif is_wrong:
             rebuild.verdict = "Its source now gives other values."
         self._end_attempt(chunk, rebuild)

@@ -179,5 +179,7 @@ def _add(
     for chunk, rows, offset in _runs(target, target.slot):
         if chunk in terms:
             height = chunk.seal.nbytes // row_bytes(target.group)
-            total = sums.setdefault(terms[chunk].output, np.zeros_like(product, shape=(height, product.shape[1])))
+            total = sums.setdefault(
+                terms[chunk].output, np.zeros_like(product, shape=(height, product.shape[1]))
+            )
             total[rows] = product[offset : offset + len(total[rows])]

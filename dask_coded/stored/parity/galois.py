@@ -87,4 +87,6 @@ def _add_strips(total: np.ndarray, weight: int, piece: np.ndarray, strip: int) -
 def _xors(weight: int) -> list[tuple[int, int]]:
     """Return which bits of an element go into which bits of its product with this weight."""
     bits = itertools.product(range(8), repeat=2)
-    return [(source, target) for source, target in bits if _times(weight, 1 << source) >> target & 1]
+    return [
+        (source, target) for source, target in bits if _times(weight, 1 << source) >> target & 1
+    ]

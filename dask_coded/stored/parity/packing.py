@@ -123,7 +123,9 @@ def _has_buffers(chunk: Any) -> bool:
 
 def _is_of_pandas(chunk: Any) -> bool:
     pd = sys.modules.get("pandas")
-    return pd is not None and (type(chunk) in (pd.DataFrame, pd.Series) or isinstance(chunk, pd.Index))
+    return pd is not None and (
+        type(chunk) in (pd.DataFrame, pd.Series) or isinstance(chunk, pd.Index)
+    )
 
 
 class _Whole(NamedTuple):

@@ -1,0 +1,116 @@
+"""`persist`: any collection, with parity."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.utils import key_split
+
+from dask_coded.codes.code import whole_number
+from dask_coded.environment import Environment
+from dask_coded.errors import CodedTypeError
+from dask_coded.graphs import door, frames, operands
+from dask_coded.scheduling.roles import Keep
+from dask_coded.stored import keeping
+from dask_coded.stored.coded_array import CodedArray
+
+_SMALL_BYTES = 2**24  # whole copies of less cost too little to change a user's chunks for
+
+
+def persist(
+    x: Any, *, stragglers: int | None = None, hosts: int | None = None, **options: Any
+) -> Any:
+    """Keep a collection in the cluster's memory, so that losing workers loses no bit of it.
+
+    The chunks are those that ``x.persist()`` would make, with parity beside them. A lost chunk is
+    rebuilt in the background, and jobs that read the data do not wait for a slow or frozen worker.
+    When `distributed.wait` returns, the tolerance is there.
+
+    Parameters
+    ----------
+    x : dask array, DataFrame or Series, or xarray DataArray or Dataset
+        A large array is split along its longest axis if it has too few chunks to spread.
+    stragglers : int, optional
+        How many workers may fail at once. The default is one in eight, from one to four.
+    hosts : int, optional
+        How many whole machines may fail instead, with all their workers. The default is none.
+    **options
+        As in `distributed.Client.persist`, such as ``workers`` and ``resources``.
+
+    Returns
+    -------
+    The same type as ``x``. With no cluster it is simply ``x.persist()``.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> kept = persist(da.arange(24, chunks=6).reshape(2, 3, 4), stragglers=1)
+    >>> int(kept.sum())
+    276
+    """
+    if isinstance(x, CodedArray) and hosts is None:
+        return (x if stragglers is None else x.reencode(stragglers=stragglers)).persist(**options)
+    xr = sys.modules.get("xarray")
+    is_labelled = xr is not None and isinstance(x, xr.DataArray | xr.Dataset)
+    if not (is_labelled or isinstance(x, da.Array) or frames.is_lazy_frame(x)):
+        raise CodedTypeError(
+            "`persist` keeps a dask array, DataFrame or Series, or an xarray DataArray or Dataset, "
+            f"not a {type(x).__name__}. Make it one of those first, as with `da.from_array`."
+        )
+    door.check_reachable(x)
+    hosts = whole_number("hosts", 0 if hosts is None else hosts, least=0)
+    environment = Environment.find(stragglers, hosts=hosts)
+    tolerance, workers = keeping.tolerance_in(environment, hosts), environment.cluster.workers
+
+    def kept(arrays: Sequence[da.Array]) -> Sequence[da.Array]:
+        token = tokenize([each.name for each in arrays], tolerance, environment.losses)
+        keep = keeping.role(batch=f"{key_split(arrays[0].name)}-{token}", tolerance=tolerance)
+        return _persisted(arrays, keep, options)
+
+    if is_labelled:
+        return _of_xarray(x, kept, workers)
+    return kept([_spread(x, workers)])[0] if isinstance(x, da.Array) else _of_frame(x, kept)
+
+
+def _persisted(arrays: Sequence[da.Array], keep: Keep, options: dict[str, Any]) -> Sequence[Any]:
+    return dask.persist(*(keeping.marked(each, keep) for each in arrays), traverse=False, **options)
+
+
+def _spread(array: da.Array, workers: int) -> da.Array:
+    array = array.copy()  # a plain one, whatever it was
+    if not (array.ndim and array.nbytes > _SMALL_BYTES):
+        return array
+    axis = int(np.argmax(array.shape))
+    return operands.in_chunks(array, keeping.spread(array.chunks, axis, array.dtype, workers))
+
+
+def _of_frame(frame: Any, kept: Callable[..., Sequence[da.Array]]) -> Any:
+    """Its partitions are kept as the chunks of an array of objects."""
+    frame = frame.optimize()
+    (name, _), *_ = keys = frame.__dask_keys__()
+    partitions = da.Array(frames.graph_of(frame), name, ((1,) * len(keys),), object)
+    (array,) = kept([partitions])
+    arguments = frame._meta, frame.divisions, array.__dask_keys__(), key_split(name)
+    return sys.modules["dask.dataframe"].from_graph(dict(array.dask), *arguments)
+
+
+def _of_xarray(x: Any, kept: Callable[..., Sequence[da.Array]], workers: int) -> Any:
+    """Variables that are in this process stay there. A Dataset's must keep matching chunks."""
+    x = x.copy(deep=False)
+    own = (
+        x.variables.values()
+        if hasattr(x, "data_vars")
+        else [x.variable, *x.coords.variables.values()]
+    )
+    lazy = [variable for variable in own if variable.chunks is not None]
+    arrays = [variable.data.copy() for variable in lazy]
+    arrays = [_spread(arrays[0], workers)] if len(arrays) == 1 else arrays
+    for variable, array in zip(lazy, kept(arrays) if arrays else ()):
+        variable.data = array
+    return x

@@ -1,0 +1,136 @@
+"""Choose the chunks of a matrix that is to be stored, and make its storage."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_coded.codes.code import Code, Side
+from dask_coded.codes.decoding import Goal
+from dask_coded.codes.quorum import Quorum
+from dask_coded.environment import Environment
+from dask_coded.errors import warn
+from dask_coded.graphs import operands, shards
+from dask_coded.graphs.builder import check_size
+from dask_coded.graphs.operands import Operand
+from dask_coded.kernels import forms, precision
+from dask_coded.kernels.chunks import is_on_device, is_sparse
+from dask_coded.planning import storage, tolerance
+from dask_coded.planning.encoding import Encoding
+from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
+from dask_coded.planning.text import counted
+from dask_coded.shards.recoding import check_partner
+from dask_coded.stored import keeping
+from dask_coded.stored.chunk_storage import ChunkStorage, code_of, stored_form
+from dask_coded.stored.shard_storage import ShardStorage
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked matrix, and what the user has asked for."""
+
+    matrix: Operand
+    dtype: np.dtype
+    side: Side
+    stragglers: int | None
+    hosts: int
+    chunks: Any = "auto"
+
+    def environment(self, code: Code | None = None) -> Environment:
+        on_device = is_on_device(operands.sample_of(self.matrix))
+        return Environment.find(self.stragglers, code, hosts=self.hosts, on_device=on_device)
+
+
+def as_chunks(request: Request, like: Code | None = None, **options: Any) -> ChunkStorage:
+    """Return the default storage. The options are fields of a `ChunkStorage`."""
+    matrix, environment = request.matrix, request.environment()
+    asked = keeping.tolerance_in(environment, request.hosts)
+    if operands.is_auto(request.chunks):
+        chunks = _spread(matrix, request.dtype, environment.cluster)
+    else:
+        chunks = operands.requested_chunks(request.chunks, matrix.shape, request.dtype)
+    array = stored_form(operands.in_chunks(matrix, chunks), request.dtype)
+    code = like or code_of(keeping.stripe_shape(environment, asked), request.side)
+    if is_sparse(matrix):
+        options["sparse_nbytes"] = forms.sparse_nbytes(matrix.astype(request.dtype, copy=False))
+    empty = ChunkStorage((), options.pop("meta", array._meta), code, request.side, asked, **options)
+    return empty.holding(array, environment)
+
+
+def _spread(matrix: Operand, dtype: np.dtype, cluster: Cluster) -> list[Chunks]:
+    """Return the matrix's own chunks, as whole rows unless those are long, and enough of them."""
+    rows, columns = operands.chunks_of(matrix)
+    sparse = is_sparse(operands.sample_of(matrix))
+    if not operands.is_unknown(columns):
+        columns = (sum(columns),) if sparse else storage.inner_chunks(Axis(columns))
+    if operands.is_unknown(rows + columns):
+        return [rows, columns]
+    if is_sparse(matrix):  # by its entries, where a lazy one keeps to its own chunks
+        count = max(1, math.ceil(forms.sparse_nbytes(matrix) / cluster.chunk_room))
+        rows = even(sum(rows), max(1, -(-sum(rows) // count))) or (0,)
+    elif not sparse:
+        most = cluster.chunk_room // max(1, max(columns) * dtype.itemsize)
+        rows = Axis(rows).regrouped(max(1, min(int(most), Axis(rows).largest)))
+    axis = int(len(columns) > 1 and sum(columns) > sum(rows))
+    return keeping.spread([rows, columns], axis, dtype, cluster.workers)
+
+
+def as_shards(
+    request: Request, code: Code, coded_as: np.dtype, like: shards.Shards | None = None
+) -> ShardStorage:
+    """Return the storage in a code. ``like`` has the shards of its partner, if there is one."""
+    matrix, side, environment = request.matrix, request.side, request.environment(code)
+    cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
+    if operands.is_auto(request.chunks):
+        present = (Axis(c, fixed=operands.is_unknown(c)) for c in operands.chunks_of(matrix)[order])
+        outer_axis, inner_axis = present
+        inner = like.inner if like is not None else storage.inner_chunks(inner_axis)
+        outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, code.shards)
+    else:
+        outer, inner = operands.requested_chunks(request.chunks, matrix.shape, request.dtype)[order]
+    if like is not None:
+        check_partner(operands.chunks_of(matrix)[order][1], like)
+        inner = like.inner
+    check_size(len(outer) * len(inner) * code.shards)
+    matrix = operands.in_chunks(matrix, (outer, inner)[order])
+
+    quorum, hosts = (
+        Quorum(Goal(code), precision.headroom(coded_as, Axis(inner).largest)),
+        request.hosts,
+    )
+    if like is not None and request.stragglers is None:
+        stragglers = like.stragglers
+    else:
+        stragglers = _tolerance_of(quorum, cluster.workers, request.stragglers)
+        hosts = hosts and _hosts_of(quorum, environment, hosts)
+    (outer, inner), types = matrix.chunks[order], (request.dtype, coded_as)
+    bands = max(1, cluster.workers // code.shards)
+    held = Encoding(code, side, outer, inner, *types, stragglers, hosts, bands, cluster)
+    return ShardStorage(shards.encoded(matrix, held, environment.losses), matrix)
+
+
+def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:
+    """That of a code which the user chose. Warn if it is less than it seems."""
+    code, kept = quorum.goal.code, max(0, tolerance.can_lose(quorum, workers))
+    if shortfall := tolerance.shortfall(quorum, workers, asked):
+        warn(shortfall)
+    elif asked is None and not kept and workers > 1 and code.shards > code.threshold:
+        warn(
+            f"On {workers} workers, {code} cannot lose one: each holds more shards than it can "
+            "spare. Give it more shards, or pass `stragglers=0` to accept that."
+        )
+    return kept if asked is None else min(asked, kept)
+
+
+def _hosts_of(quorum: Quorum, environment: Environment, asked: int) -> int:
+    by_host = environment.by_host if environment.exists else (1,) * environment.cluster.workers
+    kept = max(0, tolerance.can_lose_hosts(quorum, by_host))
+    if kept < asked:
+        warn(
+            f"{quorum.goal.code} on {counted(len(by_host), 'host')} tolerates the loss of {kept}, "
+            f"not of the {asked} that `hosts` asks for. Give it more shards, or leave `code` out."
+        )
+    return min(kept, asked)
