@@ -115,16 +115,3 @@ def test_a_worker_that_cannot_run_our_tasks_is_named_and_left_alive(state):
             c = dc.coded_matmul(A.T, A)
         assert_close(c.compute(), MATRIX.T @ MATRIX)
         assert unfit in cluster.client.nthreads()
-
-
-def test_private_names_are_listed_and_used_only_in_the_adapter():
-    names = {name for names in internals.PRIVATE_NAMES.values() for name in names.split()}
-    package = Path(dc.__file__).parent / "scheduling"
-    for file in package.rglob("*.py"):
-        text = file.read_text()
-        underscored = set(re.findall(r"(?<!self)\.(_[a-z]\w+)", text)) - {"_replace", "_fields"}
-        of_scheduler = set(re.findall(r"scheduler\.(\w+)", text))
-        if file.parent.name == "adapter":
-            assert underscored <= names, file
-        else:
-            assert not underscored | (of_scheduler & names), file

@@ -22,7 +22,7 @@ from dask_coded.cli.faults import Faults
 from tests.support.watcher import Watcher
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["dask_coded.matmul", "tests.support.clusters"])
+_PROCESSES.set_forkserver_preload(["dask_coded.stored.encoding", "tests.support.clusters"])
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
 # So long that no hiccup of a busy test machine starts a backup.
@@ -72,6 +72,10 @@ def _remembered(scheduler):
     tables += [plugin.lineage.owners, plugin.checkpoints.graph_of, plugin.checkpoints.kept]
     tables += [plugin.repeats.verdicts, plugin.repeats.pure, plugin.repeats.held]
     tables += [plugin.permits.unstarted, plugin.permits.moved]
+    keeper = plugin.keeper
+    tables += [keeper.groups, keeper.chunks, keeper.withheld, keeper.laying.blocks]
+    tables += [keeper.rebuilding.of, keeper.rebuilding.attempts, keeper.rebuilding.stand_ins]
+    tables += vars(plugin.lineage.stored).values()
     return [repr(table) for table in tables if table]
 
 

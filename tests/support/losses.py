@@ -8,7 +8,8 @@ import pytest
 from dask.task_spec import Task
 
 import dask_coded as dc
-from dask_coded.array import direct
+from dask_coded.shards import direct
+from dask_coded.stored.shard_storage import ShardStorage
 from dask_coded.graphs import shards as graphs
 from dask_coded.scheduling.roles import Decode
 
@@ -64,7 +65,7 @@ def rebuilt(X, lost):
     """With these slots made again from the others, as after the loss of their workers."""
     shards = X._shards
     missing = dict.fromkeys(shards.positions, lost)
-    again = dc.CodedArray(graphs.rebuilt(shards, shards.code, missing), X._transposed)
+    again = dc.CodedArray(ShardStorage(graphs.rebuilt(shards, shards.code, missing)), X._transposed)
     return again.persist(scheduler=losing(lost))
 
 
