@@ -146,7 +146,7 @@ def rig(workers: int = 8, **options: Any) -> Iterator[Rig]:
         clusters.local(workers, **options) as client,
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "A CodedArray on", dc.CodedWarning)  # we cause the losses
+        warnings.filterwarnings("ignore", "(A CodedArray|Stored data) on")  # we cause the losses
         warnings.filterwarnings("ignore", "Sending large graph")
         warm_up()
         gc.freeze()  # so that a collection before each job is quick

@@ -12,7 +12,7 @@ from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
 # The scheduler warns the client whenever lost workers have lowered an array's tolerance.
-pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
 
 SHAPE = 600, 300
 MATRIX, W, R = dense(1, SHAPE), dense(2, 300), dense(3, 600)

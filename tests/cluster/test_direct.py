@@ -13,7 +13,7 @@ from tests.support import clusters
 from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
-pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
 
 SHAPE = 600, 40
 A, W, R = dense(1, SHAPE), dense(2, 40), dense(3, 600)

@@ -62,7 +62,7 @@ def _on_go(chunk):
     return chunk
 
 
-@pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+@pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
 def test_uninstall_loses_nothing_and_the_next_job_installs_again():
     with clusters.cluster(3) as cluster:
         X = dc.encode(A.map_blocks(_on_go, meta=A._meta), CODE).persist()

@@ -17,7 +17,7 @@ SHAPE = 600, 300
 A, MATRIX, W = lazy(1, SHAPE, 300), dense(1, SHAPE), dense(2, 300)
 HOSTS = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 
-expects_losses = pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+expects_losses = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
 
 
 def persisted(array, **options):

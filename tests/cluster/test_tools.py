@@ -61,7 +61,7 @@ def test_the_text_bar_reaches_the_end_or_shows_the_failure(capsys):
         assert TextProgressBar(futures_of(c.persist())).status == "error"
 
 
-@pytest.mark.filterwarnings("ignore:A CodedArray on:dask_coded.CodedWarning")
+@pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
 def test_every_dashboard_page_and_the_performance_report(tmp_path, caplog):
     from distributed.dashboard.scheduler import applications
 

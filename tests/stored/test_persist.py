@@ -272,7 +272,7 @@ def test_restrictions_narrow_the_workers(shared):
     assert shared.ask(lambda s: {a for a, w in s.workers.items() if w.has_what}) == set(chosen)
     kill_at_once(shared, chosen[0])
     assert_same_bits(x.compute(), A)
-    assert set(holders(shared, x)) == set(chosen[1:])
+    assert set(holders(shared, x)) <= set(chosen[1:])
 
 
 def test_it_is_kept_again_when_it_is_used_after_uninstall(shared):

@@ -45,6 +45,7 @@ class Keeper:
         self._unannounced = Counter[str | None]()  # groups, by batch
         self._due: set[Group] = set()  # for a review at once
         self._unsettled: set[Group] = set()  # for one at each tick
+        self._abandoned: set[WorkerState] = set()
         self._numbers = itertools.count()
 
     @property
@@ -170,6 +171,7 @@ class Keeper:
         """Take the next steps for what has changed, and at a tick for all that is unsettled."""
         rebuilding = self.rebuilding
         if is_tick:
+            self._notice_long_absences(now)
             self._copy_what_jobs_need()
             rebuilding.drop_stand_ins(now)
             rebuilding.changed.update(rebuilding.of)
@@ -183,6 +185,13 @@ class Keeper:
                 self._unsettled.add(group)
             else:
                 self._unsettled.discard(group)
+
+    def _notice_long_absences(self, now: float) -> None:
+        """A worker is given up on by the clock, with no change in its phase."""
+        abandoned = {ws for ws in self._watchdog.suspects if self.homes.is_abandoned(ws, now)}
+        if abandoned - self._abandoned:
+            self.workers_changed()
+        self._abandoned = abandoned
 
     def _copy_what_jobs_need(self) -> None:
         """A worker whose tasks are merely long still hands out its data."""
