@@ -18,7 +18,9 @@ from tests.support.stories.playing import judge
 @click.command(context_settings={"show_default": True})
 @click.option("--runs", type=click.IntRange(min=1), default=1000)
 @click.option("--seed", default=0, help="That of the first story.")
-@click.option("--kind", type=click.Choice([*KINDS, "stored"]), help="Play only stories of this kind.")
+@click.option(
+    "--kind", type=click.Choice([*KINDS, "stored"]), help="Play only stories of this kind."
+)
 def chaos(runs: int, seed: int, kind: str | None) -> None:
     """Fail if we hang, leak, give a wrong result, repeat a write, or do worse than plain Dask."""
     pending, failed, counts = list(range(seed, seed + runs)), [], Counter[str]()

@@ -260,6 +260,8 @@ def _weigh(
     if isinstance(pairing.a, Pinned) or isinstance(pairing.b, Pinned):
         # Its chunks can be rebuilt, so a plain product has a backup wherever it is late.
         cluster = Environment.find(workers=workers, on_device=on_device).cluster
+        if any(pairing.sparse):  # their sizes are unknown here, and they do fit where they lie
+            cluster = replace(cluster, memory=None)
         problem, describe = pairing.problem(chunks, tol, unstacked=False), recipes.without_spares
         return Planner(problem, cluster, cost_model(), stragglers or 0, describe), [_PLAIN]
     environment = Environment.find(stragglers, code, workers, on_device=on_device)

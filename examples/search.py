@@ -17,7 +17,7 @@ WORKERS, K = 3, 5
 
 
 def main():
-    warnings.filterwarnings("ignore", "A CodedArray on")  # which tells of each loss
+    warnings.filterwarnings("ignore", "Stored data on")  # which tells of each loss
     images, digits = datasets.load_digits(return_X_y=True)
     images /= np.linalg.norm(images, axis=1, keepdims=True)  # so that a product is a cosine
     first, *batches = np.array_split(images[:-WORKERS], WORKERS + 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dask_coded.kernels import integers, precision
-from dask_coded.kernels.chunks import is_sparse, is_wrapper
+from dask_coded.kernels.chunks import is_on_device, is_sparse, is_wrapper
 from dask_coded.kernels.encode import check_inner
 
 # A matrix is converted this many entries at a time, which stay in the processor's cache.
@@ -30,6 +30,8 @@ def _term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
     if any(is_sparse(x) or is_wrapper(x) for x in (a, b)) or not precision.is_codable(dtype):
         dtype = precision.partial(dtype)
         return a.astype(dtype, copy=False) @ b.astype(dtype, copy=False)
+    if is_on_device(a) != is_on_device(b):  # an operand from the host joins the other
+        a, b = (np.asarray(x, like=a if is_on_device(a) else b) for x in (a, b))
     if precision.is_exact(dtype):
         return integers.exact_matmul(a, b, dtype)
     return np.matmul(precision.as_partial(a, dtype), precision.as_partial(b, dtype), out=scratch)

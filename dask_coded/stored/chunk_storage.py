@@ -24,7 +24,7 @@ from dask_coded.graphs import operands
 from dask_coded.graphs.cloning import cloneable
 from dask_coded.graphs.lazy import Pinned
 from dask_coded.kernels import forms
-from dask_coded.kernels.chunks import is_pydata, is_sparse
+from dask_coded.kernels.chunks import is_on_device, is_pydata, is_sparse
 from dask_coded.planning import storage
 from dask_coded.planning.sizes import Chunks
 from dask_coded.scheduling import queries
@@ -161,6 +161,8 @@ class ChunkStorage:
     @property
     def redundancy(self) -> float:
         """The bytes that are kept, over those of the matrix, by design."""
+        if is_on_device(self.meta):  # such chunks are kept as whole copies
+            return 1 + self.code.shards - self.code.threshold
         return 1 + (1 + self.has_mixtures) * (self.code.shards / self.code.threshold - 1)
 
     def nbytes(self) -> float:

@@ -23,7 +23,7 @@ from dask_coded.stored.cluster import passes
 from dask_coded.stored.cluster import queries as stored
 
 # No more than this passes through the scheduler for one product.
-_MOST_BYTES = 2**25
+_MOST_BYTES = 2**27
 
 
 def matmul(matrix: View, other: Any, dtype: Any = None) -> np.ndarray:

@@ -18,7 +18,7 @@ class Operator(LinearOperator):
 
     def __init__(self, matrix: View) -> None:
         super().__init__(precision.working(matrix.dtype), matrix.shape)
-        self._matrix, self._transpose = matrix, matrix.T
+        self._matrix, self._turned = matrix, matrix.T
 
     def dot(self, x: Any) -> Any:
         self._check(x, axes=([1], [0]))
@@ -39,7 +39,7 @@ class Operator(LinearOperator):
 
     def _rmatmat(self, block: Any) -> np.ndarray:
         # Conjugating the block and the result spares the matrix.
-        return self._product(self._transpose, door.as_operand(block).conj()).conj()
+        return self._product(self._turned, door.as_operand(block).conj()).conj()
 
     _matvec, _rmatvec = _matmat, _rmatmat
 

@@ -12,7 +12,9 @@ from tests.support import clusters
 from tests.support.clusters import LOCAL, pause, resume, until
 from tests.support.matrices import assert_close, dense, lazy
 
-pytestmark = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning"
+)
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
 MATRIX, W = dense(1, (120, 90)), dense(2, (90, 100))

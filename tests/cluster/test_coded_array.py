@@ -12,9 +12,11 @@ from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
 # The scheduler warns the client whenever lost workers have lowered an array's tolerance.
-pytestmark = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning"
+)
 
-SHAPE = 600, 300
+SHAPE, CODE = (600, 300), dc.Code(6, 1, 1, 8)
 MATRIX, W, R = dense(1, SHAPE), dense(2, 300), dense(3, 600)
 
 
@@ -27,7 +29,7 @@ def persisted(array):
 def encoded(source=None, **options):
     source = lazy(1, SHAPE, 300) if source is None else source
     with dask.config.set({"coded.silence": "60s"}):  # so that every worker counts for the code
-        X = dc.encode(source, **{"stragglers": 2, "chunks": 300, **options})
+        X = dc.encode(source, **{"code": CODE, "stragglers": 2, "chunks": 300, **options})
     return persisted(X)
 
 
@@ -134,11 +136,7 @@ def test_reencoding_moves_nothing_and_frees_the_old_shards(cluster, change):
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
 @pytest.mark.parametrize("stage", ["encoding", "reencoding"])
 def test_a_fault_while_shards_are_made(cluster, fault, stage):
-    X = (
-        encoded().reencode(p=2)
-        if stage == "reencoding"
-        else dc.encode(lazy(1, SHAPE, 300), stragglers=2)
-    )
+    X = encoded().reencode(p=2) if stage == "reencoding" else dc.encode(lazy(1, SHAPE, 300), CODE)
     watcher = cluster.watch()
     watcher.strike(getattr(cluster, fault), "coded-shard", "processing", after=3)
     X = persisted(X)
@@ -190,7 +188,7 @@ def test_a_source_that_changes_while_it_is_encoded_gives_one_matrix(cluster):
 
     watcher.strike(hold_one_shard_back, "coded-cut", "memory")
     with cluster.settings(PATIENT):
-        X = dc.encode(source, stragglers=2, chunks=-1).persist()
+        X = dc.encode(source, CODE, chunks=-1).persist()
         until(lambda: watcher.finished["coded-shard"] == 7)
         cluster.kill(*watcher.victims)
         cluster.wait_until_gone(*watcher.victims)
@@ -282,7 +280,7 @@ def test_a_result_outlives_its_operand(cluster):
 
 def test_an_array_that_is_not_persisted_is_protected_too(cluster):
     watcher = cluster.watch()
-    X = dc.encode(lazy(1, SHAPE, 300), stragglers=2, chunks=300)
+    X = dc.encode(lazy(1, SHAPE, 300), CODE, chunks=300)
     watcher.strike(cluster.freeze, "coded-multiply", "processing")
     assert_serves(X)
     twin = persisted(X)
@@ -307,7 +305,7 @@ def test_a_frozen_worker_that_holds_the_other_operand(cluster):
 
 
 def test_more_stragglers_add_shards(cluster):
-    X = encoded(stragglers=1)
+    X = encoded(code=dc.Code(6, 1, 1, 7), stragglers=1)
     X = persisted(X.reencode(stragglers=2))
     until_it_can_lose(X, 2)
     kill_two(cluster)

@@ -13,7 +13,9 @@ from tests.support import clusters
 from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
 
-pytestmark = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning"
+)
 
 SHAPE = 600, 40
 A, W, R = dense(1, SHAPE), dense(2, 40), dense(3, 600)
@@ -21,14 +23,14 @@ A, W, R = dense(1, SHAPE), dense(2, 40), dense(3, 600)
 
 def stored(cluster, **options):
     with cluster.settings(PATIENT):  # so that every worker counts for the code
-        X = dc.encode(lazy(1, SHAPE, 300), **{"stragglers": 2, **options}).persist()
+        X = dc.encode(lazy(1, SHAPE, 300), **{"code": dc.Code(6, 1, 1, 8), **options}).persist()
         wait(X)
     return X
 
 
-def data_holders(cluster, X):
+def holders(cluster, X):
     homes = cluster.client.who_has(futures_of(X))
-    return [homes[X._shards.name, 0, 0, slot][0] for slot in X._shards.data]
+    return [homes[X._shards.name, 0, 0, slot][0] for slot in range(X.code.shards)]
 
 
 def assert_serves(X):
@@ -39,22 +41,19 @@ def assert_serves(X):
 
 @pytest.mark.oldest
 @pytest.mark.deployed
-def test_a_healthy_cluster_gives_the_same_bits_and_a_report(cluster):
+def test_a_healthy_cluster_asks_as_few_as_decode_and_gives_a_report(cluster):
     X = stored(cluster)
     with cluster.settings(PATIENT):
-        until(lambda: len({X.rmatvec(R).tobytes() for _ in range(5)}) == 1)
-        np.testing.assert_array_equal(X.matvec(W), (X @ W).compute())
-        X.matvec(W)
+        assert_close(X.matvec(W), A @ W)
     report = dc.report()
     assert (report.started, report.used, report.backups) == (6, 6, 0)
-    assert set(report.workers) >= set(data_holders(cluster, X))
     assert "asked directly" in repr(report)
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill", "slow"])
-def test_two_holders_of_data_fail(cluster, fault):
+def test_two_holders_fail(cluster, fault):
     X = stored(cluster)
-    victims, watcher = data_holders(cluster, X)[1:3], cluster.watch()
+    victims, watcher = holders(cluster, X)[1:3], cluster.watch()
     for victim in victims:
         getattr(cluster, fault)(victim)
     assert_serves(X)
@@ -79,14 +78,16 @@ def test_too_many_losses_give_the_error_that_tasks_give(cluster):
         X.matvec(W)
 
 
-def test_threads_and_tasks_may_ask_at_once():
+@pytest.mark.parametrize("code", [None, dc.Code(2, 1, 1, 3)], ids=repr)
+def test_threads_and_tasks_may_ask_at_once(code):
     with clusters.cluster(3) as cluster:
-        X = stored(cluster, stragglers=1)
-        cluster.freeze(data_holders(cluster, X)[0])
+        X = stored(cluster, code=code, stragglers=1)
+        victim = cluster.workers[0]
+        cluster.freeze(victim)
         with ThreadPoolExecutor(4) as threads:
             for number, result in enumerate(threads.map(X.matvec, np.outer(range(1, 9), W)), 1):
                 assert_close(result, number * A @ W)
-        cluster.wake(data_holders(cluster, X)[0])
+        cluster.wake(victim)
 
         def task(_):
             return X.matvec(W)
@@ -124,7 +125,7 @@ def test_a_dead_worker_does_not_part_partners():
 
 def test_reencoding_restores_the_tolerance_that_the_cluster_can_give():
     with clusters.cluster(4) as cluster:
-        X = stored(cluster, stragglers=1)
+        X = stored(cluster, code=dc.Code(3, 1, 1, 4))
         cluster.kill(victim := cluster.workers[0])
         cluster.wait_until_gone(victim)
         until(lambda: X.health() == dc.Health(0, 4, 0, 3))

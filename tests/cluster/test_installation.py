@@ -2,14 +2,11 @@
 
 import functools
 import logging
-import re
-from pathlib import Path
 
 import pytest
 from distributed import Event, wait
 
 import dask_coded as dc
-from dask_coded.scheduling.adapter import internals
 from tests.support import clusters, deployed
 from tests.support.clusters import until
 from tests.support.matrices import assert_close, dense, lazy

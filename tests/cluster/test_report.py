@@ -12,7 +12,9 @@ import dask_coded as dc
 from tests.support.clusters import PATIENT, until
 from tests.support.matrices import lazy
 
-pytestmark = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning"
+)
 
 A, B = lazy(1, (120, 90), -1), lazy(2, (90, 100), -1)
 CODE = dc.Code(3, 2, 1, 8)

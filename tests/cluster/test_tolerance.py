@@ -17,7 +17,9 @@ SHAPE = 600, 300
 A, MATRIX, W = lazy(1, SHAPE, 300), dense(1, SHAPE), dense(2, 300)
 HOSTS = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 
-expects_losses = pytest.mark.filterwarnings("ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning")
+expects_losses = pytest.mark.filterwarnings(
+    "ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning"
+)
 
 
 def persisted(array, **options):
@@ -59,7 +61,7 @@ def test_wait_returns_with_the_tolerance(state):
     with clusters.cluster(4, how=deployed.start if state == "fresh" else None) as cluster:
         with cluster.settings(PATIENT):  # so that every worker counts for the code
             source = A.map_blocks(_cold_load, meta=A._meta) if state == "importing" else A
-            X = dc.encode(source, stragglers=1, chunks=300)
+            X = dc.encode(source, dc.Code(3, 1, 1, 4), chunks=300)
         if state == "slow":
             cluster.slow(cluster.workers[0])
         X = persisted(X)
@@ -83,7 +85,7 @@ def test_a_shard_waits_for_its_paused_worker():
         until(lambda: cluster.ask(lambda s: len(s.running) == 2))
         watcher = cluster.watch()
         with cluster.settings(PATIENT):
-            X = dc.encode(A, stragglers=1, chunks=-1).persist()
+            X = dc.encode(A, dc.Code(2, 1, 1, 3), chunks=-1).persist()
             until(lambda: watcher.finished["coded-shard"] == 2)
             cluster.client.run(resume)
             wait(X)
@@ -99,9 +101,19 @@ def test_a_frozen_workers_shard_goes_to_a_spare_worker():
         assert not set(watcher.victims).intersection(*holders(cluster.client, X))
 
 
-def test_a_cluster_that_is_still_starting():
+def test_chunks_wait_for_a_cluster_that_is_still_starting():
     with clusters.cluster(0) as cluster, cluster.settings(PATIENT):
-        X, watcher = dc.encode(A, stragglers=1, chunks=-1), cluster.watch()
+        X = dc.encode(A, stragglers=1).persist()
+        cluster.add_workers(1)
+        until(lambda: cluster.ask(lambda s: s.memory.managed))
+        cluster.add_workers(1)
+        wait(X)
+        assert X.health().can_lose == 1
+
+
+def test_shards_wait_for_a_cluster_that_is_still_starting():
+    with clusters.cluster(0) as cluster, cluster.settings(PATIENT):
+        X, watcher = dc.encode(A, dc.Code(1, 1, 1, 2), chunks=-1), cluster.watch()
         X = X.persist()
         cluster.add_workers(1)
         until(lambda: watcher.finished["coded-encode"] == X.code.shards)
@@ -110,17 +122,17 @@ def test_a_cluster_that_is_still_starting():
         assert_one_to_a_worker(cluster.client, X)
 
 
-def test_shards_spill_and_stay_where_they_are():
-    rows, columns = 17_500, 5000  # 700 MB, and a third more as shards
+def test_chunks_spill_and_stay_where_they_are():
+    rows, columns = 17_500, 5000  # 700 MB, and a third more as parity
     with clusters.cluster(4, memory_limit="430MiB", how=deployed.start) as cluster:
         a = da.ones((rows, columns), chunks=(350, columns))
         with cluster.settings(PATIENT):
-            X = dc.encode(a, stragglers=1, chunks=a.chunks)
+            X = dc.encode(a, stragglers=1, chunks=a.chunks, exact=True)
         X = persisted(X)
         until(lambda: cluster.ask(lambda s: s.memory.spilled))
         assert_close((X.T @ np.ones(rows)).compute(), np.full(columns, rows))
         until(lambda: X.health().can_lose == 1)
-        assert all(len(set(workers)) == 4 for workers in holders(cluster.client, X))
+        assert len({each[0] for each in holders(cluster.client, X)}) == 4
 
 
 def test_shards_stay_on_a_paused_worker():
@@ -144,7 +156,7 @@ def test_replicate_and_rebalance_cost_no_tolerance():
         "distributed.worker.memory.rebalance.sender-recipient-gap": 0,
     }
     with dask.config.set({**settings, **PATIENT}), clusters.cluster(4) as cluster:
-        client, X = cluster.client, persisted(dc.encode(A, stragglers=1, chunks=100))
+        client, X = cluster.client, persisted(dc.encode(A, dc.Code(3, 1, 1, 4), chunks=100))
         before = client.who_has(futures_of(X))
         ballast = client.scatter(np.ones(10**6), workers=cluster.workers[0])
         for disturb in (
@@ -222,10 +234,10 @@ def test_a_whole_host_may_go(sizes):
     with clusters.cluster(0) as cluster:
         by_host = [cluster.add_workers(size, host=host) for size, host in zip(sizes, HOSTS)]
         with cluster.settings(PATIENT):
-            X = dc.encode(A, hosts=1, chunks=300)
+            X = dc.encode(A, hosts=1, exact=True)
             assert X.health().can_lose_hosts == 1
             assert "1 whole host" in repr(X)
-            X = persisted(persisted(X).reencode(m=2 * X.code.m))
+            X = persisted(X)
             assert X.health().can_lose_hosts == 1
             assert X.nbytes < 2.1 * MATRIX.nbytes
         for fault in (cluster.freeze, cluster.kill):
@@ -254,12 +266,15 @@ def test_hosts_that_cannot_be_spared():
 def test_a_client_that_is_not_the_default_hears_of_the_lower_tolerance():
     with clusters.cluster(3) as cluster:
         with dask.config.set(scheduler="sync"):
-            X = dc.encode(A, stragglers=1)
+            X = dc.encode(A, stragglers=3)
         with (
             Client(cluster.client.scheduler.address, set_as_default=False) as client,
-            pytest.warns(dc.CodedWarning, match="on 3 workers can now lose 0 of them, not 1"),
+            pytest.warns(
+                dc.CodedWarning, match="on 3 workers can now lose 2 of them, not 3"
+            ) as heard,
         ):
-            wait(client.persist(X))
+            wait(X := client.persist(X))
+            until(lambda: heard.list)
 
 
 @expects_losses
@@ -274,7 +289,7 @@ def test_encoding_again_after_too_many_losses_gives_a_healthy_array():
         for fault in (cluster.freeze, cluster.kill):
             for worker in cluster.workers[:2]:
                 fault(worker)
-        with pytest.raises(dc.TooFewShardsError, match="Encode the matrix again") as caught:
+        with pytest.raises(dc.TooFewShardsError, match="Persist the data again") as caught:
             assert_serves(dead)
         cluster.add_workers(2)
         X = encoded()

@@ -11,6 +11,7 @@ from tests.support import clusters
 from tests.support.clusters import PATIENT, until
 
 SHAPE, CHUNK = (6 * 1024, 2048), (1024, 2048)
+CODE = dc.Code(3, 1, 1, 4)
 
 
 class Traffic(SchedulerPlugin):
@@ -28,7 +29,7 @@ class Traffic(SchedulerPlugin):
 def test_one_is_on_its_way_for_each_two_cores():
     with clusters.cluster(4) as cluster, cluster.settings(PATIENT):
         cluster.ask(lambda s: s.add_plugin(Traffic(), name="traffic"))
-        wait(X := dc.encode(da.ones(SHAPE, chunks=CHUNK), stragglers=1, chunks=CHUNK).persist())
+        wait(X := dc.encode(da.ones(SHAPE, chunks=CHUNK), CODE, chunks=CHUNK).persist())
         most = cluster.ask(lambda s: s.plugins["traffic"].most)
         assert 1 <= most <= max(1, min(4, CPU_COUNT) // 2)
         assert X.sum().compute() == np.prod(SHAPE)
@@ -52,7 +53,7 @@ def test_a_turn_that_does_not_end_neither_holds_up_nor_fails_other_chunks():
         blocker = cluster.client.submit(_take_thread, workers=cluster.workers[:1])
         Event("taken").wait()
         wait(a := da.ones(SHAPE, chunks=CHUNK).persist(workers=cluster.workers[1:]))
-        X = dc.encode(a, stragglers=1, chunks=CHUNK).persist()
+        X = dc.encode(a, CODE, chunks=CHUNK).persist()
         until(lambda: cluster.ask(_begun) == a.numblocks[0])
         Event("free").set()
         wait([blocker, X])

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 
 import dask_coded as dc
 import dask_coded.xarray
-from dask_coded.stored.operator import Operator
 from dask_coded.ml import PCA, LogisticRegression, Ridge
 from dask_coded.ml.samples import Samples
+from dask_coded.stored.operator import Operator
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(600, 24)) * np.r_[4, 3, 2, np.ones(21)] + 1

@@ -117,9 +117,9 @@ def test_what_a_dask_array_does_is_done_lazily(X, ran, call):
     np.testing.assert_allclose(result.compute(), expected, atol=1e-12, strict=True)
 
 
-def test_it_works_on_the_data_shards_as_they_lie():
-    X = dc.encode(of(60, 4), stragglers=2).persist()
-    assert (X * X).chunks[0] == (10,) * 6
+def test_it_works_on_the_chunks_as_they_lie():
+    X = dc.encode(of(80, 4), stragglers=2).persist()
+    assert (X * X).chunks[0] == (10,) * 8
     assert type(X * X) is da.Array
 
 
@@ -147,7 +147,6 @@ REFUSED = {
     "asarray": np.asarray,
     "what Dask lacks": np.linalg.pinv,
     "method of an array": lambda X: A.T.dot(X),
-    "shards taken for chunks": lambda X: np.asarray(X._shards.node),
     "sparse": lambda X: sparse.eye_array(9, format="csr") @ X,
     "DataFrame": pd.DataFrame,
     "DataFrame times": lambda X: pd.DataFrame(A.T) @ X,

@@ -36,4 +36,4 @@ def test_odd_matrices(show):
     a = da.ones((6, 2), chunks=3)
     assert "? × 2" in show(dc.encode(a[a[:, 0] > 0]))
     assert "0 × 3" in show(dc.encode(np.ones((0, 3))))
-    assert "at most" in show(dc.encode(np.ones((4, 3), int)))
+    assert "at most" in show(dc.encode(np.ones((4, 3), int), dc.Code(2, 1, 1, 3)))

@@ -14,6 +14,8 @@ from dask_coded.xarray import dot
 
 SIZES = {"time": 5, "lat": 3, "lon": 4, "mode": 2, "member": 2}
 
+CODE = dc.Code(2, 1, 1, 3)
+
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["opt_einsum", "einsum"])
 def einsum(request):
@@ -121,10 +123,18 @@ def test_an_encoded_matrix_skips_nan():
     assert_same(W.dot(other, skipna=True), xr.dot(plain.fillna(0), other.fillna(0)))
 
 
+def test_stored_chunks_serve_any_product():
+    plain, other = array("time lat lon"), array("lat lon")
+    plain[1, 2, 0] = np.nan
+    W = plain.coded.encode(["lat", "lon"], stragglers=1)
+    assert_same(W.dot(other, "lat"), xr.dot(plain, other, dim="lat"))
+    assert_same(W.dot(other, skipna=True), xr.dot(plain.fillna(0), other))
+
+
 def test_what_shards_cannot_serve_is_right_and_warns():
     plain = array("time lat lon")
     plain[1, 2, 0] = np.nan
-    W, other = plain.coded.encode(["lat", "lon"], stragglers=1), array("lat lon")
+    W, other = plain.coded.encode(["lat", "lon"], code=CODE), array("lat lon")
     with pytest.warns(dc.CodedWarning, match="another `dim`"):
         assert_same(W.dot(other, "lat"), xr.dot(plain, other, dim="lat"))
     with pytest.warns(dc.CodedWarning, match="skipna=True"):
@@ -135,15 +145,17 @@ def test_what_shards_cannot_serve_is_right_and_warns():
 
 def test_two_encoded_matrices():
     a, b = array("time lat"), array("mode lat")
+    assert_same(a.coded.encode("lat") @ b.coded.encode("lat"), xr.dot(a, b))
     with pytest.warns(dc.CodedWarning, match="second is decoded"):
-        assert_same(a.coded.encode("lat") @ b.coded.encode("lat"), xr.dot(a, b))
+        assert_same(a.coded.encode("lat") @ b.coded.encode("lat", code=CODE), xr.dot(a, b))
 
 
 def test_an_infinity_at_a_label_that_is_dropped():
     a = xr.DataArray([[1, np.inf]], {"cell": [0, 1]}, ("row", "cell"))
     b = xr.DataArray([2.0], {"cell": [0]})
+    assert_same(a.coded.encode("cell", skipna=True) @ b, xr.dot(a, b))
     with pytest.warns(dc.CodedWarning, match="infinity"):
-        assert_same(a.coded.encode("cell", skipna=True) @ b, xr.dot(a, b))
+        assert_same(a.coded.encode("cell", skipna=True, code=CODE) @ b, xr.dot(a, b))
 
 
 def test_bad_input():

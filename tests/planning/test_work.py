@@ -52,8 +52,8 @@ def test_plain_dask_is_charged_only_for_the_tasks_that_it_runs(chunks):
     assert 0.95 * built <= planner.plain_dask()._tasks <= built
 
 
-@pytest.mark.parametrize("code", [None, dc.Code(2, 1, 1, 4)])
-def test_the_tasks_counted_for_stored_operands_are_those_built(code):
+def test_the_tasks_counted_for_shards_are_those_built():
+    code = dc.Code(2, 1, 1, 4)
     X = dc.encode(da.ones((800, 300)), code, stragglers=2, chunks=(200, 300)).persist()
     Y = dc.encode(da.ones((300, 200)), like=X, chunks=(300, 100))
     assert dc.plan(X, np.ones(300))._tasks == added_tasks(X @ np.ones(300), X)

@@ -1,15 +1,14 @@
 """Whom a product without tasks asks, and which answers it takes."""
 
 from dask_coded import Code
-from dask_coded.codes.code import in_form
 from dask_coded.codes.decoding import Goal
 from dask_coded.codes.quorum import Quorum
 from dask_coded.scheduling.policy.phases import WorkerPhase
 from dask_coded.scheduling.policy.question import Round
 from dask_coded.scheduling.policy.tile import Prospect
 
-QUORUM = Quorum(Goal(in_form(Code(3, 1, 1, 5), "systematic"), "left"))
-FIRST = QUORUM.data[0]
+QUORUM = Quorum(Goal(Code(3, 1, 1, 5), "left"))
+FIRST = QUORUM.order[0]
 
 
 def prospects(round_, phases=()):
@@ -20,14 +19,14 @@ def prospects(round_, phases=()):
     }
 
 
-def test_the_data_slots_are_asked_once_whatever_the_turn():
+def test_as_few_as_decode_are_asked_once_whatever_the_turn():
     for turn in range(5):
         round_ = Round(QUORUM, is_joint=False, turn=turn)
-        assert [ask.slot for ask in round_.review(prospects(round_), 0)] == list(QUORUM.data)
+        assert len(round_.review(prospects(round_), 0)) == 3
         assert round_.review(prospects(round_), 1) == []
 
 
-def test_one_parity_slot_stands_in_for_a_late_one():
+def test_one_spare_slot_stands_in_for_a_late_one():
     round_ = Round(QUORUM, is_joint=False)
     first, *rest = round_.review(prospects(round_), 0)
     round_.answered.update(dict.fromkeys(rest, 0.01))

@@ -6,12 +6,13 @@ import pytest
 from scipy import sparse
 
 import dask_coded as dc
-from dask_coded.array import appending
+from dask_coded.planning import storage
+from dask_coded.stored import chunk_storage
 from tests.support.matrices import dense
 
 A = dense(1, (40, 6))
 KINDS = {
-    "systematic": lambda a: dc.encode(a, stragglers=2),
+    "default": lambda a: dc.encode(a, stragglers=2),
     "in chunks": lambda a: dc.encode(a, stragglers=1, chunks=(4, 4)),
     "mixed": lambda a: dc.encode(a, dc.Code(2, 1, 2, 6)),
     "re-encoded": lambda a: dc.encode(a, dc.Code(2, 1, 1, 8), stragglers=2).persist().reencode(m=4),
@@ -31,7 +32,7 @@ def one_thread():
 @pytest.mark.parametrize("final", [1, 2**25], ids=["shared", "joined"])
 @pytest.mark.parametrize("dtype", ["float64", "int32"])
 def test_it_is_the_matrix_with_the_rows(kind, final, dtype, monkeypatch):
-    monkeypatch.setattr(appending, "_FINAL_BYTES", final)
+    monkeypatch.setattr(storage, "FINAL_BYTES", final)
     a = (1e4 * A).astype(dtype)
     first = kind(a[:10]).persist()
     X = first.append(a[10]).persist().append(da.from_array(a[11:30], 7)).append(a[:0])
@@ -47,21 +48,18 @@ def test_it_is_the_matrix_with_the_rows(kind, final, dtype, monkeypatch):
 def test_only_the_new_rows_are_encoded():
     X = dc.encode(np.ones((2**17, 6)), stragglers=1).persist()
     grown = X.append(A).persist()
-    assert grown.chunks[0] == (2**17, 40)
-    assert (
-        grown._shards.graph[X._shards.ref(0, 0, 0).key]
-        is X._shards.graph[X._shards.ref(0, 0, 0).key]
-    )
+    assert grown.chunks[0] == (*X.chunks[0], 40)
+    assert all(grown.dask[key] is chunk for key, chunk in X.dask.items())
 
 
 def test_many_appends_leave_few_chunks(monkeypatch):
-    monkeypatch.setattr(appending, "_TINY_BYTES", 0)
+    monkeypatch.setattr(chunk_storage, "_TINY_BYTES", 0)
     X, most = dc.encode(A[:1], stragglers=1, exact=True).persist(), 0
     for count in range(1, 200):
         X = X.append(A[count % 40]).persist()
         most = max(most, len(X.chunks[0]))
     assert most <= 6
-    assert len(X._shards.graph) == len(X.chunks[0]) * X.code.shards
+    assert len(X.dask) <= 2 * len(X.chunks[0])
     np.testing.assert_array_equal(X.compute(), np.tile(A, (5, 1)))
 
 

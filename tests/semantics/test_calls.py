@@ -69,10 +69,10 @@ BAD = {
     "axes sizes": (lambda: dc.coded_tensordot(A, A, 1), ValueError, r"\(4, 3\)"),
     "axes twice": (lambda: dc.coded_tensordot(A, A, ([0, 0], [0, 0])), ValueError, "axes"),
     "axes type": (lambda: dc.coded_tensordot(A, A, 1.5), TypeError, "axes"),
-    "axes coded": (lambda: dc.coded_tensordot(coded(), A, 2), TypeError, "decode"),
     "encode vector": (lambda: coded(A[0]), ValueError, "matrix"),
     "encode masked": (lambda: coded(MASKED), TypeError, "filled"),
-    "encode sparse": (lambda: coded(sparse.csr_array(A)), ValueError, "copies"),
+    "encode sparse": (lambda: coded(sparse.csr_array(A)), ValueError, "mixes rows"),
+    "encode crowd": (lambda: dc.encode(A, stragglers=500), ValueError, "at most 242"),
     "encode objects": (lambda: coded(A.astype(object)), TypeError, "astype"),
     "encode twice": (lambda: coded(coded()), TypeError, "reencode"),
     "encode side": (lambda: coded(side="top"), ValueError, "side"),
@@ -142,7 +142,6 @@ LONG = {
     "product": lambda a: dc.coded_matmul(a, np.eye(8), code=Code(512, 1, 1, 1024)),
     "encode": lambda a: dc.encode(a, Code(512, 1, 1, 1024)).decode(),
     "reencode": lambda a: coded(a).reencode(stragglers=500).decode(),
-    "stragglers": lambda a: dc.encode(a, stragglers=500).decode(),
 }
 
 

@@ -38,7 +38,7 @@ def multiply(rng, a, b, **options):
 
 
 def encoded(rng, a, code, **options):
-    """With no code, the shards are systematic, or now and then copies."""
+    """With no code, it is kept as chunks, now and then with no mixtures."""
     if code is None:
         options |= {"stragglers": int(rng.integers(1, 4)), "exact": bool(rng.random() < 0.15)}
     return dc.encode(a, code, **options).persist(scheduler="sync")
@@ -238,15 +238,15 @@ def test_products_of_one_encoding_with_itself(seed, sizes, dtype, code, side):
 
 @gen.examples(100)
 @given(gen.seeds, triples, gen.dtypes, sides, st.sampled_from("mnp"))
-def test_systematic_shards_are_rebuilt_and_refined(seed, sizes, dtype, side, axis):
+def test_shards_are_rebuilt_and_refined(seed, sizes, dtype, side, axis):
     rng = np.random.default_rng(seed)
     x, w = pair(rng, sizes, dtype, dtype)
     x = gen.spoil(rng, x, (np.nan, 0, 0))
-    X = dc.encode(x, side=side, stragglers=2).persist(scheduler="sync")
+    code = dc.Code(*((3, 1) if side == "left" else (1, 3)), 1, 5)
+    X = dc.encode(x, code, side=side).persist(scheduler="sync")
     for _ in range(3):
         X = rebuilt(X, rng.permutation(X.code.shards)[:2].tolist())
-    if not (axis == "p" and x.itemsize == 1):
-        X = X.reencode(**{axis: 2 * getattr(X.code, axis)}, stragglers=1) if seed % 2 else X
+    X = X.reencode(**{axis: 2 * getattr(X.code, axis)}, stragglers=1) if seed % 2 else X
     result, again = dask.compute(X @ w, X.decode(), scheduler=hasty(rng))
     assert_stored_product(result, x, w, True, across=side == "right")
     if x.dtype.kind in "biu":

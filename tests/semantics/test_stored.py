@@ -1,4 +1,4 @@
-"""A stored matrix gives plain BLAS's results from its own blocks, and says when it cannot."""
+"""A stored matrix gives plain BLAS's results, and one in a code says when it cannot."""
 
 import gc
 import itertools
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dask_coded as dc
-from tests.support.losses import answered_by_any, losing, rebuilt
+from tests.support.losses import answered_by_any, losing
 
 pytestmark = pytest.mark.oldest
 
@@ -39,44 +39,36 @@ def test_tiny_entries_beside_large_ones():
         np.testing.assert_array_equal(result, w)
 
 
-def test_an_entry_that_parity_swamps_is_told_of():
-    X, w = dc.encode(np.eye(3), stragglers=1).persist(), np.array([1, 1e-20, 1e-20])
-    lost = X._shards.data[-1:]
-    with pytest.warns(dc.CodedWarning, match="exact=True"):
+def test_an_entry_that_a_code_swamps_is_told_of():
+    X, w = dc.encode(np.eye(3), dc.Code(3, 1, 1, 4)).persist(), np.array([1, 1e-20, 1e-20])
+    lost = [2]
+    with pytest.warns(dc.CodedWarning, match="without a `Code`"):
         (X @ w).compute(scheduler=losing(lost))
-    with answered_by_any(RNG, lost), pytest.warns(dc.CodedWarning, match="exact=True"):
+    with answered_by_any(RNG, lost), pytest.warns(dc.CodedWarning, match="without a `Code`"):
         X.matvec(w)
     dc.coded_matmul(X, w, tol=1e-10).compute(scheduler=losing(lost))
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_sinkhorn(exact):
+def test_sinkhorn():
     K = gaussian_kernel()
-    X = dc.encode(K, stragglers=2, exact=exact).persist()
-    with answered_by_any(RNG, lost=(0, 1) if exact else set(range(8)) - set(X._shards.data)):
-        found = sinkhorn(X.matvec, X.rmatvec, 400)
+    X = dc.encode(K, stragglers=2).persist()
+    found = sinkhorn(X.matvec, X.rmatvec, 400)
     np.testing.assert_allclose(found, sinkhorn(K.dot, K.T.dot, 400), rtol=1e-9)
-
-
-def test_exact_results_are_the_same_bits_whatever_fails():
-    X = dc.encode(A, stragglers=2, exact=True).persist()
-    for lost in losses(X):
-        np.testing.assert_array_equal((X @ A[0]).compute(scheduler=losing(lost)), A @ A[0])
-        np.testing.assert_array_equal(rebuilt(X, lost).compute(), A)
 
 
 def test_exact_cannot_be_mixed():
     with pytest.raises(ValueError, match="mixes rows"):
         dc.encode(A, dc.Code(2, 1, 1, 3), exact=True)
-    with pytest.raises(ValueError, match="would mix rows"):
+    with pytest.raises(ValueError, match="would mix its rows"):
         dc.encode(A, stragglers=1, exact=True).reencode(m=2)
 
 
 def test_genotypes_come_back_as_they_were():
     genotypes = RNG.integers(-1, 3, (94, 50)).astype("float32")
-    X = dc.encode(genotypes, stragglers=2).persist()
+    X = dc.encode(genotypes, dc.Code(6, 1, 1, 8)).persist()
     for lost in [(), *losses(X)]:
-        np.testing.assert_array_equal(X.decode().compute(scheduler=losing(lost)), genotypes)
+        found = X.decode().compute(scheduler=losing(lost))
+        np.testing.assert_array_equal(found, genotypes)
 
 
 @pytest.mark.parametrize("code", [None, dc.Code(2, 1, 2, 7)])
@@ -90,20 +82,12 @@ def test_any_two_stored_matrices_multiply(code, side):
         np.testing.assert_allclose(product.compute(scheduler=losing(lost)), value, atol=1e-10)
 
 
-@pytest.mark.parametrize(("dtype", "most"), [("int8", 2.5), ("float64", 1.34), ("float32", 1.68)])
-def test_storage(dtype, most):
-    a = RNG.integers(-128, 128, (1200, 500)).astype(dtype)
-    X = dc.encode(a, stragglers=2).persist()
-    held = sum(shard.nbytes for shard in X._shards.graph.values())
-    assert a.nbytes < held <= X.nbytes <= most * a.nbytes
-
-
 def test_an_array_is_freed_at_once_whatever_it_was_used_for():
     """With no cycle, which would keep its shards until the next collection."""
     gc.disable()
     try:
         X = dc.encode(np.ones((12, 3)), stragglers=1).persist()
-        shards = weakref.ref(X._shards)
+        shards = weakref.ref(X._storage)
         (X @ np.ones(3), X.gram(), X.sum(), X.name, (X - 1.5) @ np.ones(3), X.append([1, 2, 3]))
         del X
         assert shards() is None

@@ -1,4 +1,4 @@
-"""Sparse matrices are kept as copies, and never made dense."""
+"""Sparse matrices are kept as they are, and never made dense."""
 
 import dask
 import dask.array as da
@@ -31,8 +31,7 @@ KINDS = {
 def test_products_and_reading(kind, side, dtype):
     a = A.astype(dtype)
     X = dc.encode(kind(a), side=side, stragglers=2).persist()
-    assert X.code == dc.Code(1, 1, 1, 3)
-    assert "sparse, 3×" in repr(X)
+    assert "sparse, 1.33×" in repr(X)
     close((X @ a[0]).compute(), a @ a[0], strict=True)
     close((a.T @ X).compute(), a.T @ a, strict=True)
     close(X.matvec(a[0]), a @ a[0], strict=True)

@@ -1,14 +1,17 @@
 """Inputs on which Dask's product, or a naive coded one, departs from NumPy's."""
 
 import itertools
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
 import pytest
+from dask.highlevelgraph import HighLevelGraph
 
 import dask_coded as dc
 from dask_coded import Code
 from dask_coded.kernels import integers
+from dask_coded.stored.shard_storage import ShardStorage
 from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, losing, norms, scheduler
 
@@ -165,7 +168,7 @@ def test_a_weak_code_warns_and_then_keeps_the_promise_or_raises(rng, dtype, tol)
 
 
 def test_a_tolerance_finer_than_the_shards_warns_at_the_call(rng):
-    X = dc.encode(rng.random((8, 4)), stragglers=1, dtype="float32")
+    X = dc.encode(rng.random((8, 4)), Code(2, 1, 1, 3), dtype="float32")
     with pytest.warns(dc.CodedWarning, match="accuracy"):
         product = dc.coded_matmul(X, np.ones(4), tol=1e-10)
     with pytest.raises(dc.AccuracyError):
@@ -175,9 +178,12 @@ def test_a_tolerance_finer_than_the_shards_warns_at_the_call(rng):
 def test_shards_of_two_evaluations_are_not_mixed(rng):
     a = gen.values(rng, (6, 4), "float64")
     X, Z = (dc.encode(x, Code(2, 1, 1, 3)).persist() for x in (a, a[:, ::-1]))
-    shards = dict(X.__dask_graph__())
-    shards[X.__dask_keys__()[0]] = Z.__dask_graph__()[Z.__dask_keys__()[0]]
-    mixed = X.__dask_postpersist__()[0](shards)
+    shards = {**X._shards.graph, X._shards.ref(0, 0, 0).key: Z._shards.node}
+    mixed = dc.CodedArray(
+        ShardStorage(
+            replace(X._shards, graph=HighLevelGraph.from_collections(X._shards.name, shards))
+        )
+    )
     for result in mixed @ np.ones(4), mixed.decode():
         with pytest.raises(dc.CodedError, match="computed twice"):
             result.compute()

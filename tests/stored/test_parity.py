@@ -54,7 +54,10 @@ def laid(sizes, workers, asked, unit=1):
 def test_stripes_cover_every_byte_once_and_tolerate_what_can_be(seed):
     rng, unit = np.random.default_rng(seed), 1 + seed % 3 * 7
     workers = [Worker(host, n) for host in range(1 + seed % 4) for n in range(rng.integers(2, 9))]
-    sizes = [(unit * rng.integers(1, 10**6, rng.integers(not n, 4))).tolist() for n, _ in enumerate(workers)]
+    sizes = [
+        (unit * rng.integers(1, 10**6, rng.integers(not n, 4))).tolist()
+        for n, _ in enumerate(workers)
+    ]
     asked = Tolerance(int(rng.integers(1, 5)), int(rng.integers(0, 3)))
     goal, covered = stripes.attainable(workers, asked), Counter()
     for stripe in laid(sizes, workers, asked, unit)[0]:
@@ -127,7 +130,11 @@ PRODUCTS = {
     "float32": (NORMAL.astype("f4"), W.astype("f4"), True),
     "complex": (NORMAL + 1j * NORMAL[::-1], W, True),
     "near zero": (NORMAL - NORMAL @ W @ W.T / (W.T @ W), W, True),
-    "counts and empty rows": (RNG.poisson(0.3, NORMAL.shape) * (NORMAL[..., :1] > 0) * 1.0, W, True),
+    "counts and empty rows": (
+        RNG.poisson(0.3, NORMAL.shape) * (NORMAL[..., :1] > 0) * 1.0,
+        W,
+        True,
+    ),
     "rows of many sizes": (NORMAL * 10.0 ** RNG.integers(-9, 9, (6, 80, 1)), W, False),
     "Sinkhorn": (KERNEL, np.exp(-300 * np.linspace(0, 1, 500))[:, None], False),
     "an infinity": (np.where(NORMAL > 4, np.inf, NORMAL), W, False),
