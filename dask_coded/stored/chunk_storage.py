@@ -31,6 +31,7 @@ from dask_coded.scheduling import queries
 from dask_coded.scheduling.policy.quorum import Tolerance
 from dask_coded.stored import inspection, keeping
 from dask_coded.stored.cluster import queries as stored
+from dask_coded.stored.cluster import tasks
 from dask_coded.stored.health import Health
 from dask_coded.stored.parity import mixtures
 
@@ -64,22 +65,25 @@ class ChunkStorage:
     sparse_nbytes: float = math.nan
 
     def holding(self, matrix: da.Array, environment: Environment) -> ChunkStorage:
-        """Return a lazy storage like this one, of a matrix whose chunks are in their stored form."""
+        """Return a lazy storage like this one, of another matrix."""
         return replace(self, parts=(self._part(matrix, None, environment),))
 
     def _part(self, array: da.Array, axis: int | None, environment: Environment) -> Part:
         is_mixed = self._gets_mixtures(array) and not axis
-        rows = (array.dtype.str, array.shape[1]) if is_mixed else None
+        rows = (self.meta.dtype.str, array.shape[1]) if is_mixed else None
         after = None if axis is None else self.parts[-1].batch
-        token = tokenize(array.name, self.tolerance, rows, after, environment.losses)
+        token = tokenize(
+            array.name, self.meta.dtype, self.tolerance, rows, after, environment.losses
+        )
         options = {"batch": f"encode-{token}", "tolerance": self.tolerance, "after": after}
-        keep = keeping.role(rows=rows, **options)
-        return Part(keeping.marked(array, keep), f"encode-{token}", axis)
+        convert = converter(self.meta)
+        keep = keeping.role(functools.partial(tasks.keep, convert=convert), rows=rows, **options)
+        return Part(keeping.marked(array, keep, convert(self.meta)), f"encode-{token}", axis)
 
     def _gets_mixtures(self, array: da.Array) -> bool:
         is_dense = type(array._meta) is np.ndarray and array.numblocks[1] == 1
         is_wanted = not (self.is_exact or self.skips_nan)
-        return is_dense and is_wanted and mixtures.suits(array.dtype, array.shape[1])
+        return is_dense and is_wanted and mixtures.suits(self.meta.dtype, array.shape[1])
 
     # The matrix
 
@@ -236,7 +240,9 @@ class ChunkStorage:
         def along(chunks: Chunks) -> tuple[Chunks, ...]:
             return (chunks, across)[:: -1 if axis else 1]
 
-        new = stored_form(operands.in_chunks(new, along(operands.chunks_of(new)[axis])), new.dtype)
+        new = operands.in_chunks(new, along(operands.chunks_of(new)[axis]))
+        if is_sparse(self.meta):  # in one format, since not every one can be joined and cut
+            new = new.map_blocks(converter(self.meta), meta=self._stored._meta)
         if kept < len(self.parts):
             new = da.concatenate([self.checked(slice(kept, None)), new], axis)
         if not math.isnan(nbytes := new.shape[axis] * line_bytes):
@@ -269,10 +275,9 @@ def code_of(shape: tuple[int, int], side: Side) -> Code:
     return Code(*((data, 1) if side == "left" else (1, data)), 1, data + parity)
 
 
-def stored_form(matrix: da.Array, dtype: np.dtype) -> da.Array:
-    """Return the matrix with chunks of this type, laid out by rows."""
-    convert = functools.partial(forms.by_rows, dtype=dtype, sparse=is_sparse(matrix._meta))
-    return matrix.map_blocks(convert, meta=convert(matrix._meta), dtype=dtype)
+def converter(meta: Any) -> Callable[[Any], Any]:
+    """Return the function that brings chunks into the stored form of a matrix like this."""
+    return functools.partial(forms.by_rows, dtype=meta.dtype, sparse=is_sparse(meta))
 
 
 def _read(

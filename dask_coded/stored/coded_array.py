@@ -364,6 +364,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> X.repair().persist().health().can_lose
         2
         """
+        door.check_reachable(self)
         return self._with(reencoding.repaired(self._storage))
 
     def sum(self, *args: Any, **options: Any) -> da.Array:

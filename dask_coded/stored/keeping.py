@@ -68,19 +68,21 @@ def spread(chunks: Sequence[Chunks], axis: int, dtype: np.dtype, workers: int) -
     return [split if number == axis else each for number, each in enumerate(chunks)]
 
 
-def role(**options: Any) -> Keep:
+def role(function: Callable[[Any], Any] = tasks.keep, **options: Any) -> Keep:
     """Return the function of a task that stores its argument. The options are those of `Keep`."""
-    return Keep(tasks.keep, installer=Installer(), **options)
+    return Keep(function, installer=Installer(), **options)
 
 
-def marked(array: da.Array, keep: Keep, *identity: Any) -> da.Array:
+def marked(array: da.Array, keep: Keep, meta: Any = None) -> da.Array:
     """Return an array with the same chunks, whose tasks have this role."""
     check_size(array.npartitions)
-    builder = Builder(array, keep.batch, *identity)
+    builder = Builder(array, keep.batch)
     for index in np.ndindex(array.numblocks):
         builder.add("chunk", index, keep, read(array, index))
     graph = builder.graph("chunk", [array])
-    return da.Array(graph, builder.name("chunk"), array.chunks, meta=array._meta)
+    return da.Array(
+        graph, builder.name("chunk"), array.chunks, meta=array._meta if meta is None else meta
+    )
 
 
 def is_result(node: Any) -> bool:

@@ -24,7 +24,7 @@ from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
 from dask_coded.planning.text import counted
 from dask_coded.shards.recoding import check_partner
 from dask_coded.stored import keeping
-from dask_coded.stored.chunk_storage import ChunkStorage, code_of, stored_form
+from dask_coded.stored.chunk_storage import ChunkStorage, code_of
 from dask_coded.stored.shard_storage import ShardStorage
 
 
@@ -52,12 +52,17 @@ def as_chunks(request: Request, like: Code | None = None, **options: Any) -> Chu
         chunks = _spread(matrix, request.dtype, environment.cluster)
     else:
         chunks = operands.requested_chunks(request.chunks, matrix.shape, request.dtype)
-    array = stored_form(operands.in_chunks(matrix, chunks), request.dtype)
+    array = operands.in_chunks(matrix, chunks)
     code = like or code_of(keeping.stripe_shape(environment, asked), request.side)
     if is_sparse(matrix):
         options["sparse_nbytes"] = forms.sparse_nbytes(matrix.astype(request.dtype, copy=False))
-    empty = ChunkStorage((), options.pop("meta", array._meta), code, request.side, asked, **options)
+    meta = options.pop("meta") if "meta" in options else _stored_meta(array, request.dtype)
+    empty = ChunkStorage((), meta, code, request.side, asked, **options)
     return empty.holding(array, environment)
+
+
+def _stored_meta(array: Operand, dtype: np.dtype) -> Any:
+    return (array._meta.tocsr() if is_sparse(array._meta) else array._meta).astype(dtype)
 
 
 def _spread(matrix: Operand, dtype: np.dtype, cluster: Cluster) -> list[Chunks]:

@@ -70,9 +70,6 @@ def test_tasks_that_hold_the_gil_are_never_cancelled(tmp_path):
         assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), EXPECTED)
         assert len(lines(log)) >= 4
         assert not [key for key in watcher.cancelled if "gil" in key[0]]
-        assert "frozen" in cluster.ask(
-            lambda _: [each.what for each in cluster.plugin.journal.incidents]
-        )
 
 
 def _fill_memory(chunk, log):

@@ -73,7 +73,7 @@ def test_uninstall_loses_nothing_and_the_next_job_installs_again():
         wait([X, c, parent, orphan])
         del parent
         until(lambda: cluster.ask(lambda _: len(cluster.plugin.shards.chunks)) == 3)
-        with pytest.warns(dc.CodedWarning, match="3 shards .* stay"):
+        with pytest.warns(dc.CodedWarning, match="3 stored chunks or shards stay"):
             dc.uninstall(cluster.client)
 
         assert_close((X @ MATRIX[0]).compute(), MATRIX @ MATRIX[0])

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster, futures_of, wait
 
 import dask_coded as dc
-from tests.support import clusters, deployed
+from tests.support import clusters, deployed, faults
 from tests.support.clusters import LOCAL, PATIENT, pause, resume, until
 from tests.support.matrices import assert_close, dense, lazy
 
@@ -267,14 +267,10 @@ def test_a_client_that_is_not_the_default_hears_of_the_lower_tolerance():
     with clusters.cluster(3) as cluster:
         with dask.config.set(scheduler="sync"):
             X = dc.encode(A, stragglers=3)
-        with (
-            Client(cluster.client.scheduler.address, set_as_default=False) as client,
-            pytest.warns(
-                dc.CodedWarning, match="on 3 workers can now lose 2 of them, not 3"
-            ) as heard,
-        ):
+        address = cluster.client.scheduler.address
+        with Client(address, set_as_default=False) as client, faults.heard() as messages:
             wait(X := client.persist(X))
-            until(lambda: heard.list)
+            assert "on 3 workers can now lose 2 of them, not 3" in until(lambda: messages)[0]
 
 
 @expects_losses

@@ -30,7 +30,7 @@ def X():
 
 @pytest.fixture
 def frozen_midway(cluster, monkeypatch):
-    """Freeze a holder of shards as a solver's first product returns, and leave it so."""
+    """Freeze a holder of chunks as a solver's first product returns, and leave it so."""
     product, frozen = Operator._product, []
 
     def freezing(self, a, b):
@@ -46,7 +46,7 @@ def frozen_midway(cluster, monkeypatch):
 
 def freeze_a_holder(cluster):
     def holders(scheduler):
-        shards = (task for task in scheduler.tasks.values() if task.prefix.name == "coded-shard")
+        shards = (task for task in scheduler.tasks.values() if task.prefix.name == "coded-chunk")
         return {worker.address for task in shards for worker in task.who_has or ()}
 
     worker = min(cluster.ask(holders))

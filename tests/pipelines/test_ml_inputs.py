@@ -104,8 +104,8 @@ def test_folds_weight_the_rows_of_one_encoding(ran, lazy_y):
     y = (da.from_array(Y, 50) if lazy_y else Y)[rows]
     close(Ridge().fit(X[rows], y).coef_, linear_model.Ridge().fit(A[rows], Y[rows]).coef_)
     assert PCA().fit(X[rows]).n_samples_ == len(rows)
-    assert ran["coded-pass"] == 2 * X.code.threshold
-    assert not ran["coded-encode"]
+    assert ran["coded-pass"] == 2 * X.npartitions
+    assert not ran["coded-chunk"]
 
 
 def test_a_fold_that_was_changed_or_repeats_rows_is_read_as_it_is():

@@ -94,9 +94,9 @@ class Homes:
     def settle(self, stored: Stored, now: float) -> bool:
         """Give a result another of its holders for a home, if it needs one. Say if it has one."""
         holders, home, phase = stored.task.who_has or (), stored.home, self._watchdog.phase
-        if home in holders and not self.is_abandoned(home, now):
-            if stored.group.layout is not None or phase(home) < FROZEN:
-                return True
+        can_be_copied = stored.group.layout is not None or phase(home) < FROZEN
+        if home in holders and can_be_copied and not self.is_abandoned(home, now):
+            return True
         good = [ws for ws in holders if not self.is_abandoned(ws, now) and phase(ws) < FROZEN]
         if good:
             stored.home = min(good, key=lambda ws: (phase(ws), ws.nbytes))

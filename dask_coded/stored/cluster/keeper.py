@@ -266,12 +266,11 @@ class Keeper:
         """Begin a new layout if that would be better. Return whether there is nothing to do."""
         helpers, layout = self.homes.helpers(group, now), group.layout
         goal = stripes.attainable(helpers, group.role.tolerance)
-        if layout and not layout.is_spoiled and layout.seals.keys() == wanted:
-            if all(self.homes.settle(block, now) for block in layout.all_blocks()):
-                kept = laying.tolerance_of(layout)
-                if kept.workers >= goal.workers and kept.hosts >= goal.hosts:
-                    self._tell(group, kept, helpers)
-                    return True
+        if layout and self._is_whole(layout, wanted, now):
+            kept = laying.tolerance_of(layout)
+            if kept.workers >= goal.workers and kept.hosts >= goal.hosts:
+                self._tell(group, kept, helpers)
+                return True
         if group.failures >= _TRIES:
             self._tell(group, Tolerance(0, 0), helpers)
             return True
@@ -289,6 +288,11 @@ class Keeper:
         if not group.next_layout.unmade:
             self._due.add(group)
         return False
+
+    def _is_whole(self, layout: Layout, wanted: set[Chunk], now: float) -> bool:
+        if layout.is_spoiled or layout.seals.keys() != wanted:
+            return False
+        return all(self.homes.settle(block, now) for block in layout.all_blocks())
 
     def _split_off(self, group: Group, chunks: set[Chunk]) -> None:
         band = self._open(replace(group, chunks=chunks, unmade=set(), jobs=list(group.jobs)))

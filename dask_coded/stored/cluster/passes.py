@@ -150,9 +150,9 @@ class Round:
                 late.add(term)
             elif phase < FROZEN and ws not in asked[term] and asked[term] != {None}:
                 fresh[ws].append(term)
-            if ws and (phase in (SLOW, FROZEN) or term in overdue) and not self._copy(ts):
-                if phase is FROZEN:
-                    return False  # backups may help
+            needs_copy = ws is not None and (phase in (SLOW, FROZEN) or term in overdue)
+            if needs_copy and not self._copy(ts) and phase is FROZEN:
+                return False  # backups may help
         for ws, terms in fresh.items():
             for batch in self._batches(ws, terms):
                 self._add(batch, ws, self._answer(ws, batch), now)

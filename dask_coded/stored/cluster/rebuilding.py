@@ -235,7 +235,8 @@ class Rebuilding:
     ) -> tuple[tasks.Recipe, set[WorkerState]]:
         """Return how to rebuild a chunk from the pieces that can be read, and their workers."""
         layout, holders = chunk.group.layout, set[WorkerState]()
-        assert layout is not None and chunk.seal is not None
+        assert layout is not None
+        assert chunk.seal is not None
         segments = [
             self._segment(layout, place, holders, with_frozen)
             for place in layout.places.get(chunk, ())

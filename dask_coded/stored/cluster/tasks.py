@@ -10,7 +10,7 @@ import functools
 import itertools
 import operator
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ import distributed
 import numpy as np
 import xxhash
 from dask.typing import Key
+from tlz import identity
 
 from dask_coded.errors import CodedValueError, CodedWarning
 from dask_coded.scheduling.adapter import worker
@@ -81,22 +82,21 @@ class Block:
         return nbytes + sum(map(len, self.headers.values()))
 
 
-def keep(chunk: Any) -> Any:
-    """Return a chunk to be stored, and send its seal to the scheduler.
+def keep(chunk: Any, convert: Callable[[Any], Any] = identity) -> Any:
+    """Return a chunk in the form that is to be stored, and send its seal to the scheduler.
 
     One that is stored already comes with a recipe, so that damage is not handed on.
     """
-    chunk = settled(chunk)
     if not worker.is_in_a_task():
-        return chunk
-    seal, recipe = Packed(chunk).seal(), worker.note_from_scheduler()
-    if recipe and seal.checksum != recipe.seal.checksum:
+        return settled(convert(chunk))
+    recipe = worker.note_from_scheduler()
+    if recipe and not is_intact(chunk, recipe.seal.checksum):
         news = f"The stored chunk {recipe.key!r} has changed since it was persisted"
         if (chunk := rebuild(recipe)) is None:
             raise CodedValueError(f"{news}, and cannot be rebuilt. Persist it from its source.")
         distributed.warn(f"{news}. The new array gets it as it was, from parity.", CodedWarning)
-    else:
-        worker.send_with_result(tuple(seal), 0.0)
+    chunk = settled(convert(chunk))
+    worker.send_with_result(tuple(Packed(chunk).seal()), 0.0)
     return chunk
 
 
