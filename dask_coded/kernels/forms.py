@@ -12,7 +12,7 @@ from dask_coded.kernels.chunks import check_bare, is_sparse, stored_arrays
 
 
 def by_rows(chunk: Any, *, dtype: np.dtype, sparse: bool) -> Any:
-    """Return a chunk in C order, or in SciPy's CSR format, so that a run of rows is one of bytes."""
+    """Return a chunk in C order, or in SciPy's CSR format, so that its rows lie end to end."""
     check_bare(chunk)
     if is_sparse(chunk) != sparse:
         declared, found = ("sparse", "dense")[:: 1 if sparse else -1]

@@ -9,8 +9,8 @@ import numpy as np
 
 MESSAGE = (
     "Some entries of this result are smaller than the rounding of the rows that they were mixed "
-    "with, and cannot be told from zero. Encode the matrix without a `Code`, or accept that by giving "
-    "`coded_matmul` a `tol`."
+    "with, and cannot be told from zero. Encode the matrix without a `Code`, or accept that "
+    "by giving `coded_matmul` a `tol`."
 )
 
 # In units of the last place. A matrix with nothing between zero and this has its zeros restored.

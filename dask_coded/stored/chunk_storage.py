@@ -97,7 +97,7 @@ class ChunkStorage:
     @functools.cached_property
     def keys(self) -> dict[Position, Key]:
         """The key of each stored chunk."""
-        keys, ends = {}, [0, 0]
+        keys, ends = dict[Position, Key](), [0, 0]
         for array, _, axis in self.parts:
             top, left = (end * (axis == number) for number, end in enumerate(ends))
             keys |= {

@@ -89,15 +89,15 @@ def encode(
     side = "left" if side == "left" else "right"
     request = storages.Request(matrix, kept_as, side, stragglers, hosts, chunks)
     is_mixed = code is not None if like is None else like._shards is not None
-    if is_mixed and not (exact or is_sparse(operands.sample_of(matrix))):
+    if code is not None and is_mixed and not (exact or is_sparse(operands.sample_of(matrix))):
         # Mixing rounds, so single-precision shards could never give a product of doubles.
         coded_as = precision.widest(kept_as) if dtype is None else kept_as
         partner = None if like is None else like._shards
         return CodedArray(storages.as_shards(request, code, coded_as, partner), labels=labels.of(a))
     if is_mixed and not (isinstance(code, Code) and is_plain(code) and like is None):
         raise CodedValueError(
-            "A sparse matrix, or one with `exact=True`, is kept as it is, and this `code` or `like` "
-            "mixes rows. Leave that out."
+            "A sparse matrix, or one with `exact=True`, is kept as it is, and this `code` or "
+            "`like` mixes rows. Leave that out."
         )
     if like is not None:
         check_lengths(matrix.shape[side == "left"], like.shape[like._inner_axis])

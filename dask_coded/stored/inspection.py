@@ -57,7 +57,7 @@ def verify(x: Any) -> list[str]:
     """Return the addresses of the workers whose part of stored data has changed.
 
     Each worker reads its chunks and parity once, and compares checksums. One flipped bit shows.
-    `persist` of the collection, or a `CodedArray`'s `repair`, gives one with the bytes as they were.
+    `persist` of the collection, or a `CodedArray`'s `repair`, gives one with the old bytes.
 
     Parameters
     ----------
@@ -95,7 +95,7 @@ def verify_keys(client: Client, keys: Sequence[Key]) -> list[str]:
 def _client_of(x: Any) -> Client | None:
     if not dask.is_dask_collection(x):
         raise CodedTypeError(
-            f"A {type(x).__name__} is not kept on a cluster. Pass what `dask_coded.persist` returned."
+            f"A {type(x).__name__} is not kept on a cluster. Pass the result of `persist`."
         )
     door.check_reachable(x)
     return next((each.client for each in futures_of(x)), None) or queries.current_client()

@@ -37,14 +37,11 @@ def reencoded(storage: Storage, target: Target) -> Storage:
         return _of_shards(storage, target)
     if target._replace(stragglers=None) != Target():
         return _in_code(storage, _code_for(storage, target), target.stragglers)
-    environment = Environment.find(target.stragglers, storage.code, hosts=storage.tolerance.hosts)
     if target.stragglers is not None:
-        tolerance = keeping.tolerance_in(environment, storage.tolerance.hosts)
-        return (
-            storage if tolerance == storage.tolerance else storage.restored(tolerance, environment)
-        )
+        return _tolerating(storage, target.stragglers)
     if not storage.client:
         return storage
+    environment = Environment.find(code=storage.code)
     usual = Environment.find().stragglers  # for an array that never could lose a worker
     tolerance = storage.tolerance._replace(workers=storage.tolerance.workers or usual)
     has_grown = sum(keeping.stripe_shape(environment, tolerance)) > storage.code.shards
@@ -56,11 +53,17 @@ def reencoded(storage: Storage, target: Target) -> Storage:
     return storage.restored(tolerance, environment)
 
 
+def _tolerating(storage: ChunkStorage, stragglers: int) -> ChunkStorage:
+    environment = Environment.find(stragglers, storage.code, hosts=storage.tolerance.hosts)
+    tolerance = keeping.tolerance_in(environment, storage.tolerance.hosts)
+    return storage if tolerance == storage.tolerance else storage.restored(tolerance, environment)
+
+
 def like(storage: Storage, leader: Storage) -> Storage:
     """Return a storage in the leader's code, whatever the history of either."""
     if isinstance(leader, ChunkStorage):
         if isinstance(storage, ChunkStorage):
-            found = reencoded(storage, Target(stragglers=leader.tolerance.workers))
+            found = _tolerating(storage, leader.tolerance.workers)
             return found if found.code == leader.code else replace(found, code=leader.code)
         return storages.as_chunks(_request(storage, leader.tolerance), like=leader.code)
     if isinstance(storage, ChunkStorage):
@@ -136,7 +139,7 @@ def _in_code(
     if storage.skips_nan:
         request = replace(request, matrix=storage.operand(False).copy())
     coded_as = precision.widest(request.dtype)
-    return storages.as_shards(request, code, coded_as, leader and leader.shards)
+    return storages.as_shards(request, code, coded_as, leader.shards if leader else None)
 
 
 def _request(storage: Storage, tolerance: Tolerance) -> storages.Request:

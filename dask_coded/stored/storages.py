@@ -51,7 +51,7 @@ def as_chunks(request: Request, like: Code | None = None, **options: Any) -> Chu
     if operands.is_auto(request.chunks):
         chunks = _spread(matrix, request.dtype, environment.cluster)
     else:
-        chunks = operands.requested_chunks(request.chunks, matrix.shape, request.dtype)
+        chunks = list(operands.requested_chunks(request.chunks, matrix.shape, request.dtype))
     array = operands.in_chunks(matrix, chunks)
     code = like or code_of(keeping.stripe_shape(environment, asked), request.side)
     if is_sparse(matrix):

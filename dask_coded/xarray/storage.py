@@ -58,7 +58,7 @@ class Stored:
 
 
 def _skipping_nan(matrix: CodedArray, zeroed: Any, options: dict[str, Any]) -> CodedArray:
-    """Return a matrix whose products take NaN for zero. The shards of a code can only hold zeros."""
+    """Return a matrix whose products take NaN for zero. Shards can only hold the zeros."""
     if matrix._shards is not None or is_sparse(matrix._meta):
         return encode(zeroed, **options)
     return CodedArray(matrix._storage.skipping_nan())

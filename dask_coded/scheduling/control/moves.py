@@ -73,7 +73,7 @@ class Moves:
         wake: Callable[[], bool],
         has_chunks: Callable[[WorkerState], bool],
     ) -> None:
-        """Wait until their shards and stored chunks are elsewhere, as far as any worker can take them.
+        """Wait until their shards and chunks are elsewhere, as far as any worker can take them.
 
         ``wake`` says whether the plugin is still there to move them.
         """

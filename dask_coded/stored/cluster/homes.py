@@ -122,7 +122,7 @@ class Homes:
 
 
 def _shares(count: int, helpers: Collection[WorkerState], first: TaskState) -> Counter[WorkerState]:
-    """Return how many chunks each worker gets. Those left over go to the workers that hold least."""
+    """Return how many chunks each worker gets. Those left over go to the emptiest."""
     each, left = divmod(count, len(helpers))
     at_hand = bytes_at_hand(first)
     emptiest = sorted(helpers, key=lambda ws: (not ws.processing and not at_hand[ws], ws.nbytes))

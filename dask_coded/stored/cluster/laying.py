@@ -80,8 +80,14 @@ class Laying:
             ]
             for t in stripe.data
         ]
-        options = {"count": len(stripe.parity), "strip": stripe.strip, "rows": group.role.rows}
-        made = task("stripe", 0, maker, functools.partial(tasks.make_parity, pieces, **options))
+        make = functools.partial(
+            tasks.make_parity,
+            pieces,
+            count=len(stripe.parity),
+            strip=stripe.strip,
+            rows=group.role.rows,
+        )
+        made = task("stripe", 0, maker, make)
         blocks = [task("parity", 0, maker, operator.itemgetter(0), made)]
         for rank, ws in enumerate(stripe.parity[1:], 1):
             picked = task("send", rank, maker, operator.itemgetter(rank), made)

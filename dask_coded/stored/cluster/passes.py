@@ -183,7 +183,7 @@ class Round:
         return bool(chunk and chunk.seal)
 
     def _batches(self, ws: WorkerState, terms: Sequence[int]) -> Iterator[list[int]]:
-        """Yield runs of a worker's terms: one for each of its threads, or more if they are large."""
+        """Yield runs of a worker's terms: one for each thread, or more if they are large."""
         sizes = [self._tasks[term].nbytes for term in terms]
         limit, batch, total = min(max(sum(sizes) / ws.nthreads, _LEAST_BYTES), _MOST_BYTES), [], 0
         for term, size in zip(terms, sizes):

@@ -66,11 +66,12 @@ def everything(scheduler: Scheduler) -> dict[str, Health]:
 def nbytes(keys: Sequence[Key], scheduler: Scheduler) -> int | None:
     """Return the bytes of these chunks and their parity, or None if some are yet to be made."""
     plugin = plugin_of(scheduler)
-    chunks = [plugin and plugin.keeper.chunks.get(key) for key in keys]
-    if not all(chunk and chunk.seal for chunk in chunks):
+    known = plugin.keeper.chunks if plugin else {}
+    seals = [seal for key in keys if key in known and (seal := known[key].seal)]
+    if len(seals) < len(keys):
         return None
-    blocks = (block for group in {chunk.group for chunk in chunks} for block in group.blocks())
-    return sum(chunk.seal.size for chunk in chunks) + sum(x.task.nbytes for x in blocks)
+    blocks = (block for group in {known[key].group for key in keys} for block in group.blocks())
+    return sum(seal.size for seal in seals) + sum(block.task.nbytes for block in blocks)
 
 
 async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> Findings | None:

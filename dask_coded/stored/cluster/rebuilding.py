@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import Task
 from distributed.scheduler import TaskState, WorkerState
@@ -23,6 +23,7 @@ from dask_coded.scheduling.journal import token_of
 from dask_coded.stored.cluster import tasks
 from dask_coded.stored.cluster.homes import Homes
 from dask_coded.stored.cluster.records import Chunk, Layout, Place, Stored
+from dask_coded.stored.parity.stripes import Span
 
 if TYPE_CHECKING:
     from dask_coded.scheduling.plugin import CodedPlugin
@@ -250,15 +251,15 @@ class Rebuilding:
         end = offset + span.stop - span.start
         start, stop = offset - offset % stripe.strip, end + -end % stripe.strip
         ranges = [list(tape.cut(start, stop)) for tape in stripe.data]
-        ranges += [[(block, start, stop)] for block in layout.blocks[stripe]]  # type: ignore[list-item]
+        ranges += [[Span(block, start, stop)] for block in layout.blocks[stripe]]
         pieces, phases = {}, {}
         for slot, spans in enumerate(ranges):
-            holders = [self.best_holder(stored) for stored, _, _ in spans]
+            holders: list[Any] = [self.best_holder(span.chunk) for span in spans]
             phases[slot] = max(map(self._watchdog.phase, holders), default=0)
             if slot != own and None not in holders and (with_frozen or phases[slot] is not FROZEN):
                 pieces[slot] = [
-                    tasks.Read(ws.address, stored.task.key, *bounds, checksum_of(stored))
-                    for ws, (stored, *bounds) in zip(holders, spans)
+                    tasks.Read(ws.address, stored.task.key, first, last, checksum_of(stored))
+                    for ws, (stored, first, last) in zip(holders, spans)
                 ]
                 used.update(holders)
         best = {slot: pieces[slot] for slot in sorted(pieces, key=lambda n: phases[n] >= SLOW)}

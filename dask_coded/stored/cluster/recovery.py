@@ -17,7 +17,7 @@ from dask_coded.scheduling.adapter import cluster
 from dask_coded.stored.cluster import tasks
 from dask_coded.stored.cluster.laying import row_bytes
 from dask_coded.stored.cluster.rebuilding import checksum_of
-from dask_coded.stored.cluster.records import Chunk, Group
+from dask_coded.stored.cluster.records import Chunk, Layout
 from dask_coded.stored.parity import mixtures
 from dask_coded.stored.parity.stripes import Stripe
 
@@ -46,20 +46,26 @@ class _Order(NamedTuple):
 class _Target(NamedTuple):
     """A late piece."""
 
-    group: Group
+    layout: Layout
     stripe: Stripe
     slot: int
+    row_bytes: int
 
 
 async def recover(
     plugin: CodedPlugin, request: Pass, late: Mapping[int, Term]
 ) -> tuple[Sums, float] | None:
     """Return the sums of these terms, or None if they cannot be had within the tolerance."""
-    terms = {plugin.keeper.chunks.get(term.key): term for term in late.values()}
-    if None in terms:
+    known = plugin.keeper.chunks
+    terms = {known[term.key]: term for term in late.values() if term.key in known}
+    layouts = {chunk: layout for chunk in terms if (layout := chunk.group.layout)}
+    if len(layouts) < len(late) or request.tol is None:
         return None
-    places = ((x.group, place) for x in terms for place in x.group.layout.places.get(x, ()))
-    targets = {_Target(group, place.stripe, place.slot): None for group, place in places}
+    targets = {
+        _Target(layout, place.stripe, place.slot, row_bytes(chunk.group)): None
+        for chunk, layout in layouts.items()
+        for place in layout.places[chunk]
+    }
     operands = {each: _operand(each, terms, request.across) for each in targets}
     orders = defaultdict[WorkerState, dict[tuple[_Target, int], _Order]](dict)
     checksums: dict[Key, int | None] = {}
@@ -71,9 +77,9 @@ async def recover(
             orders[ws][target, slot] = _Order(runs, operands[target])
     calls = (_ask(plugin, ws, request, each, checksums) for ws, each in orders.items())
     answers = await asyncio.gather(*calls)
-    if not targets or None in answers:
+    if not all(answers):
         return None
-    products, sizes = defaultdict[_Target, dict[int, Any]](dict), {}
+    products, sizes = defaultdict[_Target, dict[int, Any]](dict), dict[_Target, Any]()
     for (target, slot), (product, measured) in (x for each in answers for x in each.items()):
         products[target][slot] = product
         sizes[target] = sizes.get(target) or measured
@@ -89,7 +95,7 @@ async def recover(
 
 def _runs(target: _Target, slot: int) -> list[tuple[Chunk, slice, int]]:
     """Return the runs of rows in one of a stripe's pieces of data."""
-    tape, unit = target.stripe.data[slot], row_bytes(target.group)
+    tape, unit = target.stripe.data[slot], target.row_bytes
     return [
         (chunk, slice(start // unit, stop // unit), offset // unit)
         for (chunk, start, stop), offset in zip(tape.spans, tape.offsets)
@@ -101,7 +107,7 @@ def _operand(target: _Target, terms: Mapping[Any, Term], across: bool) -> np.nda
     first = next(iter(terms.values())).operand
     if not across:
         return first
-    height = len(target.stripe.data[target.slot]) // row_bytes(target.group)
+    height = len(target.stripe.data[target.slot]) // target.row_bytes
     operand = np.zeros((height, first.shape[1]), first.dtype)
     for chunk, rows, offset in _runs(target, target.slot):
         if chunk in terms:
@@ -115,10 +121,10 @@ def _sources(
 ) -> list[tuple[int, WorkerState, list[_Rows]]]:
     """Return each other piece that one sound worker has whole. Add their ``checksums``."""
     found, data = [], len(target.stripe.data)
-    for slot, piece in enumerate(target.group.layout.pieces(target.stripe)):
+    for slot, piece in enumerate(target.layout.pieces(target.stripe)):
         ws, *others = set(map(plugin.keeper.rebuilding.best_holder, piece))
         if slot != target.slot and ws and not others and not plugin.watchdog.standing(ws):
-            runs = _runs(target, slot) if slot < data else [(piece[0], slice(None), 0)]
+            runs: list[Any] = _runs(target, slot) if slot < data else [(piece[0], slice(None), 0)]
             found.append((slot, ws, [_Rows(x.task.key, *rest) for x, *rest in runs]))
             checksums.update((each.task.key, checksum_of(each)) for each in piece)
     return found
@@ -130,15 +136,16 @@ async def _ask(
     request: Pass,
     orders: Mapping[Any, _Order],
     checksums: Mapping[Key, int | None],
-) -> dict[Any, Any] | None:
+) -> dict[Any, Any]:
+    """Return a worker's products for these orders. There are none if it cannot give them."""
     own = {run.key: checksums[run.key] for order in orders.values() for run in order.runs}
     is_spilling = ws.memory.spilled > 0
     if is_spilling and sum(plugin.scheduler.tasks[key].nbytes for key in own) > _MOST_BYTES:
-        return None
+        return {}
     call = functools.partial(_products, request.multiply, request.across, [*orders.values()], own)
     answer = await cluster.answer_of(plugin.scheduler, ws, pickle.dumps(call), list(own))
     products = answer and pickle.loads(answer[0])
-    return dict(zip(orders, products)) if products else None
+    return dict(zip(orders, products)) if products else {}
 
 
 def _products(
@@ -147,7 +154,7 @@ def _products(
     orders: Sequence[_Order],
     checksums: Mapping[Key, int | None],
     *values: Any,
-) -> list[tuple[np.ndarray, Any]] | None:
+) -> list[tuple[Any, Any]] | None:
     """Return each piece's product, with the sizes that a mixture keeps. Runs on a worker."""
     if not all(map(tasks.is_intact, values, checksums.values())):
         return None  # a change to one chunk must not spoil another's product
@@ -157,8 +164,8 @@ def _products(
         for key, rows, offset in runs:
             value = by_key[key]
             if isinstance(value, tasks.Block):
-                value, sizes = value.mixture, [each[across] for each in value.sizes]
-            matrix = value[rows]
+                sizes = [each[across] for each in value.sizes]
+            matrix = getattr(value, "mixture", value)[rows]
             if across:
                 own = operand[offset : offset + len(matrix)]
                 parts.append(multiply(matrix[: len(own)], own))
@@ -178,7 +185,7 @@ def _add(
         return
     for chunk, rows, offset in _runs(target, target.slot):
         if chunk in terms:
-            height = chunk.seal.nbytes // row_bytes(target.group)
+            height = target.layout.seals[chunk].nbytes // target.row_bytes
             total = sums.setdefault(
                 terms[chunk].output, np.zeros_like(product, shape=(height, product.shape[1]))
             )

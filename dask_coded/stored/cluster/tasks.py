@@ -10,7 +10,7 @@ import functools
 import itertools
 import operator
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ Piece = Sequence[Read]
 class Segment(NamedTuple):
     """How to rebuild one span of a chunk from its stripe."""
 
-    pieces: dict[int, Piece]  # those that can be read, by slot, the best first
+    pieces: Mapping[int, Piece]  # those that can be read, by slot, the best first
     data: int  # how many pieces of data the stripe has
     parity: int
     slot: int
@@ -70,8 +70,8 @@ class Block:
     checksum: int = 0
 
     def digest(self) -> int:
-        digest = xxhash.xxh3_64(self.parity)
-        for each in [*self.headers.values(), b"" if self.mixture is None else self.mixture]:
+        digest = xxhash.xxh3_64(self.parity.data)
+        for each in [*self.headers.values(), b"" if self.mixture is None else self.mixture.data]:
             digest.update(each)
         return digest.intdigest()
 
@@ -136,7 +136,7 @@ def rebuild(recipe: Recipe) -> Any:
                 return None
             buffers[offset : offset + len(span)] = span
             offset += len(span)
-        if xxhash.xxh3_64_intdigest(buffers[: recipe.seal.nbytes]) == recipe.seal.checksum:
+        if xxhash.xxh3_64_intdigest(buffers[: recipe.seal.nbytes].data) == recipe.seal.checksum:
             worker.send_with_result(tuple(recipe.seal), 0.0)
             return unpacked(headers[recipe.key], buffers)
     return None

@@ -50,7 +50,7 @@ class Packed:
 
     def add_buffer(self, array: np.ndarray) -> tuple[Any, ...]:
         """Take in an array's bytes, and return what finds and reads them again."""
-        order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+        order: Any = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
         offset = self.nbytes + -self.nbytes % _ALIGNMENT
         self.buffers.append((offset, array.ravel(order).view(np.uint8)))
         self.nbytes = offset + array.nbytes
@@ -81,7 +81,7 @@ class Packed:
         digest, end = xxhash.xxh3_64(), 0
         for offset, buffer in self.buffers:
             digest.update(bytes(offset - end))
-            digest.update(buffer)
+            digest.update(buffer.data)
             end = offset + len(buffer)
         return digest.intdigest()
 
