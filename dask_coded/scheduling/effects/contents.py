@@ -117,7 +117,7 @@ class _Search:
             name = caller.method
         else:  # only its pickle tells its name and its arguments
             make, given = caller.__reduce__()
-            name, *arguments = [*getattr(make, "args", ()), *given, getattr(make, "keywords", {})]
+            name, *arguments = getattr(make, "args", ()) + given + (getattr(make, "keywords", {}),)
         self.method = name
         self._note(catalogue.of_method_name(name))
         return arguments

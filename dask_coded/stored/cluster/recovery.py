@@ -165,7 +165,8 @@ def _products(
             value = by_key[key]
             if isinstance(value, tasks.Block):
                 sizes = [each[across] for each in value.sizes]
-            matrix = getattr(value, "mixture", value)[rows]
+            matrix: Any = getattr(value, "mixture", value)
+            matrix = matrix[rows]
             if across:
                 own = operand[offset : offset + len(matrix)]
                 parts.append(multiply(matrix[: len(own)], own))

@@ -34,23 +34,25 @@ def suits(dtype: np.dtype, width: float) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def weights(data: int, mixtures: int) -> np.ndarray:
-    """Return, for each mixture, the weight of each piece. None is small, and none a multiple."""
+    """Return, for each mixture, the weight of each piece. None is small; the first are ones."""
     angles = np.outer(np.arange(mixtures), np.arange(data) + 0.3) * np.pi / data
-    return np.cos(angles) + np.copysign(0.5, np.cos(angles))
+    return (np.cos(angles) + np.copysign(0.5, np.cos(angles))) / 1.5
 
 
 @np.errstate(all="ignore")
 def add(mixtures: Sequence[np.ndarray], factors: np.ndarray, piece: np.ndarray) -> list[Sizes]:
     """Add a multiple of a piece to each mixture. Return the sizes of its rows, and its columns."""
     rows, columns = (Sizes(*np.zeros((2, n), piece.real.dtype)) for n in piece.shape)
-    step = max(1, _STRIP // piece.shape[1])
+    step = min(len(piece), max(1, _STRIP // piece.shape[1]))
     ones = np.ones(max(step, piece.shape[1]), piece.real.dtype)
+    # A worker's allocator would map fresh memory for each temporary, which costs more than its use.
+    scratch = np.empty((step, piece.shape[1]), piece.dtype)
     for start in range(0, len(piece), step):
         part = slice(start, min(start + step, len(piece)))
-        strip = piece[part]
+        strip, spare = piece[part], scratch[: part.stop - start]
         for mixture, factor in zip(mixtures, factors.tolist()):
-            mixture[part] += factor * strip
-        sizes = np.abs(strip)
+            mixture[part] += strip if factor == 1 else np.multiply(strip, factor, out=spare)
+        sizes = np.abs(strip, out=spare.real)
         rows.total[part], rows.peak[part] = sizes @ ones[: piece.shape[1]], sizes.max(axis=1)
         columns.total[:] += ones[: len(strip)] @ sizes
         np.maximum(columns.peak, sizes.max(axis=0), out=columns.peak)
