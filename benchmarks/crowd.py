@@ -14,7 +14,7 @@ from typing import Any
 import click
 import dask
 import dask.array as da
-from distributed import Client, Worker
+from distributed import Client, Worker, wait
 
 import dask_coded as dc
 from dask_coded.cli import clusters
@@ -75,10 +75,19 @@ def crowd(workers: int, toy: bool) -> None:
                 ("`coded_matmul`", _cost(client, ours, side)),
                 ("the same with `Code(1,1,1,5)`", _cost(client, spared, side)),
             ]
+            stored = [
+                (
+                    f"{count:,}",
+                    _storing(client, count, da.Array.persist),
+                    _storing(client, count, dc.persist),
+                )
+                for count in (workers, 10 * workers)
+            ]
         finally:
             for process in processes:
                 process.kill()
     print_table(f"{side**2:,} tiles on {workers} workers", ("", "for each tile"), lines)
+    print_table("Persisting, for each chunk", ("chunks", "plain Dask", "`dc.persist`"), stored)
 
 
 def _cost(
@@ -97,6 +106,15 @@ def _cost(
         del kept
     click.echo(f"{seconds:.1f} s", err=True)
     return f"{1000 * seconds / side**2:.1f} ms"
+
+
+def _storing(client: Client, chunks: int, persist: Callable[[da.Array], da.Array]) -> str:
+    a = da.random.default_rng().random((64 * chunks, 8), chunks=(64, 8))
+    before = client.run_on_scheduler(lambda: time.thread_time())
+    wait(kept := persist(a), _GIVE_UP_SECONDS)
+    seconds = client.run_on_scheduler(lambda: time.thread_time()) - before
+    del kept
+    return f"{1000 * seconds / chunks:.1f} ms"
 
 
 if __name__ == "__main__":

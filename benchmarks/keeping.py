@@ -1,6 +1,7 @@
-"""A CodedArray in the place of a persisted dask array: ``python -m benchmarks.keeping``."""
+"""Stored data beside a persisted dask array: ``python -m benchmarks.keeping``."""
 
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,23 +20,24 @@ from estimators.tables import print_table
 JOBS = {
     "`X.mean(axis=0)`": lambda X: X.mean(axis=0),
     "`X[::2].sum()`": lambda X: X[::2].sum(),
-    "`(X * X).sum()`": lambda X: (X * X).sum(),
+    "`(X * X).sum(axis=1)`": lambda X: (X * X).sum(axis=1),
 }
+PARTS = "making", "jobs", "appends", "pagerank"
 STEPS = 20  # of PageRank
 
 
 @click.command()
-@click.option("--part", "parts", type=click.Choice(["jobs", "appends", "pagerank"]), multiple=True)
+@click.option("--part", "parts", type=click.Choice(PARTS), multiple=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=5, show_default=True)
 @click.option("--toy", is_flag=True, help="Use tiny matrices, only to see that it runs.")
 def keeping(parts: tuple[str, ...], rounds: int, toy: bool) -> None:
     """Print the table as Markdown."""
-    every = {"jobs": _jobs, "appends": _appends, "pagerank": _pagerank}
+    every = dict(zip(PARTS, (_making, _jobs, _appends, _pagerank)))
     with rig(4 if toy else 8) as bench:
         lines = [
             x for part in parts or every for x in every[part](bench, rounds, 100 if toy else 1)
         ]
-    print_table("Keeping data", ("work", "against", "that", "ours", "ratio", "with a fault"), lines)
+    print_table("Keeping data", ("work", "against", "that", "ours", "ratio", "note"), lines)
 
 
 def _line(work: str, against: str, theirs: list[float], ours: list[float], fault: str = "") -> list:
@@ -53,27 +55,65 @@ def _random(shape: tuple[int, int], chunks: int) -> da.Array:
     return da.random.default_rng().random(shape, chunks=(-(-shape[0] // chunks), -1))
 
 
-def _freeze_two(faults: Faults, worker: str) -> None:
-    for each in worker, next(each for each in faults.workers if each != worker):
-        faults.freeze(each)
+def _making(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
+    shape = 48_000 // shrink, 2000 // shrink
+    ways = {
+        "`dc.persist`": lambda a: dc.persist(a, stragglers=2),
+        "`encode`": lambda a: dc.encode(a, stragglers=2).persist(),
+    }
+
+    def made(way: Callable[[da.Array], Any], chunks: int) -> tuple[float, float, float]:
+        """Return the seconds, and the bytes that are kept and that it took beyond, over the data's."""
+        reading, kept = bench.measure(lambda: _waited(way(_random(shape, chunks))))
+        bench.settle()
+        held = sum(ws.nbytes for ws in bench.client.cluster.scheduler.workers.values())
+        nbytes = 8 * kept.size
+        return reading.seconds, held / nbytes, (reading.peak_bytes - held) / nbytes
+
+    for chunks in 8, 80, 800:
+        bench.prepare(coded=False)
+        theirs = [made(da.Array.persist, chunks)[0] for _ in range(rounds)]
+        bench.prepare(coded=True)
+        for name, way in ways.items():
+            ours, *sizes = zip(*(made(way, chunks) for _ in range(rounds)))
+            note = "keeps {:.2f}×, with {:.2f}× more at its peak".format(
+                *map(statistics.median, sizes)
+            )
+            yield _line(f"{name}, {chunks} chunks", "`persist`", theirs, list(ours), note)
+
+
+def _waited(collection: Any) -> Any:
+    wait(collection)
+    return collection
 
 
 def _jobs(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
-    shape, theirs = (48_000 // shrink, 2000 // shrink), {name: [] for name in JOBS}
+    shape, theirs = (48_000 // shrink, 2000 // shrink), {}
+
+    def times(matrix: da.Array, job: Callable[..., da.Array]) -> list[float]:
+        """Each is the mean of ten in a row, since one is too short to time."""
+        ten = _times(bench, lambda: [job(matrix).compute() for _ in range(10)], rounds)
+        return [each / 10 for each in ten]
+
     bench.prepare(coded=False)
-    for chunks in 2, 4, 8:
+    for chunks in 2, 8:
         a = finished(_random(shape, chunks))
-        for name, job in JOBS.items():
-            theirs[name].append(_times(bench, lambda a=a, job=job: job(a).compute(), rounds))
+        theirs |= {(name, chunks): times(a, job) for name, job in JOBS.items()}
     del a
-    X = finished(dc.encode(_random(shape, 2), stragglers=2))
-    for name, job in JOBS.items():
-        expected = job(X).compute()
-        ours = _times(bench, lambda job=job: job(X).compute(), rounds)
-        frozen, result = bench.measure(lambda job=job: job(X).compute(), _freeze_two, kept=X)
-        np.testing.assert_allclose(result, expected)
-        best = min(theirs[name], key=statistics.median)
-        yield _line(name, "plain Dask", best, ours, f"two frozen: {frozen.seconds:.2g} s")
+    X = finished(dc.encode(_random(shape, 8), stragglers=2))
+    for turn, (name, job) in enumerate(JOBS.items()):
+        expected, ours = job(X).compute(), times(X, job)
+
+        def twice(job: Callable[..., da.Array] = job, expected: Any = expected) -> float:
+            np.testing.assert_allclose(job(X).compute(), expected)
+            start = time.perf_counter()
+            job(X).compute()
+            return time.perf_counter() - start
+
+        both, second = bench.measure(twice, Faults.freeze, kept=X, turn=turn)
+        note = f"one frozen: {both.seconds - second:.2g} s, and then {second:.2g} s"
+        yield _line(name, "the same chunks", theirs[name, 8], ours, note)
+        yield _line(name, "two chunks", theirs[name, 2], ours)
 
 
 def _appends(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:

@@ -203,7 +203,7 @@ WORKLOADS = {
         {
             **_SINGLE,
             f"{CODED}, all at once": functools.partial(_lazy, _all_at_once),
-            "dask-coded, systematic": functools.partial(_lazy, lambda a, b: _stored(a) @ b),
+            "dask-coded, stored first": functools.partial(_lazy, lambda a, b: _stored(a) @ b),
         },
         blas=None,
         conditions=("healthy", "shares, 5%"),

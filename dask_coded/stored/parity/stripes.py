@@ -21,7 +21,7 @@ from dask_coded.scheduling.policy.quorum import Tolerance
 Worker = Any  # it has a `host`
 
 WIDEST = 14  # pieces of data. More would save little memory, and a rebuild reads them all
-_LONGEST_BYTES = 2**23  # of a piece, of which a worker holds a few while it makes parity
+_LONGEST_BYTES = 2**24  # of a piece, of which a worker holds a few while it makes parity
 _SHORTEST_STRIP, _LONGEST_STRIP = 64, 2**18
 
 
