@@ -17,7 +17,7 @@ from dask_coded.scheduling.control.watchdog import FROZEN, Watchdog
 _PURE = "`with dask_coded.protect(pure=True):`"
 _EXPLANATIONS = {
     Reason.NO_SOURCE: "is scattered data, or was made from some, so no other worker can make it. "
-    "Keep such data as `dask_coded.encode(a).persist()`.",
+    "Keep such data with `dask_coded.persist`.",
     Reason.TIED: "is tied to its worker or its resources. Pass `allow_other_workers=True` if "
     "another worker may run it.",
     Reason.SHARED_STATE: "belongs to an actor or to a peer-to-peer shuffle, and so cannot run "
