@@ -51,5 +51,5 @@ test-wheel: .venv/.installed
 .venv-oldest/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --editable . $(OLDEST) \
-		hypothesis pyarrow pytest-timeout pytest-xdist zarr
+		hypothesis pyarrow pytest-timeout pytest-xdist sparse zarr
 	touch $@

@@ -63,7 +63,7 @@ def _making(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
     }
 
     def made(way: Callable[[da.Array], Any], chunks: int) -> tuple[float, float, float]:
-        """Return the seconds, and the bytes that are kept and that it took beyond, over the data's."""
+        """Return the seconds, and the bytes kept and the peak beyond those, over the data's."""
         reading, kept = bench.measure(lambda: _waited(way(_random(shape, chunks))))
         bench.settle()
         held = sum(ws.nbytes for ws in bench.client.cluster.scheduler.workers.values())

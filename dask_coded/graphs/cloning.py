@@ -11,9 +11,10 @@ from typing import Any
 from dask.base import clone_key
 from dask.graph_manipulation import chunks
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
+from dask_coded.scheduling.adapter.fusion import Alias
 from dask_coded.scheduling.roles import RoleTask
 
 

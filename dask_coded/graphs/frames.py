@@ -8,9 +8,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 
 from dask_coded.errors import CodedValueError
+from dask_coded.scheduling.adapter.fusion import Alias
 
 
 def is_lazy_frame(value: Any) -> bool:

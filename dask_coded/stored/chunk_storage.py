@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 from tlz import identity
@@ -28,6 +28,7 @@ from dask_coded.kernels.chunks import is_on_device, is_pydata, is_sparse
 from dask_coded.planning import storage
 from dask_coded.planning.sizes import Chunks
 from dask_coded.scheduling import queries
+from dask_coded.scheduling.adapter.fusion import Alias
 from dask_coded.scheduling.policy.quorum import Tolerance
 from dask_coded.stored import inspection, keeping
 from dask_coded.stored.cluster import queries as stored

@@ -103,7 +103,7 @@ def tied(client, worker):
 
 
 @pytest.mark.parametrize(
-    ("kind", "remedy"), [(scattered, "dask_coded.encode"), (tied, "allow_other_workers=True")]
+    ("kind", "remedy"), [(scattered, "dask_coded.persist"), (tied, "allow_other_workers=True")]
 )
 def test_what_may_not_run_again_is_named_and_waited_for(cluster, kind, remedy):
     worker = cluster.workers[0]

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask._task_spec import Alias  # public only in later releases
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from tlz import identity
 

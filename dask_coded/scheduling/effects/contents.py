@@ -16,8 +16,9 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import dask.utils
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 
+from dask_coded.scheduling.adapter.fusion import Alias
 from dask_coded.scheduling.effects import catalogue
 from dask_coded.scheduling.effects.catalogue import HARMLESS, Effect, Finding
 
