@@ -14,7 +14,7 @@ from distributed import Client, wait
 import dask_coded as dc
 from benchmarks.rig import Rig, rig, spread
 from dask_coded.cli.clusters import finished
-from dask_coded.planning.text import amount, duration
+from dask_coded.text import amount, duration
 from estimators.tables import print_table
 
 _BATCHES = 20

@@ -15,7 +15,7 @@ from sklearn import decomposition, linear_model
 from benchmarks.rig import CONDITIONS, Reading, Rig, median, rig, spread
 from dask_coded import ml
 from dask_coded.cli.clusters import finished
-from dask_coded.planning.text import amount
+from dask_coded.text import amount
 from estimators.tables import print_table
 
 SHAPES = {"tall": (240_000, 400), "wide": (4_000, 12_000), "sparse": (400_000, 20_000)}

@@ -15,7 +15,7 @@ from benchmarks.rig import CONDITIONS, Rig, rig
 from benchmarks.simulation import simulate
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Product
-from dask_coded.planning.text import duration
+from dask_coded.text import duration
 from estimators.tables import print_table
 
 SIDES = {4: (3600,), 8: (1670, 3600), 16: (3600,), 32: (3600,)}  # 3600³ is ten times 1670³

@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 import dask_coded as dc
 from benchmarks.rig import rig, spread
 from dask_coded.cli.clusters import finished
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.kernels import blocks, decode, encode, multiply
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.kernels import blocks, decode, encode, multiply
+from dask_coded.coding.quorum import Quorum
 from estimators.tables import print_table
 
 FLOAT = np.dtype(float)

@@ -21,8 +21,8 @@ import dask_coded as dc
 from dask_coded.cli import clusters
 from dask_coded.cli.experiments import warm_up
 from dask_coded.cli.faults import Faults
-from dask_coded.scheduling.adapter import cluster as census
-from dask_coded.scheduling.adapter.internals import NAME
+from dask_coded.compat import cluster as census
+from dask_coded.compat.internals import NAME
 
 Fault = Callable[[Faults, str], None]
 

@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 from distributed.scheduler import heartbeat_interval
 
 import dask_coded as dc
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.scheduling.control.watchdog import FROZEN, HEALTHY, SLOW, limits
-from dask_coded.scheduling.policy import worker as judging
-from dask_coded.scheduling.policy.phases import Event, TilePhase, WorkerPhase
-from dask_coded.scheduling.policy.tile import Progress, Prospect, TileState, Verb
-from dask_coded.scheduling.policy.window import PRODUCTS_PER_THREAD
-from dask_coded.scheduling.policy.worker import Pulse
+from dask_coded.backups.workers import judging
+from dask_coded.backups.workers.judging import Pulse
+from dask_coded.backups.workers.phases import Event, TilePhase, WorkerPhase
+from dask_coded.backups.workers.watchdog import FROZEN, HEALTHY, SLOW, limits
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.quorum import Quorum
+from dask_coded.matmul.any_k.tile_state import Progress, Prospect, TileState, Verb
+from dask_coded.matmul.any_k.window import PRODUCTS_PER_THREAD
 
 
 @dataclass(eq=False)

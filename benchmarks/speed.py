@@ -21,7 +21,7 @@ import dask_coded as dc
 from benchmarks import figure
 from benchmarks.rig import CONDITIONS, Reading, Rig, median, rig, spread
 from benchmarks.workloads import CUBED, DASK, WORKLOADS, Workload
-from dask_coded.planning.text import amount
+from dask_coded.text import amount
 from estimators.tables import print_table
 
 BLAS, LINK, THREADS = "BLAS alone", "link", "threads"

@@ -11,7 +11,7 @@ import numpy as np
 import dask_coded as dc
 from benchmarks.rig import rig
 from dask_coded.cli.clusters import finished
-from dask_coded.planning.text import amount, duration
+from dask_coded.text import amount, duration
 from estimators.tables import print_table
 
 _INNER = 1000

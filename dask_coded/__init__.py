@@ -11,12 +11,12 @@ from dask_coded import settings, version
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
-    from dask_coded.codes.code import Code
-    from dask_coded.matmul import coded_matmul, coded_tensordot, multi_dot, plan
+    from dask_coded.backups.protection import protect
+    from dask_coded.coding.code import Code
+    from dask_coded.matmul.api import coded_matmul, coded_tensordot, multi_dot, plan
     from dask_coded.planning.plan import Plan
-    from dask_coded.protection import protect
+    from dask_coded.plugin.queries import uninstall
     from dask_coded.reporting.report import BackupReport, Report, WorkerReport, report
-    from dask_coded.scheduling.queries import uninstall
     from dask_coded.stored.coded_array import CodedArray
     from dask_coded.stored.encoding import encode
     from dask_coded.stored.health import Health
@@ -55,28 +55,28 @@ dask.config.update_defaults(copy.deepcopy(settings.DEFAULTS))
 # Every `dask` command imports this package, so NumPy and dask.array wait until they are needed.
 _HOMES = {
     "BackupReport": "reporting",
-    "Code": "codes.code",
+    "Code": "coding.code",
     "CodedArray": "stored.coded_array",
     "Health": "stored.health",
     "Plan": "planning.plan",
     "Report": "reporting",
     "WorkerReport": "reporting",
-    "coded_matmul": "matmul",
-    "coded_tensordot": "matmul",
+    "coded_matmul": "matmul.api",
+    "coded_tensordot": "matmul.api",
     "encode": "stored.encoding",
     "health": "stored.inspection",
-    "multi_dot": "matmul",
+    "multi_dot": "matmul.api",
     "persist": "stored.persisting",
-    "plan": "matmul",
-    "protect": "protection",
+    "plan": "matmul.api",
+    "protect": "backups.protection",
     "report": "reporting",
-    "uninstall": "scheduling.queries",
+    "uninstall": "plugin.queries",
     "verify": "stored.inspection",
 }
 
 # This reads the setting `coded.protect` whenever a client submits a graph.
 if "distributed" in sys.modules or settings.protect():
-    importlib.import_module(f"{__name__}.protection")
+    importlib.import_module(f"{__name__}.backups.protection")
 
 
 def __getattr__(name: str) -> Any:

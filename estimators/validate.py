@@ -20,8 +20,8 @@ from dask_coded.cli.candidates import FAMILIES, random_product
 from dask_coded.cli.experiments import Experiment, Product, warm_up
 from dask_coded.cost.model import LatencyModel
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.text import amount, duration
 from dask_coded.planning.tolerance import product_codes
+from dask_coded.text import amount, duration
 from estimators.tables import print_table
 
 

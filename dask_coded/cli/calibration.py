@@ -18,10 +18,10 @@ from dask_coded.cli.experiments import STORED, Experiment, warm_up
 from dask_coded.cost.design import most_informative
 from dask_coded.cost.measurements import Row
 from dask_coded.cost.profiles import Profile, add_measurements, load_profile
-from dask_coded.environment import FEWEST_MEASUREMENTS, Environment
 from dask_coded.errors import CodedValueError
+from dask_coded.planning.environment import FEWEST_MEASUREMENTS, Environment
 from dask_coded.planning.sizes import Cluster
-from dask_coded.planning.text import counted, duration
+from dask_coded.text import counted, duration
 
 _RUNS = 4  # An experiment takes about this many times its product: three runs, and their operands.
 _TIMEOUT = 120

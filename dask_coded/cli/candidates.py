@@ -6,8 +6,8 @@ import math
 from random import Random
 
 from dask_coded.cli.experiments import STORED, Experiment, Product
-from dask_coded.codes.code import Code
-from dask_coded.environment import Environment
+from dask_coded.coding.code import Code
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.tolerance import product_codes
 

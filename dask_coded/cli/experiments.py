@@ -12,13 +12,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dask_coded import matmul
 from dask_coded.cli.clusters import finished
-from dask_coded.codes.code import Code
+from dask_coded.coding.code import Code
 from dask_coded.cost.model import COLUMNS
-from dask_coded.environment import Environment, cost_model
-from dask_coded.graphs import single
-from dask_coded.graphs.pairing import Pairing
+from dask_coded.matmul import api, single
+from dask_coded.matmul.pairing import Pairing
+from dask_coded.planning.environment import Environment, cost_model
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.stored.coded_array import CodedArray
@@ -67,7 +66,7 @@ class Experiment:
     @classmethod
     def stored(cls, product: Product, method: str, code: Code | None = None) -> Experiment:
         X = _encoded(product, method, code)
-        return cls(product, method, matmul.plan(X, _partner(product, method, X)))
+        return cls(product, method, api.plan(X, _partner(product, method, X)))
 
     @property
     def row(self) -> dict[str, Any]:

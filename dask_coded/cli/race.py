@@ -17,13 +17,13 @@ import numpy as np
 from dask.graph_manipulation import clone
 from distributed import Client, futures_of
 
+from dask_coded.backups.protection import protect
 from dask_coded.cli import clusters
 from dask_coded.cli.faults import Faults
 from dask_coded.errors import CodedValueError, CodedWarning
-from dask_coded.matmul import coded_matmul
-from dask_coded.planning.text import duration, table
-from dask_coded.protection import protect
+from dask_coded.matmul.api import coded_matmul
 from dask_coded.stored.encoding import encode
+from dask_coded.text import duration, table
 
 
 class Sizes(NamedTuple):

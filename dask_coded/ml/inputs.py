@@ -15,13 +15,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dask_coded.coding.chunks import check_bare, check_unmasked, is_pydata
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError, warn
-from dask_coded.graphs import door, labels, lazy, operands
-from dask_coded.graphs.frames import is_lazy_frame
-from dask_coded.graphs.view import AxisLabels
-from dask_coded.kernels.chunks import check_bare, check_unmasked, is_pydata
-from dask_coded.matmul import coded_matmul
-from dask_coded.scheduling import queries
+from dask_coded.matmul.api import coded_matmul
+from dask_coded.operands import entry, labels, lazy, validation
+from dask_coded.operands.frames import is_lazy_frame
+from dask_coded.operands.view import AxisLabels
+from dask_coded.plugin import queries
 from dask_coded.stored.coded_array import CodedArray
 
 # A matrix of real numbers: NumPy's, SciPy's, Dask's or a CodedArray.
@@ -51,27 +51,27 @@ def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
         check_is_fitted(estimator)
     with coded_errors():
         if not is_lazy(X):
-            X = door.as_operand(X) if is_pydata(X) else X
+            X = entry.as_operand(X) if is_pydata(X) else X
             how = {"reset": fitting, "dtype": _FLOATS, "accept_sparse": "csr"}
             return validate_data(estimator, unmasked(X), **how)
-        matrix = door.as_operand(_numeric(door.coded_matrix(X, X)))
+        matrix = entry.as_operand(_numeric(entry.coded_matrix(X, X)))
         if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "biuf":
             raise CodedValueError(
                 f"X must be a matrix of real numbers with a row for each sample, not "
                 f"{matrix.dtype} of shape {matrix.shape}. Reshape or convert it."
             )
-        if operands.is_unknown(matrix.shape[1:]):
-            raise operands.unknown_sizes("the features cannot be counted")
+        if validation.is_unknown(matrix.shape[1:]):
+            raise validation.unknown_sizes("the features cannot be counted")
         _check_cluster(matrix)
         validate_data(estimator, _header(X, matrix), reset=fitting, skip_check_array=True)
     if fitting and not isinstance(matrix, CodedArray):
-        check_bare(operands.sample_of(matrix))
+        check_bare(validation.sample_of(matrix))
     return matrix
 
 
 def _check_cluster(matrix: Features) -> None:
     """joblib's own processes have no client."""
-    door.check_reachable(matrix)
+    entry.check_reachable(matrix)
     if "LokyProcess" in multiprocessing.current_process().name and not queries.current_client():
         warn(
             "`n_jobs` has started this process, so Dask computes here and on no cluster. Leave "
@@ -129,7 +129,7 @@ def targets(estimator: BaseEstimator, y: Any, X: Features, *, numeric: bool = Tr
         raise CodedValueError(
             f"y must have a row for each sample, and be real, not {y.dtype} of shape {y.shape}."
         )
-    if operands.differ(y.shape[0], X.shape[0]):
+    if validation.differ(y.shape[0], X.shape[0]):
         raise CodedValueError(
             f"X has {X.shape[0]} samples, and y has {y.shape[0]}. Give one y for each."
         )
@@ -141,7 +141,7 @@ def weights(sample_weight: Any, X: Features) -> Any:
     given: Any = 1.0 if sample_weight is None else sample_weight
     if not isinstance(given, Real):
         given = _column(_numeric(given, "sample_weight"), X, "sample_weight", np.float64)
-        if given.ndim != 1 or operands.differ(given.shape[0], X.shape[0]):
+        if given.ndim != 1 or validation.differ(given.shape[0], X.shape[0]):
             raise CodedValueError(
                 f"`sample_weight` must have shape ({X.shape[0]},), not {given.shape}."
             )
@@ -152,7 +152,7 @@ def weights(sample_weight: Any, X: Features) -> Any:
 
 def _column(values: Any, X: Features, name: str, dtype: Any) -> Any:
     if is_lazy(values):
-        values = values.decode() if isinstance(values, CodedArray) else door.as_operand(values)
+        values = values.decode() if isinstance(values, CodedArray) else entry.as_operand(values)
         if is_lazy(X):
             return values
         values = lazy.checked(values).compute()

@@ -10,10 +10,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from dask_coded.codes.code import whole_number
+from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
-from dask_coded.kernels.learning.logistic import log_probabilities
-from dask_coded.kernels.learning.targets import Classes
+from dask_coded.linalg.kernels.logistic import log_probabilities
+from dask_coded.linalg.kernels.targets import Classes
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.base import Estimator
 from dask_coded.ml.progress import Iterations

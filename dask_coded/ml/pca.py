@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_coded.codes.code import whole_number
+from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
-from dask_coded.graphs.operands import is_unknown
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.projection import Projection
 from dask_coded.ml.solvers import scales
+from dask_coded.operands.validation import is_unknown
 
 
 class PCA(Projection):

@@ -12,7 +12,7 @@ from dask.diagnostics import ProgressBar
 from sklearn.exceptions import ConvergenceWarning
 
 from dask_coded.errors import warn
-from dask_coded.scheduling import queries
+from dask_coded.plugin import queries
 
 _WIDTH = 40  # as in Dask's bars
 

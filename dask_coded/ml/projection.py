@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.extmath import svd_flip
 from sklearn.utils.validation import check_is_fitted
 
-from dask_coded.codes.code import whole_number
+from dask_coded.coding.code import whole_number
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.base import Estimator
 from dask_coded.ml.progress import Iterations

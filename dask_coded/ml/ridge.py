@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from dask_coded.codes.code import whole_number
+from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.base import Estimator

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.model_selection import KFold, check_cv
 
 from dask_coded.errors import CodedValueError
-from dask_coded.kernels.learning import linear, moments
-from dask_coded.kernels.learning.moments import Detail, Moments
+from dask_coded.linalg.kernels import linear, moments
+from dask_coded.linalg.kernels.moments import Detail, Moments
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.ridge import Regressor
 from dask_coded.ml.samples import Samples

@@ -13,16 +13,17 @@ import dask.array as da
 import numpy as np
 from distributed import futures_of
 
-from dask_coded.environment import Environment
-from dask_coded.graphs import lazy, operands, passes
-from dask_coded.kernels.chunks import is_sparse
-from dask_coded.kernels.learning import strips, targets
-from dask_coded.matmul import check_protection
+from dask_coded.backups.roles import SCRATCH
+from dask_coded.coding.chunks import is_sparse
+from dask_coded.linalg import passes
+from dask_coded.linalg.kernels import strips, targets
+from dask_coded.matmul.api import check_protection
 from dask_coded.ml import progress
 from dask_coded.ml.inputs import Features, is_lazy
+from dask_coded.operands import chunking, lazy, validation
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.sizes import Axis, Chunks
-from dask_coded.scheduling import queries
-from dask_coded.scheduling.roles import SCRATCH
+from dask_coded.plugin import queries
 from dask_coded.stored.coded_array import CodedArray, picked_rows
 from dask_coded.stored.encoding import encode
 
@@ -65,7 +66,7 @@ class Samples:
             X, y, weights = _weighted(*picked, y, weights)
         X = _protected(X, estimator.stragglers, many_passes)
         coded = X if isinstance(X, CodedArray) else None
-        matrix = X if coded is None else operands.without_empty_chunks(coded._operand())
+        matrix = X if coded is None else chunking.without_empty_chunks(coded._operand())
         matrix, y, weights = _aligned(matrix, y, weights, needs_lengths=bool(folds))
         return cls(matrix, y, weights, coded, many_passes, shown, folds and folds(matrix.chunks[0]))
 
@@ -75,7 +76,7 @@ class Samples:
 
     @property
     def is_sparse(self) -> bool:
-        return is_sparse(operands.sample_of(self.matrix))
+        return is_sparse(validation.sample_of(self.matrix))
 
     def classes(self) -> targets.Classes:
         return self._fold(targets.census, targets.merged, self.y, self.weights)
@@ -142,8 +143,8 @@ def _protected(X: Features, stragglers: int | None, many_passes: bool) -> Featur
 
 def _aligned(matrix: da.Array, *columns: Any, needs_lengths: bool) -> list[Any]:
     arrays = [matrix, *(each for each in columns if np.ndim(each))]
-    heights = [operands.chunks_of(each)[0] for each in arrays]
-    pair_up = all(map(operands.is_unknown, heights)) and len(set(map(len, heights))) == 1
+    heights = [chunking.chunks_of(each)[0] for each in arrays]
+    pair_up = all(map(validation.is_unknown, heights)) and len(set(map(len, heights))) == 1
     measure = lazy.checked if pair_up and not needs_lengths else _measured
     matrix = measure(matrix)
     rows = _heights(matrix)
@@ -153,15 +154,15 @@ def _aligned(matrix: da.Array, *columns: Any, needs_lengths: bool) -> list[Any]:
             return column
         column = measure(column)
         targets.check_length(name, column.shape[0], matrix.shape[0])
-        return operands.in_chunks(column, (rows, *((n,) for n in column.shape[1:])))
+        return chunking.in_chunks(column, (rows, *((n,) for n in column.shape[1:])))
 
     others = map(beside, columns, ("y", "sample_weight"))
-    return [operands.in_chunks(matrix, (rows, matrix.shape[1:])), *others]
+    return [chunking.in_chunks(matrix, (rows, matrix.shape[1:])), *others]
 
 
 def _measured(array: Any) -> Any:
     """With its heights known, which may take a pass."""
-    if is_lazy(array) and operands.is_unknown(array.chunks[0]):
+    if is_lazy(array) and validation.is_unknown(array.chunks[0]):
         heights = passes.folded(targets.length, targets.joined, [array]).compute()
         array = da.Array(array.dask, array.name, (heights, *array.chunks[1:]), meta=array._meta)
     return lazy.checked(array)
@@ -170,7 +171,7 @@ def _measured(array: Any) -> Any:
 def _heights(matrix: da.Array) -> Chunks:
     """A chunk should not be smaller than its Gram matrix, nor huge once its columns are joined."""
     heights, features = matrix.chunks[0], matrix.shape[1]
-    if operands.is_unknown(heights) or is_sparse(matrix._meta):
+    if validation.is_unknown(heights) or is_sparse(matrix._meta):
         return heights
     axis, most = Axis(heights), max(1, _CHUNK_ENTRIES // features)
     if matrix.numblocks[1] > 1 and axis.largest > most:

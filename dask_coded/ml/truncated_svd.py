@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_coded.codes.code import whole_number
+from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
 from dask_coded.ml import inputs
 from dask_coded.ml.projection import Projection

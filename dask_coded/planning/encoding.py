@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dask_coded.codes.code import Code, Side, cuts, outer_axis
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.padding import spans
-from dask_coded.codes.quorum import Quorum
-from dask_coded.kernels import integers, precision
+from dask_coded.coding import precision
+from dask_coded.coding.code import Code, Side, cuts, outer_axis
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.kernels import integers
+from dask_coded.coding.padding import spans
+from dask_coded.coding.quorum import Quorum
 from dask_coded.planning.sizes import Axis, Chunks, Cluster
 
 Position = tuple[int, int]  # of a chunk, along the outer and the inner axis

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from dask_coded.codes.code import Code, is_plain
+from dask_coded.coding.code import Code, is_plain
 from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.sizes import Chunks
-from dask_coded.planning.text import amount, counted, duration, table
+from dask_coded.text import amount, counted, duration, table
 
 
 @dataclass(frozen=True, repr=False)

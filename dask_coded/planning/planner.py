@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_coded.codes.code import Code, is_plain
+from dask_coded.coding.code import Code, is_plain
 from dask_coded.cost.model import COLUMNS, LatencyModel
 from dask_coded.errors import CodedValueError
 from dask_coded.planning.plan import Plan
@@ -18,7 +18,7 @@ from dask_coded.planning.recipes import single
 from dask_coded.planning.recipes.counting import Work, count_work
 from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, Problem, even
-from dask_coded.planning.text import amount
+from dask_coded.text import amount
 
 # Dask starts to spill at 60% of a worker's memory. Running tasks get half of that.
 _SPILLING_SHARE, _WORKING_SHARE = 0.6, 0.3

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_coded.codes.code import MAX_SHARDS, Code, Side, Step, after, lineage
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.codes.refinement import routes
+from dask_coded.coding import precision
+from dask_coded.coding.code import MAX_SHARDS, Code, Side, Step, after, lineage
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.kernels import integers
+from dask_coded.coding.quorum import Quorum
+from dask_coded.coding.refinement import routes
 from dask_coded.cost.model import COLUMNS, LatencyModel
-from dask_coded.kernels import integers, precision
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import plan_of

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from dask_coded.codes.code import MAX_SHARDS, Code, whole_number
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.codes.refinement import usual_homes
+from dask_coded.coding.code import MAX_SHARDS, Code, whole_number
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.quorum import Quorum
+from dask_coded.coding.refinement import usual_homes
 from dask_coded.errors import CodedValueError
 
 # Longer codes amplify rounding too much, so a larger cluster gives each tile a group this large.

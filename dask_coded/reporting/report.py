@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 
-from dask_coded.codes.code import whole_number
+from dask_coded.backups.journal import Incident, Job, Rescue, Run, kind_of, token_of
+from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedTypeError, CodedValueError
+from dask_coded.plugin import queries
 from dask_coded.reporting import tables
-from dask_coded.scheduling import queries
-from dask_coded.scheduling.journal import Incident, Job, Rescue, Run, kind_of, token_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from html import escape
 from typing import TYPE_CHECKING
 
-from dask_coded.planning.text import counted, duration, table
+from dask_coded.text import counted, duration, table
 
 if TYPE_CHECKING:
     from dask_coded.reporting.report import Report, WorkerReport

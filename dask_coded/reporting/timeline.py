@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from dask_coded.scheduling.journal import Run, kind_of
+from dask_coded.backups.journal import Run, kind_of
 
 try:
     from matplotlib import pyplot

@@ -18,23 +18,22 @@ from dask.typing import Key
 from distributed import Client, Future
 from tlz import identity
 
-from dask_coded.codes.code import Code, Side
-from dask_coded.environment import Environment
-from dask_coded.graphs import operands
-from dask_coded.graphs.cloning import cloneable
-from dask_coded.graphs.lazy import Pinned
-from dask_coded.kernels import forms
-from dask_coded.kernels.chunks import is_on_device, is_pydata, is_sparse
+from dask_coded.backups.quorum import Tolerance
+from dask_coded.coding.chunks import is_on_device, is_pydata, is_sparse
+from dask_coded.coding.code import Code, Side
+from dask_coded.coding.parity import mixtures
+from dask_coded.compat.fusion import Alias
+from dask_coded.matmul.cloning import cloneable
+from dask_coded.operands import chunking
+from dask_coded.operands.lazy import Pinned
 from dask_coded.planning import storage
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.sizes import Chunks
-from dask_coded.scheduling import queries
-from dask_coded.scheduling.adapter.fusion import Alias
-from dask_coded.scheduling.policy.quorum import Tolerance
-from dask_coded.stored import inspection, keeping
-from dask_coded.stored.cluster import queries as stored
-from dask_coded.stored.cluster import tasks
+from dask_coded.plugin import queries
+from dask_coded.stored import forms, inspection, keeping
+from dask_coded.stored.durability import queries as stored
+from dask_coded.stored.durability import tasks
 from dask_coded.stored.health import Health
-from dask_coded.stored.parity import mixtures
 
 Position = tuple[int, int]
 
@@ -220,7 +219,7 @@ class ChunkStorage:
         array, workers = self.checked(), environment.cluster.workers
         if not is_sparse(self.meta):
             axis = self._long_axis()
-            array = operands.in_chunks(
+            array = chunking.in_chunks(
                 array, keeping.spread(self.chunks, axis, array.dtype, workers)
             )
         code = code_of(keeping.stripe_shape(environment, tolerance), self.side)
@@ -241,7 +240,7 @@ class ChunkStorage:
         def along(chunks: Chunks) -> tuple[Chunks, ...]:
             return (chunks, across)[:: -1 if axis else 1]
 
-        new = operands.in_chunks(new, along(operands.chunks_of(new)[axis]))
+        new = chunking.in_chunks(new, along(chunking.chunks_of(new)[axis]))
         if is_sparse(self.meta):  # in one format, since not every one can be joined and cut
             new = new.map_blocks(converter(self.meta), meta=self._stored._meta)
         if kept < len(self.parts):
@@ -249,7 +248,7 @@ class ChunkStorage:
         if not math.isnan(nbytes := new.shape[axis] * line_bytes):
             workers = min(environment.cluster.workers, max(1, nbytes // _LEAST_BYTES))
             chunks = (new.shape[axis],) if nbytes < 3 * storage.FINAL_BYTES else new.chunks[axis]
-            new = operands.in_chunks(new, keeping.spread(along(chunks), axis, new.dtype, workers))
+            new = chunking.in_chunks(new, keeping.spread(along(chunks), axis, new.dtype, workers))
         head = replace(self, parts=self.parts[:kept], sparse_nbytes=math.nan)
         return replace(
             head, parts=(*head.parts, head._part(new, axis if kept else None, environment))

@@ -10,19 +10,20 @@ import dask.array as da
 import numpy as np
 from distributed import Future
 
-from dask_coded.codes.code import Code, Side
+from dask_coded.coding.chunks import check_bare, fits, is_sparse
+from dask_coded.coding.code import Code, Side
 from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.graphs import door, labels, lazy, operands
-from dask_coded.graphs.shards import Shards
-from dask_coded.graphs.view import Labels, View
-from dask_coded.kernels.chunks import check_bare, fits, is_sparse
-from dask_coded.matmul import coded_matmul
-from dask_coded.shards import appending
-from dask_coded.stored import direct, keeping, protocols, reencoding, sparse_sums, summary
+from dask_coded.matmul.api import coded_matmul
+from dask_coded.operands import entry, labels, lazy, validation
+from dask_coded.operands.view import Labels, View
+from dask_coded.stored import keeping, protocols, reencoding, sparse_sums, summary
 from dask_coded.stored.chunk_storage import ChunkStorage
 from dask_coded.stored.health import Health
+from dask_coded.stored.passes import products
 from dask_coded.stored.reencoding import Storage, Target
-from dask_coded.stored.shard_storage import ShardStorage
+from dask_coded.stored.shards import appending
+from dask_coded.stored.shards.shard_graphs import Shards
+from dask_coded.stored.shards.storage import ShardStorage
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -150,7 +151,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> dc.encode([[1, 2], [3, 4]], stragglers=1).matvec([1, 1])
         array([3, 7])
         """
-        return direct.matmul(self._kept(), w)
+        return products.matmul(self._kept(), w)
 
     def rmatvec(self, r: Any) -> np.ndarray:
         """`matvec` of the conjugate transpose, as in SciPy.
@@ -162,8 +163,8 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         array([4, 6])
         """
         if self.dtype.kind != "c":
-            return direct.matmul(self._kept().T, r)
-        return direct.matmul(self._kept().T, np.conj(r)).conj()  # which spares the matrix
+            return products.matmul(self._kept().T, r)
+        return products.matmul(self._kept().T, np.conj(r)).conj()  # which spares the matrix
 
     def matmat(self, block: Any) -> np.ndarray:
         """`matvec` of several vectors, which are columns, in one round trip.
@@ -217,10 +218,10 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> lsqr(X.as_operator(), [2, 2, 0])[0].round(9)
         array([1. , 0.5])
         """
-        from dask_coded.stored.operator import Operator  # SciPy's solvers are slow to import
+        from dask_coded.stored.passes.operator import Operator  # SciPy's solvers are slow to import
 
-        if operands.is_unknown(self.shape):
-            raise operands.unknown_sizes("a solver cannot know the matrix's shape")
+        if validation.is_unknown(self.shape):
+            raise validation.unknown_sizes("a solver cannot know the matrix's shape")
         return Operator(self._kept())
 
     def _kept(self) -> CodedArray:
@@ -240,7 +241,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> dc.encode([[1, 2], [3, 4]], stragglers=1).decode().sum().compute()
         np.int64(10)
         """
-        door.check_reachable(self)
+        entry.check_reachable(self)
         return self.copy()
 
     def compute(self, **options: Any) -> np.ndarray:
@@ -333,7 +334,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> dc.encode(np.ones((12, 3)), stragglers=2).health().can_lose
         2
         """
-        door.check_reachable(self)
+        entry.check_reachable(self)
         return self._storage.health()
 
     def verify(self) -> list[str]:
@@ -348,7 +349,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> dc.encode(np.ones((12, 3)), stragglers=2).persist().verify()
         []
         """
-        door.check_reachable(self)
+        entry.check_reachable(self)
         return self._storage.verify()
 
     def repair(self) -> CodedArray:
@@ -364,7 +365,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         >>> X.repair().persist().health().can_lose
         2
         """
-        door.check_reachable(self)
+        entry.check_reachable(self)
         return self._with(reencoding.repaired(self._storage))
 
     def sum(self, *args: Any, **options: Any) -> da.Array:
@@ -439,10 +440,10 @@ def check_is_coded(like: Any) -> None:
         raise CodedTypeError(f"`like` must be a CodedArray, not {type(like).__name__}. Encode it.")
 
 
-def _checked_rows(matrix: CodedArray, rows: Any) -> operands.Operand:
-    new = door.as_operand(rows)
+def _checked_rows(matrix: CodedArray, rows: Any) -> validation.Operand:
+    new = entry.as_operand(rows)
     new = new.copy() if isinstance(new, View) else lazy.checked(new)
-    check_bare(sample := operands.sample_of(new))
+    check_bare(sample := validation.sample_of(new))
     if new.ndim not in (1, 2) or new.shape[-1] != matrix.shape[1]:
         raise CodedValueError(
             f"Rows of shape {new.shape} do not fit a matrix of shape {matrix.shape}. Give one row, "

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dask_coded.codes.code import Code, Side, is_plain, whole_number
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import check_bare, is_pydata, is_sparse
+from dask_coded.coding.code import Code, Side, is_plain, whole_number
 from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.graphs import door, frames, labels, lazy, operands
-from dask_coded.graphs.operands import Operand
-from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import check_bare, is_pydata, is_sparse
-from dask_coded.shards.recoding import check_lengths
+from dask_coded.operands import entry, frames, labels, lazy, validation
+from dask_coded.operands.validation import Operand
 from dask_coded.stored import storages
 from dask_coded.stored.coded_array import CodedArray, check_is_coded
+from dask_coded.stored.shards.recoding import check_lengths
 
 
 class _Default(str):
@@ -89,7 +89,7 @@ def encode(
     side = "left" if side == "left" else "right"
     request = storages.Request(matrix, kept_as, side, stragglers, hosts, chunks)
     is_mixed = code is not None if like is None else like._shards is not None
-    if code is not None and is_mixed and not (exact or is_sparse(operands.sample_of(matrix))):
+    if code is not None and is_mixed and not (exact or is_sparse(validation.sample_of(matrix))):
         # Mixing rounds, so single-precision shards could never give a product of doubles.
         coded_as = precision.widest(kept_as) if dtype is None else kept_as
         partner = None if like is None else like._shards
@@ -104,7 +104,7 @@ def encode(
     if code is not None and stragglers is None:
         request = replace(request, stragglers=code.shards - 1 if like is None else like.stragglers)
     options: dict[str, Any] = {"is_exact": bool(exact), "like": None if like is None else code}
-    if is_pydata(sample := operands.sample_of(a)):
+    if is_pydata(sample := validation.sample_of(a)):
         options["meta"] = sample.asformat("coo").from_numpy(np.zeros((0, 0), kept_as))
     return CodedArray(storages.as_chunks(request, **options), labels=labels.of(a))
 
@@ -129,14 +129,14 @@ def _checked(a: Any, side: Any, dtype: DTypeLike | None) -> tuple[Operand, np.dt
         )
     if side not in ("left", "right"):
         raise CodedValueError(f"`side` must be 'left' or 'right', not {side!r}.")
-    matrix = door.as_operand(frames.checked_for_rounding(a))
+    matrix = entry.as_operand(frames.checked_for_rounding(a))
     if matrix.ndim != 2:
         raise CodedValueError(
             f"Only a matrix can be encoded, and this has shape {matrix.shape}. Reshape it first."
         )
-    check_bare(sample := operands.sample_of(matrix))
-    operands.check_entries(*(zip(matrix.shape) if is_sparse(sample) else [matrix.shape]))
-    dtype = operands.result_dtype(matrix.dtype, matrix.dtype, dtype)
+    check_bare(sample := validation.sample_of(matrix))
+    validation.check_entries(*(zip(matrix.shape) if is_sparse(sample) else [matrix.shape]))
+    dtype = validation.result_dtype(matrix.dtype, matrix.dtype, dtype)
     if not precision.is_codable(dtype):
         raise CodedTypeError(f"BLAS cannot code {dtype}. Convert it with `astype('float64')`.")
     return lazy.checked(matrix), dtype

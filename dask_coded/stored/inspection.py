@@ -10,12 +10,12 @@ from dask.typing import Key
 from distributed import Client, futures_of
 
 from dask_coded.errors import CodedError, CodedTypeError, CodedValueError
-from dask_coded.graphs import door
-from dask_coded.graphs.view import View
-from dask_coded.scheduling import queries
-from dask_coded.shards.verification import UNASKED, warn_of_unchecked
-from dask_coded.stored.cluster import queries as stored
+from dask_coded.operands import entry
+from dask_coded.operands.view import View
+from dask_coded.plugin import queries
+from dask_coded.stored.durability import queries as stored
 from dask_coded.stored.health import Health
+from dask_coded.stored.shards.verification import UNASKED, warn_of_unchecked
 
 
 def health(x: Any = None) -> Health | dict[str, Health]:
@@ -46,7 +46,7 @@ def health(x: Any = None) -> Health | dict[str, Health]:
     if x is None:
         client = queries.current_client()
         return queries.ask(client, stored.everything) if client else {}
-    if isinstance(matrix := door.coded_matrix(x, x), View):
+    if isinstance(matrix := entry.coded_matrix(x, x), View):
         return matrix.health()
     if (client := _client_of(x)) is None:
         return Health(can_lose=0, shards=1, missing=0, workers=0)
@@ -76,7 +76,7 @@ def verify(x: Any) -> list[str]:
     >>> verify(dc.persist(da.ones(6)))
     []
     """
-    if isinstance(matrix := door.coded_matrix(x, x), View):
+    if isinstance(matrix := entry.coded_matrix(x, x), View):
         return matrix.verify()
     if (client := _client_of(x)) is None:
         return []
@@ -97,7 +97,7 @@ def _client_of(x: Any) -> Client | None:
         raise CodedTypeError(
             f"A {type(x).__name__} is not kept on a cluster. Pass the result of `persist`."
         )
-    door.check_reachable(x)
+    entry.check_reachable(x)
     return next((each.client for each in futures_of(x)), None) or queries.current_client()
 
 

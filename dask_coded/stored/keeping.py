@@ -14,18 +14,19 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from dask_coded.environment import Environment
+from dask_coded.backups.quorum import Tolerance
+from dask_coded.backups.roles import Keep
+from dask_coded.coding.parity import galois, stripes
 from dask_coded.errors import CodedValueError
-from dask_coded.graphs.builder import Builder, check_size
-from dask_coded.graphs.lazy import read
+from dask_coded.matmul.builder import Builder
+from dask_coded.operands.lazy import read
+from dask_coded.operands.validation import check_size
 from dask_coded.planning import storage
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.sizes import Chunks
-from dask_coded.planning.text import counted
-from dask_coded.scheduling.installation import Installer
-from dask_coded.scheduling.policy.quorum import Tolerance
-from dask_coded.scheduling.roles import Keep
-from dask_coded.stored.cluster import tasks
-from dask_coded.stored.parity import galois, stripes
+from dask_coded.plugin.installation import Installer
+from dask_coded.stored.durability import tasks
+from dask_coded.text import counted
 
 _LEAST_BYTES = 2**20  # of a chunk that is split off for more workers than one stripe has
 

@@ -12,11 +12,11 @@ import numpy as np
 from dask.base import tokenize
 from dask.utils import key_split
 
-from dask_coded.codes.code import whole_number
-from dask_coded.environment import Environment
+from dask_coded.backups.roles import Keep
+from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedTypeError
-from dask_coded.graphs import door, frames, operands
-from dask_coded.scheduling.roles import Keep
+from dask_coded.operands import chunking, entry, frames
+from dask_coded.planning.environment import Environment
 from dask_coded.stored import keeping
 from dask_coded.stored.coded_array import CodedArray
 
@@ -63,7 +63,7 @@ def persist(
             "`persist` keeps a dask array, DataFrame or Series, or an xarray DataArray or Dataset, "
             f"not a {type(x).__name__}. Make it one of those first, as with `da.from_array`."
         )
-    door.check_reachable(x)
+    entry.check_reachable(x)
     hosts = whole_number("hosts", 0 if hosts is None else hosts, least=0)
     environment = Environment.find(stragglers, hosts=hosts)
     tolerance, workers = keeping.tolerance_in(environment, hosts), environment.cluster.workers
@@ -87,7 +87,7 @@ def _spread(array: da.Array, workers: int) -> da.Array:
     if not (array.ndim and array.nbytes > _SMALL_BYTES):
         return array
     axis = int(np.argmax(array.shape))
-    return operands.in_chunks(array, keeping.spread(array.chunks, axis, array.dtype, workers))
+    return chunking.in_chunks(array, keeping.spread(array.chunks, axis, array.dtype, workers))
 
 
 def _of_frame(frame: Any, kept: Callable[..., Sequence[da.Array]]) -> Any:

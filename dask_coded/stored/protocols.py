@@ -11,9 +11,10 @@ import dask.array as da
 import numpy as np
 
 from dask_coded.errors import CodedTypeError
-from dask_coded.graphs import contraction, door, operands
-from dask_coded.graphs.view import View
-from dask_coded.matmul import coded_matmul
+from dask_coded.matmul import contraction
+from dask_coded.matmul.api import coded_matmul
+from dask_coded.operands import entry, validation
+from dask_coded.operands.view import View
 from dask_coded.stored import subscripts
 
 _UNKNOWN_TO_DASK = "The `.*` function is not implemented by Dask"
@@ -71,18 +72,18 @@ def _contract(a: Any, b: Any, axes: Any, dtype: Any = None) -> da.Array:
     def multiply(left: Any, right: Any, chunks: Any) -> da.Array:
         return coded_matmul(left, right, dtype=dtype)
 
-    return contraction.tensordot(*door.for_tensordot(a, b, axes, dtype), axes, multiply)
+    return contraction.tensordot(*entry.for_tensordot(a, b, axes, dtype), axes, multiply)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> da.Array | None:
-    a, b = (x if hasattr(x, "ndim") else door.as_operand(x) for x in (a, b))
-    summed, _ = operands.summed_axes(a, b, axes)
+    a, b = (x if hasattr(x, "ndim") else entry.as_operand(x) for x in (a, b))
+    summed, _ = validation.summed_axes(a, b, axes)
     return _contract(a, b, axes) if len(summed) == 1 else None
 
 
 def _dot(a: Any, b: Any) -> da.Array:
-    left, right = (door.as_operand(x).shape for x in (a, b))
-    operands.check_shapes(left[-2:], right[-2:])
+    left, right = (entry.as_operand(x).shape for x in (a, b))
+    validation.check_shapes(left[-2:], right[-2:])
     return _contract(a, b, (-1, max(0, len(right) - 2)))
 
 
@@ -91,7 +92,7 @@ def _einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> da.Array | 
     if len(args) != 3 or not isinstance(args[0], str):
         return None
     a, b = args[1:]
-    of_a, of_b, wanted = subscripts.parse(args[0], *(door.as_operand(x).ndim for x in (a, b)))
+    of_a, of_b, wanted = subscripts.parse(args[0], *(entry.as_operand(x).ndim for x in (a, b)))
     summed = [one for one in of_a for other in of_b if one == other]
     kept = [label for label in of_a + of_b if label not in summed]
     if len(summed) != 1 or sorted(kept) != sorted(wanted):

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from dask_coded.codes.code import Code, whole_number
-from dask_coded.environment import Environment
+from dask_coded.backups.quorum import Tolerance
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import is_sparse
+from dask_coded.coding.code import Code, whole_number
 from dask_coded.errors import CodedValueError, warn
-from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import is_sparse
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.sizes import Axis
 from dask_coded.planning.storage import Guarantee
-from dask_coded.scheduling.policy.quorum import Tolerance
-from dask_coded.shards import recoding
 from dask_coded.stored import keeping, storages
 from dask_coded.stored.chunk_storage import ChunkStorage
-from dask_coded.stored.shard_storage import ShardStorage
+from dask_coded.stored.shards import recoding
+from dask_coded.stored.shards.storage import ShardStorage
 
 Storage = ChunkStorage | ShardStorage
 

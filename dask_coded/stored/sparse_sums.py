@@ -9,9 +9,9 @@ import dask.array as da
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dask_coded.graphs.view import View
-from dask_coded.kernels.chunks import is_pydata, is_sparse
-from dask_coded.matmul import coded_matmul
+from dask_coded.coding.chunks import is_pydata, is_sparse
+from dask_coded.matmul.api import coded_matmul
+from dask_coded.operands.view import View
 
 
 def reduced(

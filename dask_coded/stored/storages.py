@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from dask_coded.codes.code import Code, Side
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.environment import Environment
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import is_on_device, is_sparse
+from dask_coded.coding.code import Code, Side
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.quorum import Quorum
 from dask_coded.errors import warn
-from dask_coded.graphs import operands, shards
-from dask_coded.graphs.builder import check_size
-from dask_coded.graphs.operands import Operand
-from dask_coded.kernels import forms, precision
-from dask_coded.kernels.chunks import is_on_device, is_sparse
+from dask_coded.operands import chunking, validation
+from dask_coded.operands.validation import Operand, check_size
 from dask_coded.planning import storage, tolerance
 from dask_coded.planning.encoding import Encoding
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.sizes import Axis, Chunks, Cluster, even
-from dask_coded.planning.text import counted
-from dask_coded.shards.recoding import check_partner
-from dask_coded.stored import keeping
+from dask_coded.stored import forms, keeping
 from dask_coded.stored.chunk_storage import ChunkStorage, code_of
-from dask_coded.stored.shard_storage import ShardStorage
+from dask_coded.stored.shards import shard_graphs
+from dask_coded.stored.shards.recoding import check_partner
+from dask_coded.stored.shards.storage import ShardStorage
+from dask_coded.text import counted
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Request:
     chunks: Any = "auto"
 
     def environment(self, code: Code | None = None) -> Environment:
-        on_device = is_on_device(operands.sample_of(self.matrix))
+        on_device = is_on_device(validation.sample_of(self.matrix))
         return Environment.find(self.stragglers, code, hosts=self.hosts, on_device=on_device)
 
 
@@ -48,11 +48,11 @@ def as_chunks(request: Request, like: Code | None = None, **options: Any) -> Chu
     """Return the default storage. The options are fields of a `ChunkStorage`."""
     matrix, environment = request.matrix, request.environment()
     asked = keeping.tolerance_in(environment, request.hosts)
-    if operands.is_auto(request.chunks):
+    if chunking.is_auto(request.chunks):
         chunks = _spread(matrix, request.dtype, environment.cluster)
     else:
-        chunks = list(operands.requested_chunks(request.chunks, matrix.shape, request.dtype))
-    array = operands.in_chunks(matrix, chunks)
+        chunks = list(chunking.requested_chunks(request.chunks, matrix.shape, request.dtype))
+    array = chunking.in_chunks(matrix, chunks)
     code = like or code_of(keeping.stripe_shape(environment, asked), request.side)
     if is_sparse(matrix):
         options["sparse_nbytes"] = forms.sparse_nbytes(matrix.astype(request.dtype, copy=False))
@@ -67,11 +67,11 @@ def _stored_meta(array: Operand, dtype: np.dtype) -> Any:
 
 def _spread(matrix: Operand, dtype: np.dtype, cluster: Cluster) -> list[Chunks]:
     """Return the matrix's own chunks, as whole rows unless those are long, and enough of them."""
-    rows, columns = operands.chunks_of(matrix)
-    sparse = is_sparse(operands.sample_of(matrix))
-    if not operands.is_unknown(columns):
+    rows, columns = chunking.chunks_of(matrix)
+    sparse = is_sparse(validation.sample_of(matrix))
+    if not validation.is_unknown(columns):
         columns = (sum(columns),) if sparse else storage.inner_chunks(Axis(columns))
-    if operands.is_unknown(rows + columns):
+    if validation.is_unknown(rows + columns):
         return [rows, columns]
     if is_sparse(matrix):  # by its entries, where a lazy one keeps to its own chunks
         count = max(1, math.ceil(forms.sparse_nbytes(matrix) / cluster.chunk_room))
@@ -84,23 +84,25 @@ def _spread(matrix: Operand, dtype: np.dtype, cluster: Cluster) -> list[Chunks]:
 
 
 def as_shards(
-    request: Request, code: Code, coded_as: np.dtype, like: shards.Shards | None = None
+    request: Request, code: Code, coded_as: np.dtype, like: shard_graphs.Shards | None = None
 ) -> ShardStorage:
     """Return the storage in a code. ``like`` has the shards of its partner, if there is one."""
     matrix, side, environment = request.matrix, request.side, request.environment(code)
     cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
-    if operands.is_auto(request.chunks):
-        present = (Axis(c, fixed=operands.is_unknown(c)) for c in operands.chunks_of(matrix)[order])
+    if chunking.is_auto(request.chunks):
+        present = (
+            Axis(c, fixed=validation.is_unknown(c)) for c in chunking.chunks_of(matrix)[order]
+        )
         outer_axis, inner_axis = present
         inner = like.inner if like is not None else storage.inner_chunks(inner_axis)
         outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, code.shards)
     else:
-        outer, inner = operands.requested_chunks(request.chunks, matrix.shape, request.dtype)[order]
+        outer, inner = chunking.requested_chunks(request.chunks, matrix.shape, request.dtype)[order]
     if like is not None:
-        check_partner(operands.chunks_of(matrix)[order][1], like)
+        check_partner(chunking.chunks_of(matrix)[order][1], like)
         inner = like.inner
     check_size(len(outer) * len(inner) * code.shards)
-    matrix = operands.in_chunks(matrix, (outer, inner)[order])
+    matrix = chunking.in_chunks(matrix, (outer, inner)[order])
 
     quorum, hosts = (
         Quorum(Goal(code), precision.headroom(coded_as, Axis(inner).largest)),
@@ -114,7 +116,7 @@ def as_shards(
     (outer, inner), types = matrix.chunks[order], (request.dtype, coded_as)
     bands = max(1, cluster.workers // code.shards)
     held = Encoding(code, side, outer, inner, *types, stragglers, hosts, bands, cluster)
-    return ShardStorage(shards.encoded(matrix, held, environment.losses), matrix)
+    return ShardStorage(shard_graphs.encoded(matrix, held, environment.losses), matrix)
 
 
 def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:

@@ -7,9 +7,9 @@ from html import escape
 
 from dask.utils import format_bytes
 
-from dask_coded.graphs.view import View, has_shards
-from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import is_sparse
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import is_sparse
+from dask_coded.operands.view import View, has_shards
 
 # Every colour derives from the text's, so that any notebook theme suits.
 _CELL = "padding:2px 12px 2px 0;border:0;background:none;text-align:left;vertical-align:top"

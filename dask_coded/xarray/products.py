@@ -8,9 +8,9 @@ from typing import Any
 import xarray as xr
 
 from dask_coded.errors import CodedTypeError, warn
-from dask_coded.graphs import operands
-from dask_coded.graphs.view import has_shards
-from dask_coded.matmul import coded_matmul
+from dask_coded.matmul.api import coded_matmul
+from dask_coded.operands import chunking, validation
+from dask_coded.operands.view import has_shards
 from dask_coded.xarray import dimensions
 from dask_coded.xarray.dimensions import Dims, grouped, labelled, without
 from dask_coded.xarray.storage import Stored, checked, filled
@@ -153,7 +153,7 @@ def _afresh(
 ) -> tuple[Any, Dims]:
     a, b = xr.align(a, b, join="inner", copy=False)
     # What only one operand sums is summed first, in the type in which einsum would.
-    dtype = operands.result_dtype(a.dtype, b.dtype, options.get("dtype"))
+    dtype = validation.result_dtype(a.dtype, b.dtype, options.get("dtype"))
     a, b = (
         x.sum(alone, skipna=False, dtype=dtype) if (alone := without(summed, y.dims)) else x
         for x, y in ((a, b), (b, a))
@@ -169,4 +169,4 @@ def _in_chunks(result: xr.DataArray, chunks: Any) -> xr.DataArray:
     if isinstance(chunks, dict):
         dimensions.named(chunks, result.dims)
         chunks = tuple(chunks.get(name, own) for name, own in zip(result.dims, result.data.chunks))
-    return result.copy(deep=False, data=operands.in_requested_chunks(result.data, chunks))
+    return result.copy(deep=False, data=chunking.in_requested_chunks(result.data, chunks))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dask_coded.graphs import door, lazy, operands
-from dask_coded.kernels.chunks import is_sparse
+from dask_coded.coding.chunks import is_sparse
+from dask_coded.operands import chunking, entry, lazy
 from dask_coded.stored.coded_array import CodedArray
 from dask_coded.stored.encoding import encode
 from dask_coded.xarray import dimensions
@@ -67,11 +67,11 @@ def _skipping_nan(matrix: CodedArray, zeroed: Any, options: dict[str, Any]) -> C
 def checked(array: xr.DataArray) -> xr.DataArray:
     """Before xarray aligns, fills or sums its chunks."""
     if array.chunks is None:
-        door.as_operand(array.data, any_rank=True)
+        entry.as_operand(array.data, any_rank=True)
         return array
     data = array.data.decode() if isinstance(array.data, CodedArray) else array.data
     return array.copy(
-        deep=False, data=operands.without_empty_chunks(lazy.checked(door.as_operand(data)))
+        deep=False, data=chunking.without_empty_chunks(lazy.checked(entry.as_operand(data)))
     )
 
 

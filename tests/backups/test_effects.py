@@ -17,7 +17,7 @@ from distributed import Lock, Queue, Semaphore, Variable
 from sklearn.linear_model import Ridge, SGDRegressor
 from toolz import compose, curry
 
-from dask_coded.scheduling.effects import Effect, examine
+from dask_coded.backups.effects import Effect, examine
 
 COMPUTES, READS, UNKNOWN, ACTS = Effect
 X = TaskRef("x")

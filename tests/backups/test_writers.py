@@ -16,8 +16,8 @@ import zarr
 from distributed import Event, SchedulerPlugin
 
 import dask_coded as dc
+from dask_coded.backups.effects.repeats import Reason
 from dask_coded.ml import PCA
-from dask_coded.scheduling.control.repeats import Reason
 from tests.support import clusters
 from tests.support.clusters import until
 from tests.support.effects import LIBRARY_WRITERS, CountWrites, lines

@@ -7,7 +7,7 @@ import pytest
 import dask_coded as dc
 from dask_coded.cost.model import COLUMNS, shipped_model
 from dask_coded.cost.profiles import add_measurements
-from dask_coded.environment import Environment, cost_model
+from dask_coded.planning.environment import Environment, cost_model
 from dask_coded.planning.sizes import Cluster
 from dask_coded.settings import DEFAULTS
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dask_coded as dc
-from dask_coded.codes.refinement import descends
+from dask_coded.coding.refinement import descends
 from dask_coded.cost.model import shipped_model
 from dask_coded.planning import storage
 from dask_coded.planning.encoding import Encoding

@@ -7,8 +7,8 @@ import pytest
 
 import dask_coded as dc
 from dask_coded.cost.model import shipped_model
-from dask_coded.graphs import single
-from dask_coded.graphs.pairing import Pairing
+from dask_coded.matmul import single
+from dask_coded.matmul.pairing import Pairing
 from dask_coded.planning.planner import Planner
 from dask_coded.planning.sizes import Cluster
 

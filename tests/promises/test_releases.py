@@ -17,7 +17,7 @@ from sklearn.base import clone
 import dask_coded as dc
 from dask_coded.cost.model import LatencyModel
 from dask_coded.cost.profiles import add_measurements, load_profile
-from dask_coded.environment import cost_model
+from dask_coded.planning.environment import cost_model
 from tests.promises.record import interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))

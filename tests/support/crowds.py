@@ -6,5 +6,5 @@ import dask_coded as dc
 
 
 def crowded_matmul(a, b, **options):
-    with mock.patch("dask_coded.matmul._CROWD", 0):
+    with mock.patch("dask_coded.matmul.api._CROWD", 0):
         return dc.coded_matmul(a, b, **options)

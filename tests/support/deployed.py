@@ -14,7 +14,7 @@ import cloudpickle
 import dask
 from distributed import Client
 
-from dask_coded.scheduling.adapter.cluster import schedulers_here
+from dask_coded.compat.cluster import schedulers_here
 from tests.support.clusters import Cluster, until
 from tests.support.watcher import Watcher
 

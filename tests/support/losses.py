@@ -8,10 +8,10 @@ import pytest
 from dask.task_spec import Task
 
 import dask_coded as dc
-from dask_coded.graphs import shards as graphs
-from dask_coded.scheduling.roles import Decode
-from dask_coded.shards import direct
-from dask_coded.stored.shard_storage import ShardStorage
+from dask_coded.backups.roles import Decode
+from dask_coded.stored.shards import direct
+from dask_coded.stored.shards import shard_graphs as graphs
+from dask_coded.stored.shards.storage import ShardStorage
 
 # For data with zeros or tiny entries, where only the bound of the promise is tested.
 may_be_swamped = pytest.mark.filterwarnings("ignore:Some entries:dask_coded.CodedWarning")

@@ -4,7 +4,7 @@ from collections import Counter
 
 from distributed import SchedulerPlugin
 
-from dask_coded.scheduling.roles import Decode
+from dask_coded.backups.roles import Decode
 
 
 class Watcher(SchedulerPlugin):

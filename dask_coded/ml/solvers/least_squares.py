@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from dask_coded.kernels.learning import linear, strips
+from dask_coded.linalg.kernels import linear, strips
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
 from dask_coded.ml.solvers.scales import Scales

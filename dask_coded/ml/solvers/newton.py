@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from dask_coded.kernels.learning import logistic
-from dask_coded.kernels.learning.logistic import Curvature
+from dask_coded.linalg.kernels import logistic
+from dask_coded.linalg.kernels.logistic import Curvature
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
 from dask_coded.ml.solvers import scales as limits

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_coded.codes.code import is_plain
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import is_sparse
+from dask_coded.coding.code import is_plain
 from dask_coded.errors import CodedValueError, warn
-from dask_coded.graphs import operands
-from dask_coded.kernels import precision
-from dask_coded.kernels.chunks import is_sparse
-from dask_coded.kernels.learning import moments
-from dask_coded.kernels.learning.moments import Detail, Moments
+from dask_coded.linalg.kernels import moments
+from dask_coded.linalg.kernels.moments import Detail, Moments
 from dask_coded.ml import inputs
 from dask_coded.ml.samples import Samples
+from dask_coded.operands import validation
 
 # With no more features than this, a Gram matrix costs less than the passes that it saves.
 DIRECT_FEATURES = 2048
@@ -25,7 +25,7 @@ _ROUNDINGS_OF_COPIES, _ROUNDINGS = 4, 64
 
 
 def suits_direct(X: inputs.Features) -> bool:
-    return X.shape[1] <= DIRECT_FEATURES and not is_sparse(operands.sample_of(X))
+    return X.shape[1] <= DIRECT_FEATURES and not is_sparse(validation.sample_of(X))
 
 
 def check_direct(X: inputs.Features, what: str, remedy: str, classes: int = 1) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from dask_coded.kernels.learning import linear
-from dask_coded.kernels.learning.moments import Detail, Moments
+from dask_coded.linalg.kernels import linear
+from dask_coded.linalg.kernels.moments import Detail, Moments
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
 from dask_coded.ml.solvers.scales import Scales, measured

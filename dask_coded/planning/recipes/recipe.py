@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from dask_coded.codes.quorum import Quorum
+from dask_coded.coding.quorum import Quorum
 
 SLOT = "slot"  # the axis along which a decode takes one product for each shard
 FAN_IN = 4  # how many terms one task adds up, in Dask's graphs as in ours

@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_coded.codes.code import Code, Side, is_plain
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.kernels import decode, encode, multiply, plain, precision
+from dask_coded.coding import precision
+from dask_coded.coding.code import Code, Side, is_plain
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.kernels import decode, encode, multiply, plain
+from dask_coded.coding.quorum import Quorum
 from dask_coded.planning.recipes.recipe import SLOT, Arithmetic, Recipe, Source, Stage
 from dask_coded.planning.sizes import THINNEST, Axis, Chunks, Problem
 

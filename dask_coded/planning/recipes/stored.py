@@ -13,10 +13,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dask_coded.codes.code import cuts, outer_axis
-from dask_coded.codes.decoding import Goal
-from dask_coded.codes.quorum import Quorum
-from dask_coded.kernels import decode, multiply, precision, restore, stored
+from dask_coded.coding import precision
+from dask_coded.coding.code import cuts, outer_axis
+from dask_coded.coding.decoding import Goal
+from dask_coded.coding.kernels import decode, multiply, restore, stored
+from dask_coded.coding.quorum import Quorum
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.recipes.recipe import SLOT, Arithmetic, Recipe, Source, Stage
 from dask_coded.planning.sizes import NARROW, Axis, Chunks

@@ -14,8 +14,8 @@ from unittest import mock
 from distributed import Client, futures_of
 
 import dask_coded as dc
-from dask_coded.scheduling.control import turns
-from dask_coded.scheduling.policy import checkpoint
+from dask_coded.backups.rescue import checkpoint
+from dask_coded.matmul.any_k import turns
 from tests.support.clusters import all_are_heard, pause, resume, until
 from tests.support.effects import WRITERS, CountWrites, lines
 from tests.support.matrices import assert_close

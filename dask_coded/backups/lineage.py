@@ -1,0 +1,157 @@
+"""Which tasks have to do with a coded product or a protected job. No others are ever touched."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, NamedTuple
+
+from dask.typing import Key
+from dask.utils import funcname
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.backups.journal import Job
+from dask_coded.backups.roles import Keep, Output, Role, SoleProduct
+from dask_coded.compat import fusion
+from dask_coded.compat.edits import GATE
+
+
+def role_of(ts: TaskState) -> Any:
+    function = getattr(ts.run_spec, "func", None)
+    return function if isinstance(function, Role) else None
+
+
+def is_sole(ts: TaskState) -> bool:
+    return isinstance(role_of(ts), SoleProduct)
+
+
+def worker_of(ts: TaskState) -> WorkerState | None:
+    """Where it runs, or else where its result lies."""
+    return ts.processing_on or next(iter(ts.who_has or ()), None)
+
+
+def first_input(ts: TaskState) -> TaskState | None:
+    first = ts.run_spec.args[0]  # a key, or a task that checks what a key holds
+    keys = getattr(first, "dependencies", None) or {getattr(first, "key", None)}
+    return next((each for each in ts.dependencies if each.key in keys), None)
+
+
+def is_restricted(ts: TaskState) -> bool:
+    """By the user, and with no leave to use other workers."""
+    restricted = ts.worker_restrictions or ts.host_restrictions or ts.resource_restrictions
+    return bool(restricted) and not ts.loose_restrictions
+
+
+def upstream(
+    tasks: Iterable[TaskState], is_persisted: Callable[[TaskState], bool]
+) -> tuple[list[TaskState], set[TaskState], set[TaskState]]:
+    """The steps that lead to these tasks, and the persisted shards and other inputs they read."""
+    steps, shards, inputs = list(tasks), set(), set()
+    count, seen = len(steps), set(steps)
+    for ts in steps:
+        for dependency in ts.dependencies - seen:
+            seen.add(dependency)
+            role = role_of(dependency)
+            if is_persisted(dependency):
+                shards.add(dependency)
+            elif role and not isinstance(role, Output | Keep):
+                steps.append(dependency)
+            elif dependency.key != GATE:
+                inputs.add(dependency)
+    return steps[count:], shards, inputs
+
+
+class Owner(NamedTuple):
+    """Of a protected task."""
+
+    client: str
+    job: Job
+
+
+class StoredChunks:
+    """What the keeper of stored data and the backups tell each other."""
+
+    def __init__(self) -> None:
+        self.sealed: set[TaskState] = set()  # they have parity, and only a rebuild may copy them
+        self.being_copied: set[TaskState] = set()
+        self.needed: set[TaskState] = set()  # by a backup, which waits for a copy
+        self.awaited: set[TaskState] = set()  # by their first parity, on a frozen worker
+
+    def forget(self, ts: TaskState) -> None:
+        for tasks in vars(self).values():
+            tasks.discard(ts)
+
+
+class Lineage:
+    """Our tasks, those that consume their results, protected ones, and all that these need."""
+
+    def __init__(self) -> None:
+        self.related: dict[Key, TaskState] = {}
+        self.originals: dict[TaskState, TaskState] = {}  # of each backup
+        self.owners: dict[Key, Owner] = {}
+        self.stored = StoredChunks()
+        self._consumers: set[Key] = set()
+        self._shuffled: set[Key] = set()
+
+    def __contains__(self, ts: TaskState) -> bool:
+        return ts.key in self.related
+
+    def extend(self, submitted: Collection[TaskState], owner: Owner | None = None) -> bool:
+        """Take in a graph, and say whether any of it is related."""
+        found = [ts for ts in submitted if ts.key in self._consumers or role_of(ts)]
+        self._consumers.update(ts.key for ts in found)
+        for ts in found:
+            fresh = [each for each in ts.dependents if each.key not in self._consumers]
+            self._consumers.update(each.key for each in fresh)
+            found += fresh
+        found += submitted if owner else ()
+        self.adopt(found, owner)
+        for ts in found:
+            if fresh := [x for x in ts.dependencies if x.key not in self.related and x.key != GATE]:
+                self.adopt(fresh, owner)
+                found += fresh
+        barriers = {x for ts in found for x in (ts, *ts.dependencies) if is_barrier(x)}
+        for barrier in barriers:
+            tasks = barrier, *barrier.dependencies, *barrier.dependents
+            self._shuffled.update(ts.key for ts in tasks)
+        return bool(found)
+
+    def adopt(self, tasks: Collection[TaskState], owner: Owner | None = None) -> None:
+        self.related.update((ts.key, ts) for ts in tasks)
+        if owner:
+            self.owners.update(dict.fromkeys((ts.key for ts in tasks), owner))
+
+    def forget(self, ts: TaskState) -> None:
+        self.related.pop(ts.key, None)
+        self.originals.pop(ts, None)
+        self.owners.pop(ts.key, None)
+        self._consumers.discard(ts.key)
+        self._shuffled.discard(ts.key)
+
+    def original(self, ts: TaskState) -> TaskState:
+        """The task that this one backs up, or else itself."""
+        return self.originals.get(ts, ts)
+
+    def kind_of(self, ts: TaskState) -> Hashable:
+        """Tasks of one kind take about as long. A mirror image only shares its tile's name."""
+        ts = self.original(ts)
+        if role_of(ts) or (isinstance(ts.key, tuple) and len(ts.group) > 1):
+            return ts.group.name, role_of(ts) is None
+        return _functions_of(ts.run_spec)  # users may give each task a name of its own
+
+    def has_state(self, ts: TaskState) -> bool:
+        """Outside the task: it is an actor, or part of a peer-to-peer shuffle."""
+        return ts.actor or ts.key in self._shuffled
+
+
+def _functions_of(spec: Any) -> Hashable:
+    if fusion.is_fused(spec):
+        return tuple(map(_functions_of, spec.args[0].values()))
+    function = getattr(spec, "func", None)
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__code__", None) or funcname(function)
+
+
+def is_barrier(ts: TaskState) -> bool:
+    return isinstance(ts.key, str) and ts.key.startswith("shuffle-barrier-")

@@ -1,0 +1,118 @@
+"""Keep a protected graph's small, dear results until it ends.
+
+Dask releases a result once it has been read. Late in a reduction or a shuffle, what one frozen
+worker holds could then be had again only by redoing the whole job.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dask.typing import Key
+from distributed.core import Status
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.backups.copies import Copies
+from dask_coded.backups.effects.repeats import Repeats
+from dask_coded.backups.lineage import role_of
+from dask_coded.backups.rescue import checkpoint
+from dask_coded.compat.edits import ACTIVE, Edits, clients_of
+
+
+@dataclass(eq=False)
+class _Graph:
+    outputs: list[TaskState]  # that may still be under way
+    kept: set[TaskState] = field(default_factory=set)
+
+
+class _Entry(NamedTuple):
+    graph: _Graph
+    worker: WorkerState  # whose copy counts
+
+
+class Checkpoints:
+    def __init__(self, edits: Edits, repeats: Repeats, copies: Copies) -> None:
+        self._edits, self._repeats, self._copies = edits, repeats, copies
+        self.graph_of: dict[Key, _Graph] = {}  # for all tasks but outputs
+        self.kept: dict[TaskState, _Entry] = {}  # the oldest first
+        self._keeping: set[_Graph] = set()
+        self._seconds: dict[Key, float] = {}  # of the work since the last checkpoints
+
+    def add(self, submitted: Collection[TaskState]) -> None:
+        graph = _Graph([ts for ts in submitted if ts.who_wants and clients_of(ts)])
+        self.graph_of.update((ts.key, graph) for ts in submitted if not ts.who_wants)
+
+    def finished(self, ts: TaskState, seconds: float) -> None:
+        """A task that several read passes an equal share of its work to each."""
+        if (graph := self.graph_of.get(ts.key)) is None:
+            return
+        seconds += sum(self._seconds.get(x.key, 0) / len(x.dependents) for x in ts.dependencies)
+        if checkpoint.is_worth_keeping(ts.type, ts.nbytes, seconds) and self._may_keep(ts):
+            self.kept[ts], seconds = _Entry(graph, next(iter(ts.who_has))), 0
+            graph.kept.add(ts)
+            self._keeping.add(graph)
+            self._edits.hold(ts)
+        self._seconds[ts.key] = seconds
+
+    def _may_keep(self, ts: TaskState) -> bool:
+        if role_of(ts) or ts.who_wants or not ts.waiters or ts in self.kept:
+            return False
+        has_room = ts.nbytes <= _room(next(iter(ts.who_has)))
+        return has_room and not any(map(self._repeats.refusal, (ts, *ts.waiters)))
+
+    def forget(self, ts: TaskState) -> None:
+        if self.graph_of.pop(ts.key, None):
+            self._seconds.pop(ts.key, None)
+            if ts in self.kept:
+                self._release(ts)
+
+    def defends(self, ts: TaskState, ws: WorkerState) -> bool:
+        """The first copy stays, or they would gather on their reader and be lost with it."""
+        is_first = ts in self.kept and self.kept[ts].worker is ws
+        if not is_first or ws.status != Status.running or ws in self._copies.doomed.get(ts, ()):
+            return False
+        self._copies.keep_only(ts, {ws})
+        return True
+
+    def settle(self) -> None:
+        """Release those of graphs that have ended."""
+        for graph in list(self._keeping):
+            while graph.outputs and graph.outputs[-1].state not in ACTIVE:
+                graph.outputs.pop()
+            for ts in () if graph.outputs else list(graph.kept):
+                self._release(ts)
+
+    def review(self) -> None:
+        """Follow those that have moved, and release the lost, the useless and those past the room.
+
+        The oldest go first: later ones may stand for them by now.
+        """
+        room, taken = functools.cache(_room), Counter[WorkerState]()
+        for ts, entry in reversed(list(self.kept.items())):
+            if not (ts.who_has and ts.dependents):
+                self._release(ts)
+                continue
+            if entry.worker not in ts.who_has:
+                self.kept[ts] = entry = entry._replace(worker=next(iter(ts.who_has)))
+            taken[entry.worker] += ts.nbytes
+            if taken[entry.worker] > room(entry.worker):
+                self._release(ts)
+
+    def release_all(self) -> None:
+        for ts in list(self.kept):
+            self._release(ts)
+
+    def _release(self, ts: TaskState) -> None:
+        graph = self.kept.pop(ts).graph
+        graph.kept.remove(ts)
+        if not graph.kept:
+            self._keeping.remove(graph)
+        self._edits.unhold(ts)
+
+
+def _room(ws: WorkerState) -> float:
+    return checkpoint.room(ws.memory_limit or 0, ws.memory.unmanaged)

@@ -1,0 +1,27 @@
+"""The workers that a user's `workers=` and `resources=` allow."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from distributed.scheduler import TaskState, WorkerState
+
+
+class Restriction(NamedTuple):
+    """The user's `workers=` and `resources=`."""
+
+    workers: frozenset[str]
+    hosts: frozenset[str]
+    resources: frozenset[tuple[str, float]]
+    is_loose: bool
+
+    @classmethod
+    def of(cls, ts: TaskState) -> Restriction:
+        places = (frozenset(each or ()) for each in (ts.worker_restrictions, ts.host_restrictions))
+        resources = frozenset((ts.resource_restrictions or {}).items())
+        return cls(next(places), next(places), resources, bool(ts.loose_restrictions))
+
+    def allows(self, ws: WorkerState) -> bool:
+        named = ws.address in self.workers or ws.host in self.hosts
+        supplied = all(ws.resources.get(name, 0) >= amount for name, amount in self.resources)
+        return supplied and (named or not (self.workers or self.hosts))

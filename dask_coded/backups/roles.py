@@ -1,0 +1,126 @@
+"""The parts that tasks play. A task's callable carries its role, so it survives optimisation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dask.task_spec import Task
+
+from dask_coded.backups.quorum import Quorum, Tolerance
+from dask_coded.compat.worker import send_with_result
+
+# Tasks that are not ours tell their part by these annotations.
+PROTECTED = "coded_protected"  # a token for the journal, and whether the job is declared pure
+BACKUPS = "coded_backups"  # the user's word on whether a task may run twice
+BACKUPS_BY_LAYER = "coded_backups_by_layer"  # the same, for layers that Dask may fuse
+SCRATCH = "coded_scratch"  # we persist it for one call, so it is no snapshot of the user's
+
+NO_TOLERANCE = Tolerance(0, 0)
+
+
+class RoleTask(Task):
+    """A task that must reach the scheduler whole."""
+
+    __slots__ = ()
+
+    @property
+    def block_fusion(self) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Role:
+    """A task that runs where its first argument lies, unless ``follows`` is false.
+
+    A result may have a ``stamp`` and a ``drift``. Results are combined only if their stamps are
+    equal, and the quorum is told the largest drift.
+    """
+
+    function: Callable[..., Any]
+    follows: bool = True
+    installer: object = None  # unpickling it prepares the scheduler
+
+    def __call__(self, *arguments: Any) -> Any:
+        result = self.function(*arguments)
+        if hasattr(result, "drift"):
+            send_with_result(result.stamp, result.drift)
+        return result
+
+
+class Step(Role):
+    """Work that is done only if a product that needs it starts."""
+
+
+class Product(Role):
+    """One of a decode's arguments. Unless it follows a shard, any worker may take it."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Output(Role):
+    """A task that gives a tile, or a term of one. It tells the journal of its job."""
+
+    follows: bool = False
+    predicted_seconds: float | None = None
+    outline: str = ""  # of the job's tasks
+    lesson: Any = None
+
+
+class SoleProduct(Output):
+    """A plain product with no spares. Dask places it, and it gets backups as any task does."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Decode(Output):
+    """A task that takes None for the arguments that its quorum can do without."""
+
+    quorum: Quorum
+    spares: int = 0
+
+
+class Storage(NamedTuple):
+    """What the shards of one chunk have in common."""
+
+    layout: Hashable  # equal slots of equal layouts share a worker
+    ancestors: tuple[Hashable, ...]  # the layouts that this one was made from, latest first
+    band: int  # on a large cluster, each has its own workers
+    shards: int
+    quorum: Quorum  # of the products that the shards are kept for
+    tolerance: Tolerance
+    rebuilder: Callable[[int], Decode]  # makes a slot from all the others
+
+
+@dataclass(eq=False, kw_only=True)
+class Shard(Role):
+    """A task that is data once a client holds it. Its key ends with its slot."""
+
+    storage: Storage
+
+
+@dataclass(eq=False, kw_only=True)
+class Keep(Role):
+    """A task whose result gets parity once a client holds it. With no ``batch`` it never does."""
+
+    batch: str | None = None  # the name of what is persisted together
+    tolerance: Tolerance = NO_TOLERANCE
+    after: str | None = None  # a batch that must be safe before this one counts as done
+    rows: tuple[str, int] | None = None  # their type and length, if they get mixtures too
+
+
+class Question(NamedTuple):
+    """Work for the holders of shards that takes no tasks. Any quorum of them can answer it."""
+
+    keys: Sequence[Sequence[Any]]  # of the shards that each slot reads
+    quorum: Quorum
+    call: bytes  # a pickled function of the slot, the slots that are asked with it, and its shards
+    is_joint: bool  # an answer counts only with those of the slots that it was asked with
+    spares: int = 0
+
+
+def alias(shard: Any) -> Any:
+    """A second name for a shard, so that sending it leaves no second copy under the first."""
+    return shard
+
+
+ALIAS = Product(alias)

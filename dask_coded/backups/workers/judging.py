@@ -1,0 +1,102 @@
+"""How a worker is judged."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from dask_coded.backups.workers.phases import Event, WorkerPhase, after
+
+Worker = TypeVar("Worker")
+
+_SHORTEST_PROBATION, _LONGEST_PROBATION = 2.0, 32.0
+_LEEWAY = 3.0
+
+
+class Limits(NamedTuple):
+    """The settings of these names, in seconds."""
+
+    patience: float
+    silence: float
+
+    @property
+    def grace(self) -> float:
+        """For longer than imports, a spill or the GIL usually hold a worker up."""
+        return 10 * self.silence
+
+
+class Signs(NamedTuple):
+    silent: bool = False
+    paused: bool = False
+    pace: WorkerPhase = WorkerPhase.HEALTHY  # what its tasks' times alone would make it
+
+
+class Pulse(NamedTuple):
+    """Of a worker, between its last two heartbeats."""
+
+    seconds: float
+    turn: float  # of its event loop, in seconds
+    cpu: float  # as a share of one core
+
+
+def typical(durations: Sequence[float]) -> float | None:
+    """The upper quartile: tasks of one kind differ, and the first to finish are the shortest."""
+    return sorted(durations)[len(durations) * 3 // 4] if durations else None
+
+
+def leeway(busy_share: float) -> float:
+    """In usual times of a task. Once most workers are idle, a spare slows nothing else down."""
+    return _LEEWAY if busy_share > 0.25 else _LEEWAY / 2
+
+
+def pace(stalled: float, usual: float, patience: float, leeway: float = _LEEWAY) -> WorkerPhase:
+    """Of a worker that has finished nothing for ``stalled`` seconds."""
+    if stalled > 5 * patience + 4 * usual:
+        return WorkerPhase.SLOW
+    return WorkerPhase.LATE if stalled > patience + leeway * usual else WorkerPhase.HEALTHY
+
+
+def starved(pulses: Mapping[Worker, Pulse], patience: float) -> set[Worker]:
+    """Those whose event loop turns slowly though they use little processor time.
+
+    This shows before any task does.
+    """
+    usual = statistics.median_low(each.turn for each in pulses.values()) if pulses else 0
+    return {
+        worker
+        for worker, (seconds, turn, cpu) in pulses.items()
+        if turn > 3 * usual and cpu < 0.15 and seconds > 3 * patience
+    }
+
+
+@dataclass
+class Record:
+    """A late worker stays so for a probation, which doubles with each relapse."""
+
+    phase: WorkerPhase = WorkerPhase.HEALTHY
+    since: float = 0.0
+    until: float = -float("inf")
+    probation: float = _SHORTEST_PROBATION
+
+    def observe(self, signs: Signs, now: float) -> None:
+        self._on(Event.SILENT if signs.silent else Event.HEARD, now)
+        self._on(Event.PAUSED if signs.paused else Event.RESUMED, now)
+        if signs.pace and self.phase < WorkerPhase.PAUSED:
+            if now >= self.until:
+                relapsed = now < self.until + _LONGEST_PROBATION
+                longer = min(2 * self.probation, _LONGEST_PROBATION)
+                self.probation = longer if relapsed else _SHORTEST_PROBATION
+            self.until = now + self.probation
+            self._on(Event.STALLED if signs.pace is WorkerPhase.SLOW else Event.OVERDUE, now)
+        elif now >= self.until:
+            self._on(Event.CLEARED, now)
+
+    def finished_on_time(self, now: float) -> None:
+        if self.phase is WorkerPhase.LATE:
+            self.until, self.probation = min(self.until, now), _SHORTEST_PROBATION / 2
+
+    def _on(self, event: Event, now: float) -> None:
+        if (phase := after(self.phase, event)) is not self.phase:
+            self.phase, self.since = phase, now

@@ -1,1 +1,0 @@
-"""The mathematics: tables, refinement, decoding weights and padding. No data, no Dask."""

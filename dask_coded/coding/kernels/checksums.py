@@ -1,0 +1,31 @@
+"""Each stored shard carries a checksum of itself, by which its own worker can tell damage."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import replace
+from typing import Any
+
+from dask_coded.coding.kernels.encode import checksum
+from dask_coded.coding.kernels.records import Shard
+
+_BROKEN = -1  # which no checksum is
+
+
+def sealed(shard: Any, *sources: Shard) -> Any:
+    """What is made from a damaged shard is damaged too."""
+    return replace(shard, seal=_seal(shard) if all(map(is_intact, sources)) else _BROKEN)
+
+
+def is_intact(shard: Shard) -> bool:
+    return shard.seal == _seal(shard)
+
+
+def damaged(slot: int, together: tuple[int, ...], *shards: Shard) -> list[int]:
+    """The answer to a question: which of these are."""
+    return [index for index, shard in enumerate(shards) if not is_intact(shard)]
+
+
+def _seal(shard: Shard) -> int:
+    seal = checksum(shard.payload)
+    return zlib.crc32(shard.marks.exponents.tobytes(), seal)

@@ -1,0 +1,124 @@
+"""From whatever products arrived to a tile. They come by slot, with None for those that did not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import joined
+from dask_coded.coding.code import cuts, table
+from dask_coded.coding.kernels import arrivals, blocks, integers, plain, scaling, swamping
+from dask_coded.coding.kernels.encode import operand_cuts
+from dask_coded.coding.kernels.records import Bundle, Margin, Product
+from dask_coded.coding.quorum import Quorum
+
+Warn = Callable[[str], None]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def tile(
+    *products: Product | None,
+    quorum: Quorum,
+    dtype: np.dtype,
+    across: bool = False,
+    folded: bool = False,
+    flip: bool = False,
+    batch: int = 0,
+    warn: Warn | None = None,
+) -> np.ndarray:
+    """``across`` and ``folded`` are as in `one_sided`. The tile gets ``batch`` leading axes."""
+    used = arrivals.used(quorum, products)
+    values = _of_mixtures(used, quorum, dtype, across, folded, warn)
+    values = values.astype(dtype, copy=False)
+    values = values.T if flip else values
+    return values[(None,) * batch] if batch else values
+
+
+def bundle(
+    *bundles: Bundle | None, axis: int | None, dtype: np.dtype, **options: Any
+) -> np.ndarray:
+    """Decode each chunk's products. Join the results along ``axis``, or with none, add them up."""
+    used = arrivals.used(options["quorum"], bundles)
+    slots, by_chunk = range(len(bundles)), zip(*(each.items for each in used.values()))
+    chunks = (map(dict(zip(used, products)).get, slots) for products in by_chunk)
+    if axis is None:
+        terms = (tile(*each, dtype=precision.partial(dtype), **options) for each in chunks)
+        return plain.total(*terms, dtype=dtype)
+    return joined([tile(*each, dtype=dtype, **options) for each in chunks], axis)
+
+
+def _of_mixtures(
+    used: Mapping[int, Product],
+    quorum: Quorum,
+    dtype: np.dtype,
+    across: bool,
+    folded: bool,
+    warn: Warn | None,
+) -> np.ndarray:
+    code, side, first = quorum.goal.code, quorum.goal.side, next(iter(used.values()))
+    weights, tile_cuts = quorum.goal.weights(tuple(used)), (cuts(code, "m"), cuts(code, "n"))
+    error = arrivals.error(weights, used.values(), first.values.dtype)
+    if side:
+        by_block = weights.reshape(*table(code, side).shape[1:], -1)
+        by_block = by_block.transpose(1, 2, 0) if across else by_block.transpose(0, 2, 1)
+        weights = np.tile(np.eye(code.p), len(used)) if folded else by_block
+        weights, tile_cuts = (
+            weights.reshape(len(weights), -1),
+            ((), operand_cuts(code, side)[across]),
+        )
+    shape = len(first.rows.exponents), len(first.columns.exponents)
+    parts = [part for product in used.values() for part in product.values]
+    values = blocks.assemble(weights, parts, shape, tile_cuts)
+    _check(values, first, error, dtype, warn)
+    return _finish(values, first, dtype, error)
+
+
+def _check(
+    values: np.ndarray, product: Product, error: float, dtype: np.dtype, warn: Warn | None
+) -> None:
+    if not warn or precision.is_exact(dtype) or not values.size:
+        return
+    live = _live(product.rows)[:, None] & _live(product.columns)
+    if swamping.is_swamped(values if live.all() else values[live], error):
+        warn(swamping.MESSAGE)
+
+
+def _live(margin: Margin) -> np.ndarray:
+    """Those whose entries come from the decode. Higher planes of integers are mostly zero."""
+    live = (margin.exponents != scaling.ZERO) & (len(margin.planes) < 2)
+    for settled in (margin.void, margin.infinite):
+        if settled is not None:
+            live[settled] = False
+    return live
+
+
+def _finish(values: np.ndarray, product: Product, dtype: np.dtype, error: float) -> np.ndarray:
+    """Undo what `survey` did to both operands."""
+    rows, columns = product.rows, product.columns
+    row_planes, column_planes = rows.planes or (0,), columns.planes or (0,)
+    height = len(values) // len(row_planes)
+    width = values.shape[1] // len(column_planes)
+    if not values.size:
+        return values[:height, :width]
+    values = values.astype(np.promote_types(values.dtype, precision.working(dtype)), copy=False)
+    if not precision.is_exact(dtype):
+        scaling.keep_finite(values, rows.exponents, columns.exponents, error, dtype)
+    values = scaling.unscale(values, rows.exponents, columns.exponents)
+    if rows.signs is not None and columns.signs is not None:
+        if rows.infinite is not None:
+            values[rows.infinite] = rows.signs[rows.infinite] @ columns.signs.T
+        if columns.infinite is not None:
+            values[:, columns.infinite] = rows.signs @ columns.signs[columns.infinite].T
+    nan = complex(np.nan, np.nan) if values.dtype.kind == "c" else np.nan
+    if rows.void is not None:
+        values[rows.void] = nan
+    if columns.void is not None:
+        values[:, columns.void] = nan
+    if product.patch is not None:
+        values += product.patch
+    if rows.planes or columns.planes:
+        values = integers.from_planes(values, row_planes, column_planes, dtype)
+    return values[:height, :width]

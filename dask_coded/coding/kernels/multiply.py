@@ -1,0 +1,188 @@
+"""Products of mixtures: a shard by its partner, and a shard by an uncoded chunk."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import check_bare, is_sparse
+from dask_coded.coding.kernels import blocks, integers, plain, scaling
+from dask_coded.coding.kernels.encode import check_inner, checksum, mark
+from dask_coded.coding.kernels.nonfinite import Holes, signs_of
+from dask_coded.coding.kernels.records import Margin, Marked, Marks, Product, Shard
+from dask_coded.coding.padding import spans
+
+
+def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> Product:
+    """A shard times its partner."""
+    check_inner(left.marks.shape[1], right.marks.shape[1])
+    exact = left.marks.planes and right.marks.planes
+    if exact and _largest(left.marks) + _largest(right.marks) > precision.EXACT_BITS:
+        raise integers.inexact()
+    # Shards that were cut with each other's notes name both chunks, and must name the same two.
+    agree = len(left.stamp) == 1 or left.stamp == right.stamp
+    return Product(
+        (precision.at_least(left.payload, dtype) @ right.payload.T)[None],
+        _margin(left.marks),
+        _margin(right.marks),
+        left.stamp + right.stamp if agree else (),
+        left.drift + right.drift,
+    )
+
+
+def _largest(marks: Marks) -> int:
+    """The exponent of the largest row of integers."""
+    return max(0, int(marks.exponents.max())) if marks.exponents.size else 0
+
+
+def _margin(marks: Marks) -> Margin:
+    margin = Margin(marks.exponents, marks.planes, signs=marks.signs)
+    if not marks.holes:
+        return margin
+    void, infinite = marks.holes.nan_rows.copy(), np.unique(marks.holes.inf_rows)
+    if marks.signs is None:  # what the infinities meet is unknown
+        void[infinite] = True
+        return replace(margin, void=void)
+    return replace(margin, void=void, infinite=infinite)
+
+
+def as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
+    """An uncoded chunk with the summed axis last, where the shard lies."""
+    check_bare(other)
+    other = other if is_sparse(other) else np.asarray(other, like=like)
+    other = other.T if flip else other
+    return other.tocsr() if is_sparse(other) else other
+
+
+def stamp_of(rows: Any) -> int:
+    if is_sparse(rows):
+        return zlib.crc32(b"".join(x.tobytes() for x in (rows.data, rows.indices, rows.indptr)))
+    return checksum(rows)
+
+
+def one_sided(
+    shard: Shard,
+    rows: Any,
+    *,
+    cuts: tuple[int, ...],
+    across: bool,
+    dtype: np.dtype,
+    fold: np.ndarray | None = None,
+) -> Product:
+    """Uncoded ``rows`` times a shard.
+
+    The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
+    the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
+    Or it meets the combinations that ``fold`` makes.
+    """
+    marks = shard.marks
+    stamp = *shard.stamp, stamp_of(rows)
+    check_inner(rows.shape[1], marks.rows if across else marks.shape[1])
+    holes, columns = marks.holes, Margin(marks.exponents, marks.planes)
+    if across:
+        holes = holes and holes.T
+        columns = Margin(np.zeros(marks.shape[1], np.int16, like=marks.exponents))
+    if is_sparse(rows):
+        if precision.is_exact(dtype):
+            raise integers.inexact_sparse()
+        payload, rows = shard.payload, precision.at_least(rows, dtype)
+        values, margin, patch = _by_sparse(payload, marks, rows, holes, cuts, across)
+        return Product(values, margin, columns, stamp, shard.drift, patch)
+
+    rows = precision.as_partial(rows, dtype)
+    marked, offsets = _fit(rows, marks, across, dtype)
+    stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
+    stack = precision.at_least(stack, shard.payload.dtype)
+    stack = stack if fold is None else blocks.mix(fold, stack)
+    count, height, width = stack.shape
+    values = _times(stack.reshape(count * height, width), shard.payload, across)
+    values = values.reshape(count, height, values.shape[1])
+    margin = _margin(marked.marks)
+    margin = replace(margin, exponents=scaling.plus(margin.exponents, offsets))
+    if holes:
+        margin, columns = _meet_holes(rows, holes, margin, columns)
+    return Product(values, margin, columns, stamp, shard.drift)
+
+
+def _times(rows: np.ndarray, payload: np.ndarray, across: bool) -> np.ndarray:
+    if rows.dtype.kind == "c" and payload.dtype.kind != "c":  # spare a complex copy of the shard
+        both = _times(np.concatenate([rows.real, rows.imag]), payload, across)
+        return both[: len(rows)] + 1j * both[len(rows) :]
+    dtype = np.promote_types(rows.dtype, precision.working(payload.dtype))
+    matrix = payload[: rows.shape[1]] if across else payload
+    rows = rows[:, : len(matrix)] if across else rows
+    return plain.by_matrix(rows, matrix, across=across, dtype=dtype)
+
+
+def _fit(
+    other: np.ndarray, marks: Marks, across: bool, dtype: np.dtype
+) -> tuple[Marked, np.ndarray | int]:
+    """The uncoded operand as floats that the shard can multiply, exactly if need be.
+
+    Each of its rows is too small by a power of two, whose exponent is returned with it.
+    """
+    planes = {0: other}
+    if precision.is_exact(dtype):
+        size = _norms(marks).sum() if across else 2 ** _largest(marks) * marks.shape[1] ** 0.5
+        bits = precision.EXACT_BITS - 1 - int(size).bit_length()
+        if bits < 1:
+            raise integers.inexact()
+        planes = integers.to_planes(other, bits)
+    matrix = integers.stacked(planes)
+    lows = tuple(planes) if precision.is_exact(dtype) else ()
+    if not across:
+        return mark(matrix, lows), 0
+    if len(marks.planes) > 1:  # each stored plane meets its own copy
+        with np.errstate(invalid="ignore"):
+            matrix = np.kron(matrix, np.eye(len(marks.planes), like=matrix))
+        lows = tuple(low + stored for low in planes for stored in marks.planes)
+    matrix, offsets = scaling.weighted(matrix, marks.exponents)
+    return mark(matrix, lows), offsets
+
+
+def _norms(marks: Marks) -> np.ndarray:
+    return np.ldexp(np.float64(1), marks.exponents)
+
+
+def _meet_holes(
+    other: np.ndarray, holes: Holes, rows: Margin, columns: Margin
+) -> tuple[Margin, Margin]:
+    columns = replace(columns, void=holes.nan_rows)
+    if not holes.inf_rows.size:
+        return rows, columns
+    met = np.unique(holes.inf_columns)
+    signs = np.zeros((len(holes.nan_rows), len(met)), holes.inf_values.dtype, like=other)
+    signs, infinite = holes.place_infinities(signs, met), np.unique(holes.inf_rows)
+    rows = replace(rows, signs=signs_of(other[:, met]))
+    return rows, replace(columns, infinite=infinite, signs=signs)
+
+
+def _by_sparse(
+    payload: np.ndarray,
+    marks: Marks,
+    rows: Any,
+    holes: Holes | None,
+    cuts: tuple[int, ...],
+    across: bool,
+) -> tuple[np.ndarray, Margin, np.ndarray | None]:
+    """As in SciPy, a hole in the dense operand reaches only the rows that have an entry for it."""
+    patch = scales = None
+    if holes:
+        only_holes = np.zeros((len(holes.nan_rows), rows.shape[1]), payload.dtype)
+        patch = rows @ holes.restore(only_holes).T
+    if across:
+        from scipy.sparse import kron  # slow to import, and loaded by now
+
+        lows = marks.planes or (0,)
+        scales = marks.exponents + np.tile(lows, len(marks.exponents) // len(lows))
+        rows = kron(rows, np.ones((1, len(lows)), rows.dtype), format="csr").astype(rows.dtype)
+        rows.resize(rows.shape[0], len(scales))
+    rows, exponents = scaling.weighted_sparse(rows, scales)
+    dense = np.ascontiguousarray(payload if across else payload.T)
+    parts = spans(rows.shape[1], cuts)[1]
+    values = np.stack([rows[:, part] @ dense[: part.stop - part.start] for part in parts])
+    return values, Margin(exponents), patch

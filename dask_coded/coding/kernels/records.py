@@ -1,0 +1,147 @@
+"""What travels between tasks.
+
+Each shard and product carries all that is needed to decode, so no one of them is indispensable.
+"""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_coded.coding.chunks import is_sparse, stored_arrays
+from dask_coded.coding.kernels.nonfinite import Holes
+
+_SMALL_BYTES = 2**19
+
+
+class Record:
+    @property
+    def nbytes(self) -> int:
+        return sum(map(_nbytes, vars(self).values()))
+
+    def __sizeof__(self) -> int:
+        """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
+        return self.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Dask sends each array as a frame of its own, which is slow for small ones."""
+        if self.nbytes < _SMALL_BYTES:
+            return _unpacked, (pickle.dumps((type(self), vars(self)), protocol=4),)
+        # A message's first array is read in behind its header, unaligned. Let that be a decoy.
+        return _rebuilt, (type(self), np.zeros(1, np.uint8), vars(self))
+
+
+def _unpacked(packed: bytes) -> Record:
+    kind, fields = pickle.loads(packed)
+    return kind(**fields)
+
+
+def _rebuilt(kind: type[Record], decoy: np.ndarray, fields: dict[str, Any]) -> Record:
+    """NumPy would copy an unaligned array for each product, which takes ten times as long."""
+    return kind(**{name: _aligned(value) for name, value in fields.items()})
+
+
+def _aligned(value: Any) -> Any:
+    return value.copy("K") if isinstance(value, np.ndarray) and not value.flags.aligned else value
+
+
+def _nbytes(value: Any) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_nbytes, value))
+    if is_sparse(value):
+        return _nbytes(stored_arrays(value))
+    if isinstance(value, Holes):
+        return sum(map(_nbytes, vars(value).values()))
+    return len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Marks(Record):
+    """What was taken out of a chunk to make it fit for coding.
+
+    ``stamp`` holds checksums. Shards from evaluations of a chunk that differ must not be mixed.
+    """
+
+    shape: tuple[int, int]  # with an integer chunk's planes interleaved as rows
+    exponents: np.ndarray
+    stamp: tuple[int, ...]
+    holes: Holes | None = None
+    signs: np.ndarray | None = None  # of the columns in which either operand has an infinity
+    planes: tuple[int, ...] = ()  # the lowest bit of each; none for floats
+    faint: bool = True  # whether it may have entries that rounding cannot tell from zero
+
+    @property
+    def rows(self) -> int:
+        """Of the chunk as it came."""
+        return self.shape[0] // (len(self.planes) or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Notes(Record):
+    """The little that the other operand of a single product needs to know of a chunk."""
+
+    stamp: int
+    column_exponents: np.ndarray
+    inf_columns: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Marked(Record):
+    """A chunk as finite floats, or the stack of its scaled blocks."""
+
+    values: np.ndarray
+    marks: Marks
+    notes: Notes | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Shard(Record):
+    """A mixture of scaled blocks."""
+
+    payload: np.ndarray
+    marks: Marks
+    drift: float = 0.0  # rounding that repairs added; see `Quorum`
+    seal: int | None = None  # see `seals`
+
+    @property
+    def stamp(self) -> tuple[int, ...]:
+        return self.marks.stamp
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle(Record):
+    """Shards or products that travel together."""
+
+    items: tuple[Any, ...]
+
+    @property
+    def stamp(self) -> tuple[int, ...]:
+        return tuple(part for item in self.items for part in item.stamp)
+
+    @property
+    def drift(self) -> float:
+        return max(item.drift for item in self.items)
+
+
+@dataclass(frozen=True, eq=False)
+class Margin(Record):
+    """What one operand contributes to each row, or each column, of a decoded tile."""
+
+    exponents: np.ndarray
+    planes: tuple[int, ...] = ()
+    void: np.ndarray | None = None  # selects those that are all NaN
+    infinite: np.ndarray | None = None  # those whose entries follow from `signs`
+    signs: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Record):
+    values: np.ndarray  # stacked, one for each block of an uncoded operand's inner axis
+    rows: Margin
+    columns: Margin
+    stamp: tuple[int, ...]  # empty if its own two operands disagree
+    drift: float = 0.0
+    patch: np.ndarray | None = None  # added to the tile

@@ -1,1 +1,0 @@
-"""Turn a plan into tasks. Nothing else constructs a dask Array."""

@@ -1,0 +1,138 @@
+"""Bring stored shards home, and keep them there. A copy is made first, and one dropped after."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+
+from distributed import Scheduler
+from distributed.metrics import time
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.backups.workers.phases import ChunkPhase
+from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.compat import cluster
+from dask_coded.matmul.any_k.housing import Housing
+from dask_coded.matmul.any_k.shards import Chunk, Layout, Shards
+
+_SECONDS_BETWEEN_REQUESTS = 1.0
+# A layout that is not settled is looked at this often, and less so the more shards it has.
+_LOOK_SECONDS, _SECONDS_A_SHARD = 0.05, 1e-4
+
+
+class Moves:
+    def __init__(
+        self, scheduler: Scheduler, watchdog: Watchdog, shards: Shards, housing: Housing
+    ) -> None:
+        self._scheduler, self._watchdog = scheduler, watchdog
+        self._shards, self._housing = shards, housing
+        self.unsettled: dict[Layout, float] = {}  # with the time of the next look
+        self.surplus: set[TaskState] = set()  # shards whose other copies should go
+        self._requested: dict[Layout, dict[TaskState, float]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.unsettled or self.surplus or self._housing.leaving)
+
+    def review(self, now: float) -> None:
+        """The layouts that have changed, and those whose time has come."""
+        leaving = self._housing.leaving
+        for ws in [each for each, until in leaving.items() if until < now]:
+            del leaving[ws]
+            self._housing.leavers_changed()
+        due, self._shards.changed_layouts = self._shards.changed_layouts, set()
+        due.update(layout for layout, when in self.unsettled.items() if when <= now)
+        for layout in due:
+            self.unsettled.pop(layout, None)
+            earlier = self._requested.pop(layout, {})
+            if not layout.chunks:
+                continue
+            is_owed = self._housing.review(layout, now)
+            if requested := self._carry(layout, earlier, now):
+                self._requested[layout] = requested
+            if is_owed or requested:
+                shards = len(layout.chunks) * layout.storage.shards
+                self.unsettled[layout] = now + _LOOK_SECONDS + _SECONDS_A_SHARD * shards
+        for ts in list(self.surplus):
+            others = ts.who_has - {self._shards.keeper(ts)} if ts.who_has else set()
+            if cluster.drop_copies(self._scheduler, ts, others):
+                self.surplus.discard(ts)
+
+    def defends(self, ts: TaskState, ws: WorkerState) -> bool:
+        """Whether this copy must stay. Then the others go, which frees as much memory."""
+        if not (self._shards.is_persisted(ts) and ts.who_has) or self._housing.is_leaving(ws):
+            return False
+        if self._shards.keeper(ts) is ws:
+            self.surplus.add(ts)
+        return self._shards.keeper(ts) is ws
+
+    async def vacate(
+        self,
+        workers: Iterable[WorkerState],
+        wake: Callable[[], bool],
+        has_chunks: Callable[[WorkerState], bool],
+    ) -> None:
+        """Wait until their shards and chunks are elsewhere, as far as any worker can take them.
+
+        ``wake`` says whether the plugin is still there to move them.
+        """
+        leaving = self._housing.leaving
+        is_shard = self._shards.is_persisted
+        workers = [ws for ws in workers if has_chunks(ws) or any(map(is_shard, ws.has_what))]
+        leaving.update(dict.fromkeys(workers, float("inf")))
+        try:
+            self._housing.leavers_changed()
+            while workers and wake():
+                await asyncio.sleep(_LOOK_SECONDS)
+                shards = (self._is_departing(ts, ws) for ws in workers for ts in ws.has_what)
+                if not (any(shards) or any(map(has_chunks, workers))):
+                    return
+        finally:
+            leaving.update(dict.fromkeys(workers, time() + self._watchdog.limits.grace))
+
+    def _is_departing(self, ts: TaskState, ws: WorkerState) -> bool:
+        if not self._shards.is_persisted(ts) or self._shards.keeper(ts) is not ws:
+            return False
+        home, watchdog, now = self._shards.home(ts), self._watchdog, time()
+        is_stored = self._shards.phase(ts) is ChunkPhase.STORED  # or else Dask can make it again
+        if not is_stored or home is None:
+            return False
+        needed = [home, ws] if watchdog.phase(ws) is FROZEN else [home]
+        return all(watchdog.away(each, now) <= watchdog.limits.grace for each in needed)
+
+    def _carry(
+        self, layout: Layout, earlier: dict[TaskState, float], now: float
+    ) -> dict[TaskState, float]:
+        """The shards that are on their way, and when each was last asked for."""
+        requested, wanted = {}, defaultdict(list)
+        for chunk in layout.chunks:
+            for ts, home in self._strays(chunk):
+                requested[ts] = earlier.get(ts, 0.0)
+                can_go = FROZEN not in (self._watchdog.reach(ts), self._watchdog.phase(home))
+                if can_go and now - requested[ts] > _SECONDS_BETWEEN_REQUESTS:
+                    requested[ts] = now
+                    wanted[home].append(ts)
+        for home, tasks in wanted.items():
+            cluster.copy_to(self._scheduler, home, tasks)
+        return requested
+
+    def _strays(self, chunk: Chunk) -> list[tuple[TaskState, WorkerState]]:
+        """No step may crowd a worker more than the one that it relieves."""
+        shards = self._shards
+        present = [ts for ts in chunk.shards.values() if ts.who_has]
+        loads = Counter(map(shards.keeper, present))
+
+        def may_go(ts: TaskState, home: WorkerState) -> bool:
+            keeper = shards.keeper(ts)
+            return self._housing.is_leaving(keeper) or loads[home] < loads[keeper]
+
+        homes = {ts: home for ts in present if (home := shards.home(ts))}
+        for ts, home in homes.items():
+            if home in ts.who_has and may_go(ts, home):
+                loads.subtract([shards.keeper(ts)])
+                loads.update([home])
+                shards.keepers[ts] = home
+                self.surplus.add(ts)
+        is_stored = chunk.phase is ChunkPhase.STORED
+        return [(ts, home) for ts, home in homes.items() if is_stored and may_go(ts, home)]

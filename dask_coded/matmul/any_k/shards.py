@@ -1,0 +1,213 @@
+"""Persisted shards are data. Cut them off from their source, and notice when one is lost."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask.typing import Key
+from distributed import Scheduler
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.backups.lineage import first_input, role_of, upstream
+from dask_coded.backups.quorum import Tolerance
+from dask_coded.backups.restrictions import Restriction
+from dask_coded.backups.roles import Storage
+from dask_coded.backups.workers.phases import ChunkPhase, Event, after
+from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.compat.edits import Edits, clients_of, sent_with
+from dask_coded.matmul.any_k.home_choice import Homes
+
+
+@dataclass(eq=False)
+class Layout:
+    """Chunks whose equal slots share a home, so that partners meet where they lie."""
+
+    storage: Storage
+    restriction: Restriction
+    known: set[str]  # the workers that were there when it got its homes
+    homes: Homes = field(default_factory=dict)
+    chunks: set[Chunk] = field(default_factory=set)
+    is_open: bool = True  # or else its homes are too few, and more workers are expected
+    expects_until: float | None = None
+
+
+@dataclass(eq=False)
+class Chunk:
+    storage: Storage
+    layout: Layout
+    shards: dict[int, TaskState] = field(default_factory=dict)
+    phase: ChunkPhase = ChunkPhase.LAZY
+    parents: list[TaskState] = field(default_factory=list)  # held while it is being persisted
+    told: Tolerance | None = None  # what its owner last heard of
+
+
+class Shards:
+    def __init__(self, scheduler: Scheduler, edits: Edits, watchdog: Watchdog) -> None:
+        self._scheduler, self._edits, self._watchdog = scheduler, edits, watchdog
+        self.chunks: dict[Key, Chunk] = {}  # by the key of each shard
+        self.layouts: dict[Hashable, Layout] = {}
+        self.keepers: dict[TaskState, WorkerState] = {}  # of several copies, the one that counts
+        self.changed_chunks: set[Chunk] = set()
+        self.changed_layouts: set[Layout] = set()
+        self.lost: list[TaskState] = []  # stored shards that wait to be rebuilt
+        self.beyond_repair = 0  # how many have been
+
+    def phase(self, ts: TaskState) -> ChunkPhase | None:
+        return chunk.phase if (chunk := self.chunks.get(ts.key)) else None
+
+    def is_persisted(self, ts: TaskState) -> bool:
+        return self.phase(ts) in (ChunkPhase.PERSISTING, ChunkPhase.STORED)
+
+    def home(self, shard: TaskState) -> WorkerState | None:
+        layout = self.chunks[shard.key].layout
+        address = layout.homes.get(shard.key[-1]) if layout.is_open else None
+        return self._scheduler.workers.get(address)
+
+    def keeper(self, shard: TaskState) -> WorkerState:
+        """Of one that is in memory."""
+        if self.keepers.get(shard) not in shard.who_has:
+            home = self.home(shard)
+            self.keepers[shard] = min(shard.who_has, key=lambda ws: (ws is not home, ws.address))
+        return self.keepers[shard]
+
+    def place(self, shard: TaskState) -> WorkerState | None:
+        """Where it is best read, or else where it will be made."""
+        if not shard.who_has:
+            return self.home(shard)
+        keeper = self.keeper(shard)
+        return min(shard.who_has, key=lambda ws: (self._watchdog.phase(ws), ws is not keeper))
+
+    def anchor(self, ts: TaskState) -> TaskState | None:
+        """The persisted shard that decides where this task runs, if one does."""
+        found = None
+        while (role := role_of(ts)) and role.follows and (source := first_input(ts)):
+            ts = source
+            found = ts if self.is_persisted(ts) else found
+            if ts.who_has and found is ts:
+                break
+        return found
+
+    def add(self, shards: Iterable[TaskState]) -> list[TaskState]:
+        """Take in the shards of a graph that is being submitted. Return the newly persisted."""
+        fresh: dict[Any, Chunk] = {}
+        wanted = []
+        for ts in sorted(shards, key=lambda each: len(role_of(each).storage.ancestors)):
+            if ts.key not in self.chunks:
+                self.chunks[ts.key] = chunk = self._chunk_for(ts, fresh)
+                chunk.shards[ts.key[-1]] = ts
+                if (anchor := self.anchor(ts)) and (parent := self.place(anchor)):
+                    chunk.layout.homes.setdefault(ts.key[-1], parent.address)
+            chunk = self.chunks[ts.key]
+            if clients_of(ts) and self._on(chunk, Event.WANTED):
+                wanted.append(chunk)
+            if self.is_persisted(ts):
+                self._edits.insist(ts)
+            self.changed_layouts.add(chunk.layout)
+        for chunk in wanted:
+            self.changed_chunks.add(chunk)
+            # All their siblings too, without which a lost one could not be rebuilt.
+            _, parents, _ = upstream(chunk.shards.values(), self.is_persisted)
+            families = {self.chunks[ts.key] for ts in parents}
+            chunk.parents = [ts for each in families for ts in each.shards.values()]
+            for parent in chunk.parents:
+                self._edits.hold(parent)
+        return [ts for chunk in wanted for ts in chunk.shards.values()]
+
+    def _chunk_for(self, ts: TaskState, fresh: dict[Any, Chunk]) -> Chunk:
+        position, storage = ts.key[:-1], role_of(ts).storage
+        if position not in fresh:
+            known = (self.chunks.get((*position, slot)) for slot in range(storage.shards))
+            chunk = next(filter(None, known), None) or Chunk(storage, self._layout_for(ts))
+            chunk.layout.chunks.add(chunk)
+            fresh[position] = chunk
+        return fresh[position]
+
+    def _layout_for(self, ts: TaskState) -> Layout:
+        storage, restriction = role_of(ts).storage, Restriction.of(ts)
+        if (storage.layout, restriction) not in self.layouts:
+            older = (self.layouts.get((each, restriction)) for each in storage.ancestors)
+            parent = next(filter(None, older), None)
+            known = set(parent.known if parent else self._scheduler.workers)
+            self.layouts[storage.layout, restriction] = Layout(storage, restriction, known)
+        return self.layouts[storage.layout, restriction]
+
+    def transition(self, ts: TaskState, start: str, finish: str) -> None:
+        chunk = self.chunks[ts.key]
+        if finish == "forgotten":
+            self._remove(ts, chunk)
+        elif chunk.phase is ChunkPhase.PERSISTING and finish in ("memory", "released", "erred"):
+            self.changed_chunks.add(chunk)
+        elif chunk.phase is ChunkPhase.STORED:
+            self.beyond_repair += finish == "erred"
+            if finish == "memory":
+                self._edits.make_data(ts)
+            elif finish == "released" and not (ts.who_wants or ts.waiters):
+                self._edits.strand(ts)
+            elif finish == "released" and start in ("memory", "erred"):
+                self._lose(ts)
+        if finish == "memory":
+            (self.keepers[ts],) = ts.who_has
+
+    def _lose(self, ts: TaskState) -> None:
+        self._edits.link(ts, self._edits.gate())
+        self.lost.append(ts)
+        self.changed_layouts.add(self.chunks[ts.key].layout)
+
+    def _remove(self, ts: TaskState, chunk: Chunk) -> None:
+        del self.chunks[ts.key], chunk.shards[ts.key[-1]]
+        self.keepers.pop(ts, None)
+        if not chunk.shards:
+            self._on(chunk, Event.UNWANTED)
+            layout = chunk.layout
+            layout.chunks.remove(chunk)
+            if not layout.chunks:
+                del self.layouts[layout.storage.layout, layout.restriction]
+
+    def workers_changed(self) -> None:
+        self.changed_layouts.update(self.layouts.values())
+
+    def store(self) -> None:
+        """Each chunk that has all its shards, or all that a frozen worker does not hold up."""
+        changed, self.changed_chunks = self.changed_chunks, set()
+        for chunk in changed:
+            present = {slot: ts for slot, ts in chunk.shards.items() if ts.who_has}
+            absent = [ts for ts in chunk.shards.values() if not ts.who_has]
+            if chunk.phase is not ChunkPhase.PERSISTING:
+                continue
+            if not any(map(clients_of, chunk.shards.values())):
+                self._on(chunk, Event.UNWANTED)
+            elif not all(map(self._is_cut_off, absent)):
+                continue
+            elif len({sent_with(ts)[0] for ts in present.values()}) > 1:
+                # A source that gave different values the second time. Start again from one reading.
+                for ts in present.values():
+                    self._edits.discard_result(ts)
+            elif not absent or chunk.storage.quorum.accepts(present):
+                self._on(chunk, Event.COMPLETE)
+                for ts in chunk.shards.values():
+                    self._edits.make_data(ts)
+                for ts in absent:
+                    self._lose(ts)
+                    self._edits.send_again(ts)
+
+    def _is_cut_off(self, ts: TaskState) -> bool:
+        """Its parent lies on a frozen worker, for which we have stopped waiting."""
+        parent = self.anchor(ts)
+        is_frozen = parent is not None and self._watchdog.reach(parent) is FROZEN
+        return is_frozen and parent is not None and self.home(ts) not in parent.who_has
+
+    def _on(self, chunk: Chunk, event: Event) -> bool:
+        before, chunk.phase = chunk.phase, after(chunk.phase, event)
+        while chunk.parents and chunk.phase is not ChunkPhase.PERSISTING:
+            self._edits.unhold(chunk.parents.pop())
+        return chunk.phase is not before
+
+    def validate(self) -> None:
+        for key, chunk in self.chunks.items():
+            ts = chunk.shards[key[-1]]
+            assert self._scheduler.tasks[key] is ts
+            assert chunk in chunk.layout.chunks
+            assert not chunk.parents or chunk.phase is ChunkPhase.PERSISTING
+            assert not (chunk.phase is ChunkPhase.STORED and ts.who_has and ts.dependencies)

@@ -1,0 +1,100 @@
+"""A tile, and how promising each of its products is, by the scheduler's state."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed.scheduler import TaskState
+
+from dask_coded.backups.journal import Job
+from dask_coded.backups.lineage import role_of
+from dask_coded.backups.rescue.placement import Placement
+from dask_coded.backups.roles import Decode
+from dask_coded.backups.workers.phases import WorkerPhase
+from dask_coded.backups.workers.urgency import Urgency
+from dask_coded.backups.workers.watchdog import FROZEN, HEALTHY, LATE, SLOW, Watchdog
+from dask_coded.compat.edits import sent_with
+from dask_coded.matmul.any_k.shards import Shards
+from dask_coded.matmul.any_k.tile_state import Progress, Prospect, TileState
+
+
+@dataclass(eq=False)
+class Tile:
+    """Until it is bound, the decode depends on the gate and on ``inputs``, so Dask makes those."""
+
+    decode: TaskState
+    spec: Any  # the decode's, as it was built
+    role: Decode
+    state: TileState
+    products: dict[int, TaskState]
+    heals: bool  # it rebuilds a lost shard, and so keeps none of the others alive
+    steps: list[TaskState] = field(default_factory=list)
+    inputs: set[TaskState] = field(default_factory=set)
+    shards: set[TaskState] = field(default_factory=set)  # persisted ones
+    reads: dict[int, set[TaskState]] = field(default_factory=dict)  # those that each slot needs
+    job: Job | None = None  # while the decode is wanted
+    earlier_deaths: int = 0  # before that
+
+    @property
+    def held(self) -> Collection[TaskState]:
+        return () if self.heals else self.shards
+
+    @property
+    def deaths(self) -> int:
+        """Of workers that had one of its products."""
+        return sum(ts.suspicious for ts in self.products.values())
+
+
+@dataclass
+class Prospects:
+    watchdog: Watchdog
+    shards: Shards
+    placement: Placement
+
+    def of(self, tile: Tile, now: float) -> dict[int, Prospect]:
+        found = {slot: self._of_slot(tile, slot, now) for slot in tile.products}
+        return {slot: prospect for slot, prospect in found.items() if prospect}
+
+    def _of_slot(self, tile: Tile, slot: int, now: float) -> Prospect | None:
+        product, reads = tile.products[slot], tile.reads[slot]
+        if product.who_has:
+            reach, (stamp, drift) = self.watchdog.reach(product), sent_with(product)
+            phase = reach if reach in (SLOW, FROZEN) else HEALTHY
+            return Prospect(phase, Progress.DONE, drift=drift, stamp=stamp)
+        if product.state in ("erred", "forgotten") or _has_failed_input(product):
+            return None
+        progress = Progress.STARTED if slot in tile.state.started else Progress.SPARE
+        if any(not shard.who_has for shard in reads):
+            return None if tile.heals else Prospect(FROZEN, progress)
+        ws, anchor = self.placement.worker_of(product), self.shards.anchor(product)
+        phase = self._while_running(product, anchor, now) if product.processing_on else HEALTHY
+        # A partner's shard may lie on another worker, which the product then depends on too.
+        for shard in reads:
+            reach = self.watchdog.reach(shard)
+            if reach is FROZEN or not product.processing_on:
+                phase = max(phase, reach)
+        ws = ws or (anchor and self.shards.place(anchor))
+        drift = max((sent_with(shard)[1] for shard in reads), default=0)
+        return Prospect(phase, progress, self.placement.load(ws) if ws else 0, drift)
+
+    def _while_running(
+        self, product: TaskState, anchor: TaskState | None, now: float
+    ) -> WorkerPhase:
+        """Its worker's phase if a spare may start beside it, and else as if all were well."""
+        ws = product.processing_on
+        phase = self.watchdog.phase(ws)
+        urgency = self.watchdog.urgency(product, ws, now) if phase else Urgency.NONE
+        # No idle worker could steal it from its shard, so it cannot wait for one.
+        is_tied = anchor is not None and phase in (LATE, SLOW)
+        if urgency is Urgency.NOW or (urgency and (is_tied or self.watchdog.is_any_idle())):
+            return phase
+        return HEALTHY
+
+
+def _has_failed_input(ts: TaskState) -> bool:
+    return ts.state == "released" and any(
+        each.state == "erred" or (role_of(each) is not None and _has_failed_input(each))
+        for each in ts.dependencies
+    )

@@ -1,0 +1,138 @@
+"""Start as few of a tile's products as will do, and decode from the first that arrive."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from dask_coded.backups.quorum import Quorum
+from dask_coded.backups.workers.phases import Event, TilePhase, WorkerPhase, after
+
+# After this many fresh starts, a decode is left to say that its inputs keep changing.
+_RESTARTS = 3
+
+
+class Progress(IntEnum):
+    DONE = 0
+    STARTED = 1
+    SPARE = 2
+
+
+class Prospect(NamedTuple):
+    """A product that may yet count. Lesser is better."""
+
+    phase: WorkerPhase  # of the worker that it depends on
+    progress: Progress
+    load: float = 0.0
+    drift: float = 0.0
+    stamp: Hashable = None  # of the inputs that it was made from; () if they were at odds
+
+
+class Verb(Enum):
+    OPEN = auto()  # keep the shards that it reads
+    QUEUE = auto()
+    START = auto()
+    BACK_UP = auto()  # start, in place of one that is late or lost
+    STOP = auto()
+    BIND = auto()  # let the decode run, on these products
+    UNBIND = auto()
+    RESTART = auto()  # drop all that was made from the inputs
+    FAIL = auto()
+    CLOSE = auto()
+
+
+class Instruction(NamedTuple):
+    verb: Verb
+    slots: tuple[int, ...] = ()
+
+
+@dataclass(eq=False)
+class TileState:
+    quorum: Quorum
+    spares: int = 0
+    turn: int = 0
+    phase: TilePhase = TilePhase.RESTING
+    started: set[int] = field(default_factory=set)
+    chosen: tuple[int, ...] = ()  # the slots that it waits for, or decodes from
+    blocked: bool = False  # it cannot do without a frozen worker
+    launches: int = 0
+    restarts: int = 0
+
+    def handle(self, event: Event) -> list[Instruction]:
+        before, self.phase = self.phase, after(self.phase, event)
+        if self.phase is before:
+            return []
+        unbind = [Instruction(Verb.UNBIND, self.chosen)] * (before is TilePhase.DECODING)
+        if event is Event.UNWANTED:
+            self.chosen, self.blocked, self.launches, self.restarts = (), False, 0, 0
+            return [*unbind, self._stop(self.started), Instruction(Verb.CLOSE)]
+        verbs = {Event.WANTED: Verb.OPEN, Event.FED: Verb.QUEUE}
+        return [Instruction(verbs[event])] if event in verbs else unbind
+
+    def review(self, prospects: Mapping[int, Prospect]) -> list[Instruction]:
+        """``prospects`` leaves out the products that have failed."""
+        if self.phase is not TilePhase.MULTIPLYING:
+            return []
+        slots = ranked(self.quorum, prospects, self.turn)
+        usable = [slot for slot in slots if prospects[slot].phase is not WorkerPhase.FROZEN]
+        arrived = [slot for slot in usable if prospects[slot].progress is Progress.DONE]
+        if chosen := enough(self.quorum, prospects, arrived):
+            return self._decode(chosen, prospects)
+        chosen = enough(self.quorum, prospects, slots)
+        if chosen is None:
+            return [Instruction(Verb.FAIL, tuple(slots))]
+        self.chosen, self.blocked = tuple(chosen), not set(chosen) <= set(usable)
+        count, instructions = len(chosen), []
+        for slot in with_spares(chosen, usable, self.spares):
+            if slot not in self.started:
+                verb = Verb.START if self.launches < count else Verb.BACK_UP
+                instructions.append(Instruction(verb, (slot,)))
+                self.started.add(slot)
+                self.launches += 1
+        return instructions
+
+    def _decode(self, slots: list[int], prospects: Mapping[int, Prospect]) -> list[Instruction]:
+        stamps = {prospects[slot].stamp for slot in slots}
+        if (len(stamps) > 1 or () in stamps) and self.restarts < _RESTARTS:
+            self.restarts, self.chosen = self.restarts + 1, ()
+            return [self._stop(self.started), Instruction(Verb.RESTART)]
+        self.phase = after(self.phase, Event.COMPLETE)
+        self.chosen, self.blocked = tuple(slots), False
+        return [Instruction(Verb.BIND, self.chosen), self._stop(self.started - set(slots))]
+
+    def _stop(self, slots: set[int]) -> Instruction:
+        self.started = self.started - slots
+        return Instruction(Verb.STOP, tuple(slots))
+
+    def validate(self) -> None:
+        if self.phase is TilePhase.DECODING:
+            assert self.quorum.accepts(self.chosen)
+            assert self.started <= set(self.chosen)
+        elif self.phase is not TilePhase.MULTIPLYING:
+            assert not any((self.started, self.chosen, self.blocked))
+
+
+def ranked(quorum: Quorum, prospects: Mapping[int, Prospect], turn: int) -> list[int]:
+    """Slots from the most to the least promising. Equals take turns from tile to tile."""
+    order = quorum.order
+    start = turn * quorum.fewest % len(order)
+    slots = [slot for slot in order[start:] + order[:start] if slot in prospects]
+    return sorted(slots, key=lambda slot: prospects[slot][:3])
+
+
+def enough(quorum: Quorum, prospects: Mapping[int, Prospect], slots: list[int]) -> list[int] | None:
+    """Those of the ranked ``slots`` that it takes to decode; None if all of them do not."""
+
+    def decodes(some: list[int]) -> bool:
+        return quorum.accepts(some, max(prospects[slot].drift for slot in some))
+
+    prefixes = (slots[:count] for count in range(quorum.fewest, len(slots) + 1))
+    return next(filter(decodes, prefixes), None)
+
+
+def with_spares(chosen: list[int], usable: list[int], spares: int) -> list[int]:
+    """The slots to start."""
+    others = [slot for slot in usable if slot not in chosen]
+    return [slot for slot in usable if slot in chosen] + others[:spares]

@@ -1,0 +1,89 @@
+"""A dask array is only a promise of its chunks. Each is checked in the first task that sees it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.blockwise import blockwise
+from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArrayChunkShapeDep
+from dask.task_spec import Task, TaskRef
+from dask.utils import key_split
+
+from dask_coded.coding import chunks
+
+
+class Trusted:
+    """An array whose chunks were checked when it was made."""
+
+
+class Pinned(da.Array, Trusted):
+    """Stored chunks, which a product must read as they are and where they lie."""
+
+    read: Callable[[tuple[int, ...]], Task | TaskRef]  # which spares a task to rename or turn each
+
+
+class _Checked(da.Array):
+    """The ``source``, with ``check(chunk, shape)`` applied to each chunk."""
+
+    source: da.Array
+    check: functools.partial[Any]
+
+
+def checked(operand: Any) -> Any:
+    """Check each lazy chunk before Dask can join it to others, which would hide what it is."""
+    if not isinstance(operand, da.Array) or isinstance(operand, _Checked | Trusted):
+        return operand
+    source = operand.copy()  # `a[0] = 1` changes a dask array in place
+    check = functools.partial(chunks.admit, declared=source.dtype)
+    # Dask fuses this with the source's tasks, which should keep their name on the dashboard.
+    name = f"{key_split(source.name)}-checked-{tokenize(identity_of(source))}"
+    axes, shapes = tuple(range(source.ndim)), ArrayChunkShapeDep(source.chunks)
+    counts = {source.name: source.numblocks}
+    layer = blockwise(check, name, axes, source.name, axes, shapes, axes, numblocks=counts)
+    graph = HighLevelGraph.from_collections(name, layer, [source])
+    array = _Checked(graph, name, source.chunks, meta=source._meta)
+    array.source, array.check = source, check
+    return array
+
+
+def read(array: da.Array, index: tuple[int, ...]) -> Task | TaskRef:
+    """A chunk, as the argument of a task of ours. That task makes the check, which spares one."""
+    if isinstance(array, Pinned):
+        return array.read(index)
+    if not isinstance(array, _Checked):
+        return TaskRef((array.name, *index))
+    shape = tuple(sizes[position] for sizes, position in zip(array.chunks, index))
+    check = functools.partial(array.check, shape=shape)
+    return Task(None, check, TaskRef((array.source.name, *index)))
+
+
+def rechunked(array: da.Array, chunks: Any) -> da.Array:
+    """The tasks that split and join chunks `read` them, as ours do."""
+    # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
+    result = array.rechunk(chunks, method="tasks")
+    if not isinstance(array, _Checked):
+        return result
+    reads = {(array.name, *index): read(array, index) for index in np.ndindex(array.numblocks)}
+    layers, needs = dict(result.dask.layers), dict(result.dask.dependencies)
+    for name in result.dask.dependents.get(array.name, ()):
+        layers[name] = {key: task.substitute(reads, key) for key, task in layers[name].items()}
+        needs[name] = {array.source.name}
+    return da.Array(HighLevelGraph(layers, needs), result.name, result.chunks, meta=result._meta)
+
+
+def source_of(array: Any) -> Any:
+    """What the tasks that `read` this array depend on."""
+    return array.source if isinstance(array, _Checked) else array
+
+
+def identity_of(value: Any) -> Any:
+    """What to tokenize for it. Dask takes a matrix and its transpose for the same bytes."""
+    if isinstance(value, np.ndarray):
+        return np.ascontiguousarray(value)
+    return (value.name, value.dtype, value.chunks) if isinstance(value, da.Array) else value

@@ -1,0 +1,94 @@
+"""How the plugin gets onto a scheduler, and off again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+
+from dask_coded.backups.lineage import role_of
+from dask_coded.backups.roles import PROTECTED
+from dask_coded.compat import cluster, internals
+from dask_coded.compat.internals import NAME
+from dask_coded.errors import CodedError
+from dask_coded.plugin.scheduler_plugin import CodedPlugin
+from dask_coded.plugin.wrappers import wrap
+from dask_coded.version import VERSION
+
+
+class Installer:
+    """Rides in a graph. A scheduler that unpickles it prepares itself: users register nothing."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (VERSION,)
+
+
+def _arrive(version: str) -> Installer:
+    for scheduler in cluster.schedulers_here():
+        check_version(version)
+        install(scheduler)
+    return Installer()
+
+
+def check_version(clients: str) -> None:
+    if clients != VERSION:
+        raise CodedError(
+            f"The scheduler has dask-coded {VERSION}, and the client has {clients}. "
+            "Install the same version on both, and on every worker."
+        )
+
+
+def plugin_of(scheduler: Scheduler) -> CodedPlugin | None:
+    plugin = scheduler.plugins.get(NAME)
+    return plugin if isinstance(plugin, CodedPlugin) else None
+
+
+def install(scheduler: Scheduler) -> None:
+    if NAME in scheduler.plugins:
+        return
+    if not dask.config.get("coded.plugin"):
+        plugin = Unprotected("the setting `coded.plugin` is false")
+    elif missing := internals.missing(scheduler):
+        plugin = Unprotected(f"this release of distributed lacks {', '.join(missing)}")
+    else:
+        plugin = CodedPlugin(scheduler)
+        wrap(scheduler, plugin)
+    scheduler.add_plugin(plugin, name=NAME)
+
+
+def uninstall(scheduler: Scheduler) -> CodedPlugin | None:
+    """Return the plugin, whose farewells to the workers are still on their way."""
+    plugin = plugin_of(scheduler)
+    if plugin and plugin.live:
+        raise CodedError(
+            f"{len(plugin.live)} tasks of coded jobs are still under way on this scheduler, and "
+            "need the plugin. Wait for them, or cancel them."
+        )
+    if plugin:
+        plugin.withdraw()
+    if NAME in scheduler.plugins:
+        scheduler.remove_plugin(NAME)
+    return plugin
+
+
+class Unprotected(SchedulerPlugin):
+    """Stands in for the plugin, and says so once to each client that submits a product."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason, self._warned = reason, set[str]()
+
+    def update_graph(
+        self, scheduler: Scheduler, *, client: str, tasks: list[Key], annotations: Any, **_: Any
+    ) -> None:
+        if client in self._warned:
+            return
+        if PROTECTED in annotations or any(role_of(scheduler.tasks[key]) for key in tasks):
+            self._warned.add(client)
+            message = (
+                "Coded products on this scheduler wait for all their shards, because "
+                f"{self._reason}. Nor does any job get backups. Results are right, but a slow or "
+                "frozen worker delays them."
+            )
+            cluster.warn(scheduler, client, message)

@@ -1,0 +1,401 @@
+"""The scheduler plugin. Its hooks take notes, and `flush` acts on them once Dask is at rest."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.metrics import time
+from distributed.scheduler import TaskState
+
+from dask_coded.backups.copies import Copies
+from dask_coded.backups.effects import writers
+from dask_coded.backups.effects.repeats import Repeats
+from dask_coded.backups.journal import Journal, Run
+from dask_coded.backups.ledger import Ledger
+from dask_coded.backups.lineage import Lineage, Owner, is_barrier, role_of
+from dask_coded.backups.rescue.attempts import Backups
+from dask_coded.backups.rescue.checkpoints import Checkpoints
+from dask_coded.backups.rescue.gathers import Gathers
+from dask_coded.backups.rescue.permits import Permits
+from dask_coded.backups.rescue.placement import Placement
+from dask_coded.backups.roles import Decode, Shard
+from dask_coded.backups.workers.attachments import Greetings
+from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.compat import displays
+from dask_coded.compat.edits import ACTIVE, Edits
+from dask_coded.compat.patches import Patches
+from dask_coded.errors import CodedError
+from dask_coded.matmul.any_k.housing import Housing
+from dask_coded.matmul.any_k.moves import Moves
+from dask_coded.matmul.any_k.shards import Shards
+from dask_coded.matmul.any_k.tiles import Tile, Tiles
+from dask_coded.stored.durability.keeper import Keeper
+from dask_coded.stored.passes.questions import Questions
+
+logger = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.025
+# The watch goes on for this long after a job, so that the next one knows whom to avoid.
+_LINGER_SECONDS = 10.0
+# Of the scheduler's time, for the searches that grow with the size of a job.
+_SEARCHING_SHARE = 0.1
+
+
+class Submission(NamedTuple):
+    """How the graph that is arriving was submitted."""
+
+    protection: tuple[str, bool] | None = None  # its block's token, and whether that is pure
+    is_of_futures: bool = True  # it comes from `Client.submit` or `Client.map`
+
+
+class CodedPlugin(SchedulerPlugin):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self._loop = scheduler, asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._flush_is_due = self._is_tick = self._is_closed = False
+        self.faults = 0  # of its own
+        self.greetings = Greetings(scheduler, then=self._workers_changed)
+        self.submission = Submission()
+        self._begin()
+        self.patches = Patches()
+
+    def _begin(self) -> None:
+        scheduler, greetings = self.scheduler, self.greetings
+        self.edits = edits = Edits(scheduler, keeps=lambda ts: self.tiles.is_product(ts))
+        self.journal, self.lineage = journal, lineage = Journal(), Lineage()
+        self.watchdog = watchdog = Watchdog(scheduler, lineage, journal)
+        self.shards = shards = Shards(scheduler, edits, watchdog)
+        self.housing = Housing(scheduler, edits, watchdog, greetings, shards, self._workers_changed)
+        self.moves = Moves(scheduler, watchdog, shards, self.housing)
+        self.placement = Placement(scheduler, edits, lineage, watchdog, greetings, shards)
+        parts = scheduler, edits, lineage, watchdog, shards, self.placement
+        self.repeats = repeats = Repeats(lineage)
+        self.permits = Permits(scheduler, edits, watchdog, greetings, self.placement, repeats)
+        self.tiles: Tiles = Tiles(*parts, journal, repeats)
+        self.gathers = Gathers(scheduler, watchdog)
+        self.live: set[Key] = set()  # related tasks that are under way
+        self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
+        self.copies = Copies(scheduler)
+        self.backups = Backups(
+            *parts, self.tiles, self.gathers, self.ledger, self.copies, repeats, self.permits
+        )
+        self.checkpoints = Checkpoints(edits, repeats, self.copies)
+        self.questions = Questions(scheduler, watchdog, greetings, journal)
+        self.keeper = Keeper(self)
+        self._last_busy = self._next_search = 0.0
+        self._doomed: list[tuple[Tile, Exception]] = []
+
+    # Dask's hooks
+
+    def update_graph(
+        self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any
+    ) -> None:
+        submitted = [scheduler.tasks[key] for key in tasks]
+        if not self.submission.is_of_futures:
+            self.repeats.note_collection(submitted)
+        token, pure = self.submission.protection or (None, False)
+        owner = Owner(client, self.journal.protected(token, time())) if token else None
+        self.take_in(submitted, owner, pure=pure)
+
+    def take_in(
+        self, submitted: list[TaskState], owner: Owner | None = None, *, pure: bool = False
+    ) -> None:
+        """Begin to follow those tasks of a graph that concern us."""
+        if not self.lineage.extend(submitted, owner):
+            return
+        with self.contained():
+            if not self.live:
+                self.backups.notices.told.clear()
+            self.wake()
+            related = filter(self.lineage.__contains__, submitted)
+            feeders = writers.set_apart(related, self.edits)
+            self.lineage.adopt(feeders, owner)
+            submitted += feeders
+            self.repeats.add(submitted, pure=pure)
+            self.permits.graph_arrived()
+            self.keeper.add(submitted, time())
+            if owner:
+                self.checkpoints.add(submitted)
+            shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
+            self.tiles.shards_were_persisted(self.shards.add(shards))
+            self.moves.review(time())  # shards that have their inputs are about to be placed
+            decodes = [ts for ts in submitted if self._is_new_decode(ts)]
+            if not any(ts.key in self.tiles.by_decode for ts in submitted):
+                self.ledger.begin_anew(decodes)
+            for ts in decodes:
+                self.tiles.add(ts)
+            self.ledger.expect(submitted)
+            for ts in submitted:
+                if not ts.dependents:  # the ancestors of what we had already cut loose
+                    self.edits.let_go(ts)
+
+    def _is_new_decode(self, ts: TaskState) -> bool:
+        known = ts.key in self.tiles.by_decode or self.shards.phase(ts)
+        is_whole = ts.state != "processing" and not ts.has_lost_dependencies
+        return isinstance(role_of(ts), Decode) and is_whole and not known
+
+    def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
+        """Dask calls this six times for each task of anyone's, so the usual case comes first."""
+        ts = self.lineage.related.get(key)
+        if finish == "memory" and start == "processing" and self._timer:
+            self._note_work(key, ts, details)
+        elif finish == "forgotten" and self.edits.is_committing:
+            displays.leave_out(self.scheduler, key)
+        if start == finish or (ts is None and not self.keeper.groups):
+            return
+        try:
+            if self.keeper.groups:
+                self.keeper.transition(key, start, finish)
+                if self.keeper.has_news or self.edits.is_pending:
+                    self.wake()
+            if ts is not None:
+                self._follow(ts, start, finish, details)
+        except Exception:
+            with self.contained():
+                raise
+
+    def _note_work(self, key: Key, ts: TaskState | None, details: Any) -> None:
+        if not self.scheduler.tasks[key].prefix.name.startswith("rechunk"):  # plans count those
+            self.journal.busy += sum(span["stop"] - span["start"] for span in _computed(details))
+        if ts is None:
+            self.watchdog.unrelated_task_finished(details.get("worker", ""), time())
+
+    def _follow(self, ts: TaskState, start: str, finish: str, details: Any) -> None:
+        key = ts.key
+        is_coded = self.tiles.by_decode or self.shards.chunks or self.placement.assigned
+        if "processing" in (start, finish):
+            self._time(ts, finish, details, time())
+        elif finish == "waiting":
+            self.ledger.open_if_expected(ts, time())
+        if is_coded:
+            self.tiles.transition(ts, finish, time())
+            if self.shards.phase(ts):
+                self.shards.transition(ts, start, finish)
+        if finish == "memory" and is_barrier(ts) and not _computed(details):
+            self.edits.discard_result(ts)  # a fetch from before its shuffle was restarted
+        if finish in ACTIVE:
+            self.live.add(key)
+        else:
+            self.live.discard(key)
+        if finish == "forgotten":
+            self.lineage.forget(ts)
+            self.backups.forget(ts)
+            self.checkpoints.forget(ts)
+            self.repeats.forget(ts)
+            self.permits.forget(ts)
+        if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
+            self.wake()
+        has_holds = self.backups.of or self.backups.losers or self.checkpoints.kept
+        if is_coded or has_holds or self.copies.doomed or self.edits.is_pending:
+            self._flush_soon()
+
+    def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:
+        timing = self.watchdog.timings.pop(ts, None)
+        if finish == "processing":
+            self.watchdog.task_sent(ts, now)
+        if timing is None:
+            return
+        self.permits.task_left_worker(ts, finish)
+        span, worker, outcome = (timing.sent, now), timing.worker.address, "abandoned"
+        if finish == "memory":
+            spans, worker, outcome = _computed(details), details["worker"], "done"
+            span = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
+            self.watchdog.task_finished(ts, timing, span[1] - span[0], now)
+            self.checkpoints.finished(ts, span[1] - span[0])
+        self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product))
+
+    def keys_released(self, keys: Collection[Key]) -> None:
+        """A client has let these keys go. Dask has no hook for that while we hold them too."""
+        if self.keeper.groups:
+            self.keeper.released(keys)
+            if self.keeper.has_news:
+                self.wake()
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self._workers_changed()
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        self.watchdog.worker_left(worker, time())
+        self.greetings.worker_left(worker)
+        self._workers_changed()
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        action = msg.get("action") if isinstance(msg, dict) else None
+        if action == "worker-status-change":
+            self._workers_changed()
+        elif action == "remove-worker":  # unlike the hook, before Dask makes lost keys again
+            self.checkpoints.review()
+
+    def restart(self, scheduler: Scheduler) -> None:
+        self.edits.holds.clear()
+        self.edits.leave()
+        self.questions.close()
+        self._begin()
+
+    async def close(self) -> None:
+        self.stop()
+        self.greetings.close()
+
+    def withdraw(self) -> None:
+        """Leave the scheduler and its workers as they would be without us. Nothing may be live."""
+        self.checkpoints.release_all()
+        self.keeper.close()
+        self.flush()
+        self.tiles.restore()
+        for chunk in self.shards.chunks.values():
+            for ts in chunk.shards.values():
+                self.edits.strand(ts)
+        self.flush()
+        self.stop()
+        self.greetings.part()
+
+    def stop(self) -> None:
+        self._is_closed = True
+        self.patches.undo()
+        self.questions.close()
+        self.watchdog.nannies.watch(set())
+        if self._timer:
+            self._timer.cancel()
+
+    # Acting
+
+    def _workers_changed(self) -> None:
+        self.tiles.workers_changed()
+        self.shards.workers_changed()
+        self.keeper.workers_changed()
+        if self.live or self.shards.layouts or self.keeper.groups:
+            self.wake()
+
+    def wake(self) -> bool:
+        """Say whether the plugin is still installed."""
+        if self._is_closed:
+            return False
+        self._last_busy = time()
+        self._flush_soon()
+        if self._timer is None:
+            self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+            self._watch()  # so that no task is sent to a worker that is frozen already
+        return True
+
+    def _watch(self) -> None:
+        watchdog = self.watchdog
+        if watchdog.judge(time()):
+            self._workers_changed()
+        self.greetings.greet()
+        self.greetings.tell(watchdog.avoided())
+
+    def _tick(self) -> None:
+        now, is_urgent = time(), bool(self.live or self.gathers.wanted or self.keeper.withheld)
+        has_data = self.shards.layouts or self.keeper.groups
+        may_thaw = has_data and FROZEN in self.watchdog.suspects.values()
+        if is_urgent or self.moves.is_busy or self.keeper.is_busy or may_thaw:
+            self._last_busy = now
+        elif now > self._last_busy + _LINGER_SECONDS:
+            self._timer = None
+            self.watchdog.stand_down(now)
+            self.greetings.tell(set())
+            return
+        pause = _TICK_SECONDS * max(1 if is_urgent else 4, len(self.scheduler.workers) / 100)
+        self._timer = self._loop.call_later(pause, self._tick)
+        with self.contained():
+            self.edits.keep_gate_alive()
+            self._watch()
+            if self.watchdog.suspects:  # a thread may have come free for a spare
+                self.tiles.dirty.update(self.tiles.window.weights)
+        self._is_tick = True
+        self.flush()
+
+    def _flush_soon(self) -> None:
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self.flush)
+
+    def flush(self) -> None:
+        """The one place where edits are committed."""
+        if self._is_closed:
+            return
+        self._flush_is_due = True
+        self.ledger.expect(())  # what a graph did not want at once is no new job
+        for step, victims in self._steps(time()):
+            with self.contained(victims):
+                step()
+                self.edits.commit()
+        self.edits.leave()
+        self._flush_is_due = self._is_tick = False
+        shards = self.shards
+        news = shards.changed_chunks or shards.changed_layouts or shards.lost or self.tiles.dirty
+        if news or self._doomed or self.edits.is_pending or self.keeper.has_news:
+            self._flush_soon()
+        elif self.scheduler.validate:
+            with self.contained():
+                self.validate()
+
+    def _steps(self, now: float) -> Iterator[tuple[Callable[[], Any], list[Tile] | None]]:
+        """Each with the tiles that a fault in it would fail; None is for all."""
+        tiles, shards = self.tiles, self.shards
+        yield self._fail_the_doomed, []
+        if self._is_tick or shards.changed_layouts:
+            yield functools.partial(self.moves.review, now), None
+        if shards.changed_chunks:
+            yield shards.store, None
+        while shards.lost:
+            yield functools.partial(tiles.heal, shards.lost.pop()), None
+        if self.keeper.has_news:
+            yield functools.partial(self.keeper.review, now, is_tick=False), []
+        if self.backups.of or self.backups.losers:
+            yield functools.partial(self.backups.settle, now), None
+        if self.checkpoints.kept:
+            yield self.checkpoints.settle, []
+        if self.copies.doomed:
+            yield self.copies.drop, []
+        while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit(now):
+            yield functools.partial(tiles.reconcile, tile, now), [tile]
+        if self._is_tick and now >= self._next_search:
+            began = time()
+            if self.watchdog.suspects or self.backups.of:
+                yield functools.partial(self.backups.start, now), None
+            if self.keeper.groups:
+                yield functools.partial(self.keeper.review, now, is_tick=True), []
+            yield self.placement.retry, None
+            yield self.checkpoints.review, []
+            self._next_search = began + (time() - began) / _SEARCHING_SHARE
+
+    def _fail_the_doomed(self) -> None:
+        while self._doomed:
+            tile, error = self._doomed.pop()
+            self.edits.fail(tile.decode, error)
+
+    def validate(self) -> None:
+        """Runs after every event when the scheduler validates its own state."""
+        for part in (self.tiles, self.shards, self.backups):
+            part.validate()
+        assert all(self.scheduler.tasks[key].state in ACTIVE for key in self.live)
+        assert all(ts.processing_on for ts in self.watchdog.timings)
+
+    @contextlib.contextmanager
+    def contained(self, victims: Collection[Tile] | None = None) -> Iterator[None]:
+        """A fault of ours fails coded jobs, and nothing else."""
+        try:
+            yield
+        except Exception as cause:
+            logger.exception("The dask-coded plugin failed")
+            self.faults += 1
+            error = CodedError(
+                f"The scheduler plugin of dask-coded failed with {cause!r}. Please report it, with "
+                "the scheduler's log. Setting `coded.plugin` to false runs products without it."
+            )
+            victims = self.tiles.active if victims is None else victims
+            if doomed := [(tile, error) for tile in victims if tile.decode.state in ACTIVE]:
+                self._doomed += doomed
+                self._flush_soon()
+
+
+def _computed(details: Any) -> list[Any]:
+    return [span for span in details.get("startstops", ()) if span["action"] == "compute"]

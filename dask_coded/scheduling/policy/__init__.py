@@ -1,1 +1,0 @@
-"""Decisions. Events and the time go in, instructions come out, and nothing here imports Dask."""

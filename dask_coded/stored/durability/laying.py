@@ -1,0 +1,149 @@
+"""Lay stripes over a group's chunks, and have their parity made."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+from distributed.scheduler import TaskState, WorkerState
+from tlz import identity
+
+from dask_coded.backups.quorum import Tolerance
+from dask_coded.coding.parity import stripes
+from dask_coded.coding.parity.packing import Seal
+from dask_coded.coding.parity.stripes import Stripe
+from dask_coded.compat.edits import sent_with
+from dask_coded.stored.durability import tasks
+from dask_coded.stored.durability.records import Chunk, Group, Layout, Place, Stored
+
+if TYPE_CHECKING:
+    from dask_coded.plugin.scheduler_plugin import CodedPlugin
+
+
+class Laying:
+    def __init__(self, plugin: CodedPlugin) -> None:
+        self._edits = plugin.edits
+        self.blocks: dict[Key, tuple[Stored, Layout]] = {}
+
+    def begin(
+        self,
+        group: Group,
+        chunks: Collection[Chunk],
+        helpers: Sequence[WorkerState],
+        loads: Counter[WorkerState],
+    ) -> Layout:
+        """Return a layout of these chunks, whose parity is now being made."""
+        unit = row_bytes(group)
+        layout = Layout({chunk: _seal(chunk, unit) for chunk in sorted(chunks, key=_order)})
+        sizes = defaultdict[WorkerState, list[tuple[Chunk, int]]](list)
+        for chunk, seal in layout.seals.items():
+            sizes[chunk.home].append((chunk, seal.size))
+        token = uuid.uuid4().hex
+        for stripe in stripes.lay_out(sizes, helpers, group.role.tolerance, loads, unit):
+            for slot, tape in enumerate(stripe.data):
+                for span, offset in zip(tape.spans, tape.offsets):
+                    layout.places.setdefault(span.chunk, []).append(
+                        Place(stripe, slot, offset, span)
+                    )
+            made = self._make(stripe, group, token, len(layout.blocks))
+            layout.blocks[stripe] = [Stored(ts, group, ws) for ts, ws in zip(made, stripe.parity)]
+        for places in layout.places.values():
+            places.sort(key=lambda place: place.span.start)
+        for block in layout.all_blocks():
+            self.blocks[block.task.key] = block, layout
+            layout.unmade.add(block)
+            self._edits.hold(block.task)
+            self._edits.start(block.task)
+        return layout
+
+    def _make(self, stripe: Stripe, group: Group, token: str, number: int) -> list[TaskState]:
+        """Return the tasks of a stripe's blocks. One worker makes all, so the data travels once."""
+        like, maker = stripe.data[0].spans[0].chunk.task, stripe.parity[0]
+
+        def task(kind: str, rank: int, ws: WorkerState, call: Any, *inputs: TaskState) -> TaskState:
+            key = f"coded-{kind}-{token}", number, rank
+            spec = Task(key, call, *(TaskRef(each.key) for each in inputs))
+            # Finished blocks go home before the next stripe is begun, which bounds the memory.
+            return self._edits.errand(key, spec, inputs, like, ws, rank=0 if inputs else 1 + number)
+
+        pieces = [
+            [
+                tasks.Read(x.home.address, x.task.key, start, stop, None)
+                for x, start, stop in t.spans
+            ]
+            for t in stripe.data
+        ]
+        make = functools.partial(
+            tasks.make_parity,
+            pieces,
+            count=len(stripe.parity),
+            strip=stripe.strip,
+            rows=group.role.rows,
+        )
+        made = task("stripe", 0, maker, make)
+        blocks = [task("parity", 0, maker, operator.itemgetter(0), made)]
+        for rank, ws in enumerate(stripe.parity[1:], 1):
+            picked = task("send", rank, maker, operator.itemgetter(rank), made)
+            blocks.append(task("parity", rank, ws, identity, picked))
+        return blocks
+
+    def transition(self, key: Key, start: str, finish: str) -> Group | None:
+        """Follow a block. Return its group if that now needs a review."""
+        block, layout = self.blocks[key]
+        if finish == "memory":
+            layout.unmade.discard(block)
+            self._edits.make_data(block.task)
+            self._edits.strand(block.task)
+            return None if layout.unmade else block.group
+        if finish in ("erred", "forgotten") or start == "memory":
+            layout.is_spoiled = True
+            return block.group
+        return None
+
+    def drop(self, layout: Layout | None) -> None:
+        """Free a layout's parity, or stop making it."""
+        for block in layout.all_blocks() if layout else ():
+            del self.blocks[block.task.key]
+            self._edits.unhold(block.task)
+
+
+def tolerance_of(layout: Layout) -> Tolerance:
+    """Return what the layout tolerates while each result is at its home."""
+    if layout.tolerance is None:
+        workers = layout.can_lose(lambda stored: stored.home)
+        hosts = layout.can_lose(lambda stored: stored.home and stored.home.host)
+        layout.tolerance = Tolerance(workers, hosts)
+    return layout.tolerance
+
+
+def bands(chunks: Iterable[Chunk], spare: int) -> list[set[Chunk]]:
+    """Split chunks by their homes, so that a death on a large cluster upsets only a few stripes."""
+    by_home = defaultdict[WorkerState, set[Chunk]](set)
+    for chunk in chunks:
+        by_home[chunk.home].add(chunk)
+    homes = sorted(by_home, key=lambda ws: ws.address)  # so a host's workers go to different bands
+    count = max(1, len(homes) // (stripes.WIDEST + spare))
+    return [set().union(*map(by_home.__getitem__, homes[n::count])) for n in range(count)]
+
+
+def row_bytes(group: Group) -> int:
+    """Return the bytes that stripes must not part: a row if there are mixtures, and else one."""
+    dtype, width = group.role.rows or ("uint8", 1)
+    return np.dtype(dtype).itemsize * width
+
+
+def _seal(chunk: Chunk, unit: int) -> Seal:
+    """Even an empty chunk is in a stripe, which keeps its header."""
+    seal = chunk.seal or Seal(*sent_with(chunk.task)[0] or ())
+    return seal._replace(size=max(seal.size, unit))
+
+
+def _order(chunk: Chunk) -> Any:
+    return chunk.task.key

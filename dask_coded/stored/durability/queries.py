@@ -1,0 +1,165 @@
+"""What a client asks the scheduler about stored data. Each function here runs there."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import pickle
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from dask.typing import Key
+from distributed import Scheduler
+from distributed.scheduler import WorkerState
+
+from dask_coded.backups.lineage import role_of
+from dask_coded.backups.roles import Keep
+from dask_coded.backups.workers.watchdog import responsive
+from dask_coded.compat import cluster
+from dask_coded.plugin.installation import install, plugin_of
+from dask_coded.plugin.scheduler_plugin import CodedPlugin
+from dask_coded.stored.durability import tasks
+from dask_coded.stored.durability.records import Group, Stored
+from dask_coded.stored.health import Health
+from dask_coded.stored.passes.rounds import Pass, Round, Sums
+
+_BATCH_BYTES = 2**27  # that a worker checks at once, for they may have been spilled
+_LOOK_SECONDS = 0.05
+
+
+class Findings(NamedTuple):
+    """The addresses of the workers that have damaged data, and of those that did not answer."""
+
+    damaged: list[str]
+    unchecked: list[str]
+
+
+async def multiply(request: Pass, scheduler: Scheduler, may_wait: bool) -> Sums | None:
+    """Return the sums of a pass, or None if only tasks can get them."""
+    plugin = _plugin(scheduler, [term.key for term in request.terms])
+    return await Round(plugin, request).run() if plugin and may_wait else None
+
+
+def health(keys: Sequence[Key], scheduler: Scheduler) -> Health | None:
+    """Return the health of the stored chunks among these keys, or None if there are none."""
+    chunks = [ts for key in keys if (ts := scheduler.tasks.get(key)) and _is_chunk(role_of(ts))]
+    plugin, awake = _plugin(scheduler, keys), responsive(scheduler)
+    known = plugin.keeper.chunks if plugin else {}
+    found = [_health(x, awake) for x in {known[ts.key].group for ts in chunks if ts.key in known}]
+    if plain := [ts for ts in chunks if ts.key not in known and ts.who_wants]:
+        is_whole = all(awake.intersection(ts.who_has or ()) for ts in plain)
+        holders = awake.intersection(ws for ts in plain for ws in ts.who_has or ())
+        found.append(_Found(is_whole - 1, is_whole - 1, 1, 1 - is_whole, holders))
+    return _weakest(found) if found else None
+
+
+def everything(scheduler: Scheduler) -> dict[str, Health]:
+    """Return the health of all stored chunks, by the name of what they were persisted as."""
+    plugin, awake = plugin_of(scheduler), responsive(scheduler)
+    found = defaultdict[str, list[_Found]](list)
+    for group in plugin.keeper.groups if plugin else ():
+        found[str(group.role.batch)].append(_health(group, awake))
+    return {name: _weakest(each) for name, each in sorted(found.items())}
+
+
+def nbytes(keys: Sequence[Key], scheduler: Scheduler) -> int | None:
+    """Return the bytes of these chunks and their parity, or None if some are yet to be made."""
+    plugin = plugin_of(scheduler)
+    known = plugin.keeper.chunks if plugin else {}
+    seals = [seal for key in keys if key in known and (seal := known[key].seal)]
+    if len(seals) < len(keys):
+        return None
+    blocks = (block for group in {known[key].group for key in keys} for block in group.blocks())
+    return sum(seal.size for seal in seals) + sum(block.task.nbytes for block in blocks)
+
+
+async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> Findings | None:
+    """Have every copy of these chunks and of their parity checked. None if that cannot be done."""
+    if not (may_wait and (plugin := _plugin(scheduler, keys))):
+        return None
+    chunks = [chunk for key in keys if (chunk := plugin.keeper.chunks.get(key))]
+    blocks = [block for group in {chunk.group for chunk in chunks} for block in group.blocks()]
+    held = defaultdict[WorkerState, list[Stored]](list)
+    for stored in [*(chunk for chunk in chunks if chunk.seal), *blocks]:
+        for ws in stored.task.who_has or ():
+            held[ws].append(stored)
+    verdicts = await asyncio.gather(*(_is_sound(scheduler, ws, each) for ws, each in held.items()))
+    by_verdict = defaultdict[bool | None, list[str]](list)
+    for ws, verdict in zip(held, verdicts):
+        by_verdict[verdict].append(ws.address)
+    return Findings(sorted(by_verdict[False]), sorted(by_verdict[None]))
+
+
+async def _is_sound(scheduler: Scheduler, ws: WorkerState, held: list[Stored]) -> bool | None:
+    """Return whether a worker's copies are intact, or None if it does not say."""
+    while held:
+        batch, total = [], 0
+        while held and total < _BATCH_BYTES:
+            batch.append(held.pop())
+            total += batch[-1].task.nbytes
+        call = functools.partial(tasks.are_intact, [getattr(x, "seal", None) for x in batch])
+        keys = [each.task.key for each in batch]
+        answer = asyncio.create_task(cluster.answer_of(scheduler, ws, pickle.dumps(call), keys))
+        while not (await asyncio.wait([answer], timeout=_LOOK_SECONDS))[0]:
+            if ws not in responsive(scheduler):
+                answer.cancel()
+                return None
+        if not (found := answer.result()):
+            return None
+        if not pickle.loads(found[0]):
+            return False
+    return True
+
+
+def _plugin(scheduler: Scheduler, keys: Sequence[Key]) -> CodedPlugin | None:
+    """Return the plugin. After `uninstall`, this makes it keep these chunks again."""
+    install(scheduler)
+    if plugin := plugin_of(scheduler):
+        unknown = (scheduler.tasks.get(key) for key in keys if key not in plugin.keeper.chunks)
+        if chunks := [ts for ts in unknown if ts and ts.who_has and _is_chunk(role_of(ts))]:
+            plugin.take_in(chunks)
+    return plugin
+
+
+def _is_chunk(role: object) -> bool:
+    return isinstance(role, Keep) and role.batch is not None
+
+
+class _Found(NamedTuple):
+    can_lose: int
+    can_lose_hosts: int
+    pieces: int  # of the widest stripe
+    missing: int  # from the stripe that lacks most
+    holders: set[WorkerState]
+
+
+def _health(group: Group, awake: set[WorkerState]) -> _Found:
+    @functools.cache
+    def holder(stored: Stored) -> WorkerState | None:
+        readable = awake.intersection(stored.task.who_has or ())
+        return stored.home if stored.home in readable else min(readable, key=str, default=None)
+
+    holders, layout = set(map(holder, [*group.chunks, *group.blocks()])), group.layout
+    if layout is None or not layout.blocks:
+        lacks = None in holders
+        return _Found(-lacks, -lacks, 1, int(lacks), holders - {None})
+    stripes = [layout.pieces(stripe) for stripe in layout.blocks]
+    return _Found(
+        layout.can_lose(holder),
+        layout.can_lose(lambda stored: (ws := holder(stored)) and ws.host),
+        max(map(len, stripes)),
+        max(sum(None in map(holder, piece) for piece in pieces) for pieces in stripes),
+        holders - {None},
+    )
+
+
+def _weakest(found: Collection[_Found]) -> Health:
+    missing = max(each.missing for each in found)
+    return Health(
+        can_lose=min(each.can_lose for each in found),
+        shards=max(each.pieces for each in found) - missing,
+        missing=missing,
+        workers=len(set().union(*(each.holders for each in found))),
+        can_lose_hosts=min(each.can_lose_hosts for each in found),
+    )

@@ -1,0 +1,76 @@
+"""Products that are computed at once. A solver's product is less work than building its graph."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from typing import Any
+
+import dask
+import numpy as np
+
+from dask_coded.coding import precision
+from dask_coded.coding.chunks import is_on_device
+from dask_coded.errors import CodedTypeError
+from dask_coded.matmul.api import coded_matmul
+from dask_coded.matmul.threads import kernel
+from dask_coded.operands import entry, validation
+from dask_coded.operands.view import View
+from dask_coded.plugin import queries
+from dask_coded.stored import forms
+from dask_coded.stored.chunk_storage import ChunkStorage
+from dask_coded.stored.durability import queries as stored
+from dask_coded.stored.passes import rounds
+from dask_coded.stored.shards import direct as of_shards
+
+# No more than this passes through the scheduler for one product.
+_MOST_BYTES = 2**27
+
+
+def matmul(matrix: View, other: Any, dtype: Any = None) -> np.ndarray:
+    """Return ``matrix @ other``, for a matrix that is persisted."""
+    matrix, other, dtype = entry.for_matmul(matrix, other, dtype)
+    storage, resources = matrix._storage, dask.get_annotations().get("resources")
+    client = storage.client
+    if client and client.asynchronous:
+        raise CodedTypeError(
+            "This product is computed at once, which would block an asynchronous client. Use "
+            "`await client.compute(X @ w)`, or call it in another thread."
+        )
+    if type(other) is np.ndarray and other.ndim <= 2 and not resources:  # only tasks wait for those
+        block = other.reshape(len(other), 1) if other.ndim == 1 else other
+        multiply = _of_chunks if isinstance(storage, ChunkStorage) else of_shards.matmul
+        if (product := multiply(matrix, block, dtype)) is not None:
+            return product[:, 0] if other.ndim == 1 else product
+    if client and not resources:
+        key = next(iter(storage.nodes)) if matrix._shards is None else matrix._shards.node.key
+        resources = queries.resources_of(client, key)
+    with dask.annotate(resources=resources) if resources else contextlib.nullcontext():
+        return coded_matmul(matrix, other, dtype=dtype).compute()
+
+
+def _of_chunks(matrix: View, block: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """Return the product by one pass over the stored chunks, or None if that takes tasks."""
+    storage, across, (kept, summed) = matrix._storage, matrix._transposed, matrix.chunks
+    if validation.is_unknown(kept + summed) or is_on_device(storage.meta):
+        return None
+    copies = min(len(storage.keys), storage.code.shards)
+    entries = block.shape[1] * (copies * matrix.shape[not across] + matrix.shape[across])
+    if not (block.size and sum(kept) and precision.is_codable(dtype)):
+        return None
+    if entries * dtype.itemsize > _MOST_BYTES:
+        return None
+    edges = itertools.pairwise(itertools.accumulate(summed, initial=0))
+    pieces = [block[start:stop].copy() for start, stop in edges]
+    terms = [
+        rounds.Term(key, pieces[at[not across]], at[across]) for at, key in storage.keys.items()
+    ]
+    multiply = kernel(forms.times, across=across, dtype=dtype, skips_nan=storage.skips_nan)
+    if storage.client:
+        tol = precision.default_tol(dtype) if storage.has_mixtures else None
+        request = rounds.Pass(terms, multiply, across, tol)
+        sums = queries.ask(storage.client, stored.multiply, request)
+    else:
+        sums = rounds.summed(multiply, terms, *(storage.nodes[term.key] for term in terms))
+    with np.errstate(over="ignore"):
+        return sums and np.concatenate([sums[n] for n in range(len(kept))]).astype(dtype)

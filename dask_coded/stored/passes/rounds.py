@@ -1,0 +1,230 @@
+"""Multiply stored chunks without tasks: ask each worker once, and add up the answers.
+
+A late worker's share is recovered from mixtures, where there are any and they are accurate enough.
+If it stays late, its chunks get second copies, and the next pass asks their workers instead.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import pickle
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from dask.typing import Key
+from distributed.metrics import time
+from distributed.scheduler import TaskState, WorkerState
+
+from dask_coded.backups.journal import Run, token_of
+from dask_coded.backups.workers.judging import pace, typical
+from dask_coded.backups.workers.watchdog import FROZEN, LATE, SLOW
+from dask_coded.compat import cluster
+from dask_coded.compat.edits import ACTIVE
+from dask_coded.stored.passes import recovery
+
+if TYPE_CHECKING:
+    from dask_coded.plugin.scheduler_plugin import CodedPlugin
+
+_LOOK_SECONDS = 0.02
+# One call reads no more than the most, for it may have been spilled. The least is worth a thread.
+_LEAST_BYTES, _MOST_BYTES = 2**23, 2**27
+
+Sums = dict[int, np.ndarray]  # by output
+
+
+class Term(NamedTuple):
+    """One chunk's product with a piece of the operand, and the output that it is added to."""
+
+    key: Key
+    operand: np.ndarray
+    output: int
+
+
+class Pass(NamedTuple):
+    """A product of a matrix. ``multiply(chunk, operand)`` sums along rows, or ``across`` them."""
+
+    terms: Sequence[Term]
+    multiply: Callable[[Any, np.ndarray], np.ndarray]
+    across: bool
+    tol: float | None  # None if no mixture may be used
+
+
+def summed(multiply: Callable[..., np.ndarray], terms: Sequence[Term], *chunks: Any) -> Sums:
+    """Return the sums of these terms, on the worker that has their chunks."""
+    return _added((term.output, multiply(x, term.operand)) for term, x in zip(terms, chunks))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _added(products: Iterator[tuple[int, np.ndarray]]) -> Sums:
+    sums: Sums = {}
+    for output, product in products:
+        sums[output] = sums[output] + product if output in sums else product
+    return sums
+
+
+@dataclass(eq=False)
+class _Call:
+    terms: frozenset[int]
+    worker: WorkerState | None  # None for a recovery from mixtures
+    sent: float
+    answer: asyncio.Task[tuple[Sums, float] | None]
+
+
+class Round:
+    """One pass, from the first calls until every term is in."""
+
+    def __init__(self, plugin: CodedPlugin, request: Pass) -> None:
+        self._plugin, self._watchdog, self._request = plugin, plugin.watchdog, request
+        self._tasks = [plugin.scheduler.tasks.get(term.key) for term in request.terms]
+        self._missing = set(range(len(request.terms)))
+        self._calls: list[_Call] = []  # that may yet be of use
+        self._used: list[tuple[int, Sums]] = []
+        self._seconds: list[float] = []  # of the answers so far
+        self._refused: set[tuple[WorkerState, int]] = set()
+        self._recovering: set[int] = set()  # terms for which mixtures have been tried
+        self._name = f"coded-multiply-{uuid.uuid4().hex}"
+
+    async def run(self) -> Sums | None:
+        """Return the sums. None means that only tasks can get them, or show what is wrong."""
+        if not all(self._tasks) or self._tasks[0].resource_restrictions:
+            return None  # only tasks wait for a resource
+        journal = self._plugin.journal
+        self._job = journal.job((self._name,), time())
+        self._job.outline = "none; the workers were asked directly"
+        while self._plugin.wake():
+            self._collect()
+            if not self._missing:
+                self._end()
+                in_order = sorted(self._used, key=lambda each: each[0])
+                return _added(pair for _, sums in in_order for pair in sums.items())
+            if not self._ask(time()):
+                break
+            waiting = [call.answer for call in self._calls] or [self._start(asyncio.sleep(1))]
+            await asyncio.wait(waiting, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        journal.forget(token_of(self._name))
+        return None
+
+    def _collect(self) -> None:
+        """Take each answer of which no term is in yet."""
+        for call in [each for each in self._calls if each.answer.done()]:
+            self._calls.remove(call)
+            answer = None if call.answer.cancelled() else call.answer.result()
+            is_used = answer is not None and call.terms <= self._missing
+            if answer is None and call.worker:
+                self._refused.update((call.worker, term) for term in call.terms)
+            elif answer is not None and is_used:
+                self._missing -= call.terms
+                self._used.append((min(call.terms), answer[0]))
+                self._job.counts["used"] += 1
+            if answer is not None and call.worker:
+                self._seconds.append(time() - call.sent)
+                self._record(call, time() - answer[1], "used" if is_used else "done")
+
+    def _ask(self, now: float) -> bool:
+        """Call on whoever can now help. Return False if some term cannot be had."""
+        cluster.keep_awake(self._plugin.scheduler)
+        usual, patience = typical(self._seconds), self._watchdog.limits.patience
+        asked: dict[int, set[WorkerState | None]] = defaultdict(set)
+        overdue: set[int] = set()
+        for call in (each for each in self._calls if each.terms <= self._missing):
+            lateness = pace(now - call.sent, usual, patience) if usual is not None else None
+            if call.worker and lateness:
+                self._watchdog.answer_is_late(call.worker, call.answer)
+            overdue.update(call.terms if lateness is SLOW else ())
+            for term in call.terms:
+                asked[term].add(call.worker)
+        fresh, late = defaultdict[WorkerState, list[int]](list), set[int]()
+        for term in sorted(self._missing):
+            ts = self._tasks[term]
+            if (ws := self._holder(ts)) is None and not (ts.who_has or ts.state in ACTIVE):
+                return False
+            if (ws, term) in self._refused or (ws is None and self._is_barred(ts)):
+                return False
+            phase = FROZEN if ws is None else self._watchdog.standing(ws)
+            if phase >= LATE and term not in self._recovering and self._can_recover(ts):
+                late.add(term)
+            elif phase < FROZEN and ws not in asked[term] and asked[term] != {None}:
+                fresh[ws].append(term)
+            needs_copy = ws is not None and (phase in (SLOW, FROZEN) or term in overdue)
+            if needs_copy and not self._copy(ts) and phase is FROZEN:
+                return False  # backups may help
+        for ws, terms in fresh.items():
+            for batch in self._batches(ws, terms):
+                self._add(batch, ws, self._answer(ws, batch), now)
+        if late:
+            self._recovering |= late
+            terms_of = {term: self._request.terms[term] for term in late}
+            self._add(late, None, recovery.recover(self._plugin, self._request, terms_of), now)
+        return True
+
+    def _holder(self, ts: TaskState) -> WorkerState | None:
+        if chunk := self._plugin.keeper.chunks.get(ts.key):
+            return self._plugin.keeper.rebuilding.best_holder(chunk)
+        ready = (ws for ws in ts.who_has or () if ws in self._plugin.greetings.ready)
+        return min(ready, key=self._watchdog.standing, default=None)
+
+    def _is_barred(self, ts: TaskState) -> bool:
+        return bool(ts.who_has) and ts.who_has <= self._plugin.greetings.refused.keys()
+
+    def _can_recover(self, ts: TaskState) -> bool:
+        chunk = self._plugin.keeper.chunks.get(ts.key)
+        return bool(self._request.tol and chunk and chunk.seal and chunk.group.role.rows)
+
+    def _copy(self, ts: TaskState) -> bool:
+        """Ask for a second copy of a chunk. Return whether it has parity to make one from."""
+        chunk = self._plugin.keeper.chunks.get(ts.key)
+        if chunk and chunk.seal:
+            self._plugin.keeper.rebuilding.want(chunk)
+        return bool(chunk and chunk.seal)
+
+    def _batches(self, ws: WorkerState, terms: Sequence[int]) -> Iterator[list[int]]:
+        """Yield runs of a worker's terms: one for each thread, or more if they are large."""
+        sizes = [self._tasks[term].nbytes for term in terms]
+        limit, batch, total = min(max(sum(sizes) / ws.nthreads, _LEAST_BYTES), _MOST_BYTES), [], 0
+        for term, size in zip(terms, sizes):
+            batch.append(term)
+            if (total := total + size) >= limit:
+                yield batch
+                batch, total = [], 0
+        if batch:
+            yield batch
+
+    async def _answer(self, ws: WorkerState, batch: Sequence[int]) -> tuple[Sums, float] | None:
+        terms = [self._request.terms[term] for term in batch]
+        call = pickle.dumps(functools.partial(summed, self._request.multiply, terms), protocol=5)
+        keys = [term.key for term in terms]
+        answer = await cluster.answer_of(self._plugin.scheduler, ws, call, keys)
+        return answer and (pickle.loads(answer[0]), answer[1])
+
+    def _add(
+        self,
+        terms: Collection[int],
+        ws: WorkerState | None,
+        answer: Coroutine[Any, Any, Any],
+        now: float,
+    ) -> None:
+        is_again = ws is None or any(not each.terms.isdisjoint(terms) for each in self._calls)
+        self._job.counts["backups" if is_again else "started"] += 1
+        self._calls.append(_Call(frozenset(terms), ws, now, self._start(answer)))
+        if ws:
+            self._plugin.questions.note_use(ws, now)
+
+    def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        return self._plugin.questions.start(work)
+
+    def _record(self, call: _Call, start: float, outcome: str) -> None:
+        key = self._name, min(call.terms)
+        if call.worker:
+            self._job.record(Run(key, call.worker.address, start, time(), outcome, True))
+
+    def _end(self) -> None:
+        """Workers that have yet to answer stay late until they do."""
+        for call in self._calls:
+            self._record(call, call.sent, "abandoned")
+            if call.worker is None:
+                call.answer.cancel()

@@ -1,0 +1,68 @@
+"""Where a matrix's shards are, and how many more workers it can lose."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from distributed import Client, Future
+
+from dask_coded.coding.refinement import usual_homes
+from dask_coded.planning.encoding import Position
+from dask_coded.planning.environment import Environment
+from dask_coded.planning.tolerance import host_ring
+from dask_coded.plugin import queries
+from dask_coded.stored.health import Health
+from dask_coded.stored.shards.shard_graphs import Shards
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """The worker and host of each readable shard of a chunk, and the drift from repairs."""
+
+    homes: tuple[tuple[int, tuple[Hashable, Hashable]], ...]
+    drift: float = 0.0
+
+
+def client_of(shards: Shards) -> Client | None:
+    """That of the cluster where they are persisted, if they are."""
+    if not isinstance(shards.node, Future):
+        return None
+    return shards.node.client or queries.current_client()
+
+
+def locate(shards: Shards) -> dict[Position, Whereabouts]:
+    """Ask the scheduler. Shards that are not persisted are taken to be where they would go."""
+    if not (client := client_of(shards)):
+        found = Environment.find(code=shards.code)
+        workers = found.cluster.workers
+        ring = host_ring(found.by_host if found.exists else (1,) * workers)
+        homes = usual_homes(shards.code, workers).items()
+        places = tuple((slot, (worker, ring[worker % len(ring)])) for slot, worker in homes)
+        return dict.fromkeys(shards.positions, Whereabouts(places))
+    positions = list(shards.positions)
+    located = queries.locate(client, [shards.keys(position) for position in positions])
+    return {
+        position: Whereabouts(tuple(homes.items()), drift)
+        for position, (homes, drift) in zip(positions, located)
+    }
+
+
+def health(shards: Shards) -> Health:
+    def can_lose(homes: dict[int, Hashable], drift: float) -> int:
+        readable = shards.quorum.can_lose(homes, drift)
+        return min(readable, max(0, shards.product_quorum.can_lose(homes, drift)))
+
+    def of(chunk: Whereabouts) -> Health:
+        workers, hosts = ({slot: place[axis] for slot, place in chunk.homes} for axis in (0, 1))
+        return Health(
+            can_lose=can_lose(workers, chunk.drift),
+            shards=len(workers),
+            missing=shards.code.shards - len(workers),
+            workers=len(set(workers.values())),
+            can_lose_hosts=can_lose(hosts, chunk.drift),
+        )
+
+    chunks = list(map(of, set(locate(shards).values())))
+    weakest = min(chunks, key=lambda each: (each.can_lose, each.shards))
+    return replace(weakest, can_lose_hosts=min(each.can_lose_hosts for each in chunks))
