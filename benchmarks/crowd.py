@@ -68,12 +68,10 @@ def crowd(workers: int, toy: bool) -> None:
                 process.start()
             client.wait_for_workers(workers)
             ours = functools.partial(dc.coded_matmul, chunks=8)
-            spared = functools.partial(ours, code=dc.Code(1, 1, 1, 5))
             lines = [
                 ("plain Dask", _cost(client, operator.matmul, side)),
                 ("under `protect`", _cost(client, operator.matmul, side, dc.protect)),
                 ("`coded_matmul`", _cost(client, ours, side)),
-                ("the same with `Code(1,1,1,5)`", _cost(client, spared, side)),
             ]
             stored = [
                 (

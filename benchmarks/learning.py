@@ -54,7 +54,7 @@ def _errors(trials: list[Product]) -> list[str]:
     errors, covered, regrets = [], [], []
     for product in trials:
         chosen = dc.plan(product.left(), product.right())
-        rivals = [each for each in product.planner().sweep(chosen.code) if each != chosen]
+        rivals = [each for each in product.planner().sweep() if each != chosen]
         plans = chosen, *rivals[: 3 * RIVALS : 3]
         own, *others = (Experiment(product, "coded", each).measure()["seconds"] for each in plans)
         errors.append(abs(chosen.seconds / own - 1))

@@ -20,7 +20,7 @@ from estimators.tables import print_table
 
 JOBS = (1024, 2048, 4096), (2048, 2048, 2048), (2048, 1024, 2048)
 TARGETS = (8, 2, 2), (2, 16, 2), (2, 2, 8), (4, 4, 4)
-SHARDS, SPARES = 72, 5
+SHARDS = 72
 
 Partners = tuple[dc.CodedArray, dc.CodedArray]
 
@@ -31,7 +31,7 @@ Partners = tuple[dc.CodedArray, dc.CodedArray]
 def reencoding(rounds: int, toy: bool) -> None:
     """Print the table as Markdown. For a slow network, run it under benchmarks.link."""
     jobs, targets = ([(32, 32, 32)], TARGETS[:1]) if toy else (JOBS, TARGETS)
-    with rig(4 if toy else 8) as bench, dask.config.set({"coded.spares": SPARES}):
+    with rig(4 if toy else 8) as bench:
         lines = [line for shape in jobs for line in _job(bench, shape, targets, rounds)]
     header = "job", "new (m, n, p)", "in place", "again", "ratio"
     print_table("Re-encoding", (*header, "whole job, in place", "again", "saved", "error"), lines)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 from distributed import default_client
@@ -135,11 +134,6 @@ def _gram(multiply: Callable[..., da.Array], product: Product) -> Job:
     return Job(lambda limit: finished(multiply(a.T, a), limit), functools.partial(_checked, a.T, a))
 
 
-def _all_at_once(a: da.Array, b: da.Array) -> da.Array:
-    with dask.config.set({"coded.spares": CODE.shards - CODE.threshold}):
-        return dc.coded_matmul(a, b, code=CODE)
-
-
 def on_cubed(array: Any, limit: float) -> Any:
     """On the same workers, through its Dask executor. It passes all data through Zarr files."""
     from cubed.runtime.executors.dask import DaskExecutor
@@ -202,7 +196,7 @@ WORKLOADS = {
         _SQUARE_GRIDS[2:4],
         {
             **_SINGLE,
-            f"{CODED}, all at once": functools.partial(_lazy, _all_at_once),
+            CODED: functools.partial(_lazy, functools.partial(dc.coded_matmul, code=CODE)),
             "dask-coded, stored first": functools.partial(_lazy, lambda a, b: _stored(a) @ b),
         },
         blas=None,

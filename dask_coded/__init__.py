@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 import dask.config
@@ -74,9 +73,8 @@ _HOMES = {
     "verify": "stored.inspection",
 }
 
-# This reads the setting `coded.protect` whenever a client submits a graph.
-if "distributed" in sys.modules or settings.protect():
-    importlib.import_module(f"{__name__}.backups.protection")
+if settings.protect():  # the user has asked that every job be marked
+    importlib.import_module(f"{__name__}.backups.protection").follow_clients()
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,6 @@ coded:
   profile: ~/.config/dask/coded/default.json  # written by `dask coded calibrate`
   bandwidth: null  # bytes a second between workers, such as "125 MB"; null asks the scheduler
   max-tasks: 2000000  # a larger graph is refused
-  spares: 0  # products of each tile that start at once, beyond the threshold
   learn: false  # true: finished products are added to the profile, and its model is fitted again
   protect: false  # true: every job gets backups, as inside `dask_coded.protect()`
 

@@ -56,15 +56,6 @@ def max_tasks() -> float:
     return float(setting)
 
 
-def spares() -> int:
-    setting = dask.config.get("coded.spares")
-    if not (hasattr(setting, "__index__") and setting >= 0):
-        raise CodedValueError(
-            f"The setting `coded.spares` is {setting!r}. Give a whole number, 0 or more."
-        )
-    return int(setting)
-
-
 def protect() -> bool:
     return _switch("coded.protect")
 

@@ -20,7 +20,6 @@ from dask_coded.cli.candidates import FAMILIES, random_product
 from dask_coded.cli.experiments import Experiment, Product, warm_up
 from dask_coded.cost.model import LatencyModel
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.tolerance import product_codes
 from dask_coded.text import amount, duration
 from estimators.tables import print_table
 
@@ -82,13 +81,12 @@ def sweep(client: Client, product: Product, scale: Scale) -> Outcome:
     """Time the chosen plan among its rivals, in turns, so that a slow spell hits all alike."""
     click.echo(f"Sweeping {product.shape}", err=True)
     planner = product.planner()
-    plain, *codes = product_codes(planner.cluster.workers, planner.stragglers, np.inf)
-    chosen = planner.best([plain, *codes], 0)
-    by_prior = replace(planner, model=without_trees(planner.model)).best([plain, *codes], 0)
-    # The near rivals, a few far ones in case the model is wrong about those, and a coded one.
-    tilings = planner.sweep(plain)
+    chosen = planner.best(0)
+    by_prior = replace(planner, model=without_trees(planner.model)).best(0)
+    # The near rivals, and a few far ones in case the model is wrong about those.
+    tilings = planner.sweep()
     rivals = [tilings[rank] for rank in (0, 1, 2, 5, 11)[: scale.tilings] if rank < len(tilings)]
-    plans = [chosen, by_prior, *rivals, *([planner.best(codes, 0)] if codes else [])]
+    plans = [chosen, by_prior, *rivals]
     runs = {_identity(plan): Experiment(product, "coded", plan).runner() for plan in plans}
 
     times: dict[Any, list[float]] = {identity: [] for identity in runs}

@@ -9,9 +9,6 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-import dask_coded as dc
-from benchmarks.simulation import simulate
-
 pytestmark = pytest.mark.timeout(400)
 TOYS = {
     "chaos --runs=2 --seed=200": "Failed seeds: none",
@@ -19,7 +16,6 @@ TOYS = {
     "differential --programs=3": "3 programs passed",
     "endurance --toy": "| dask-coded, spans off |",
     "fits --toy --matrix=tall --model=Ridge --rounds=1 --no-dask-ml": "| tall, 2400×20 | Ridge |",
-    "growth --toy": "Simulated",
     "guarantees --toy": "Gram matrix",
     "keeping --toy --rounds=1": "| PageRank",
     "learning --toy": "| after 20 jobs |",
@@ -57,11 +53,3 @@ def test_speed(tmp_path, condition):
     assert f"| {condition} | dask-coded" in run("speed", *options, f"--condition={condition}")
     assert {row["key"][1] for row in json.loads(results.read_text())} == {condition}
     assert figure.read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("speed", [0, 0.05])
-def test_the_simulation_goes_round_a_slow_or_frozen_worker(speed):
-    """Fifteen workers do the second half, and no job waits for the sixteenth."""
-    plan = dc.plan((20_000, 20_000), (20_000, 20_000), workers=16, chunks=2500)
-    healthy = simulate(plan, cores=16)
-    assert 1.03 < simulate(plan, cores=16, speed=speed, moment=0.5) / healthy < 1.3

@@ -29,7 +29,7 @@ class Incident(NamedTuple):
     what: str  # "late", "slow", "frozen", "lost", "recovered", or "unwatched" between jobs
 
 
-class Lesson(NamedTuple):
+class TrainingSample(NamedTuple):
     """What a client wants back with the job's time, once it has used so many products."""
 
     products: int
@@ -55,14 +55,13 @@ class Job:
     finished: float
     predicted_seconds: float | None = None
     outline: str = ""
-    stored: Any = None  # the name of the shards that it multiplies
     counts: Counter[str] = field(default_factory=Counter)
     runs: dict[tuple[Key, str], Run] = field(default_factory=dict)
     rescues: deque[Rescue] = field(default_factory=lambda: deque(maxlen=_RUNS_OF_A_JOB))
     is_protected: bool = False
     worked: float = 0.0  # seconds of its tasks
     wasted: float = 0.0  # and of their backups that lost
-    lesson: Lesson | None = None
+    sample: TrainingSample | None = None
     busy: tuple[float, float] = (0.0, 0.0)  # the journal's, when it started and finished
 
     def note(self, rescue: Rescue) -> None:
@@ -111,7 +110,7 @@ class Journal:
         """With what the ``role`` of one of its outputs tells."""
         job = self.job(key, now)
         job.predicted_seconds = role.predicted_seconds
-        job.outline, job.lesson = role.outline, role.lesson
+        job.outline, job.sample = role.outline, role.sample
         return job
 
     def named(self, token: str, now: float) -> Job:
@@ -126,15 +125,15 @@ class Journal:
         job.worked += (run.stop - run.start) * (run.outcome != "abandoned")
         job.busy = job.busy[0], self.busy
 
-    def lessons(self, under_way: Collection[str]) -> list[tuple[Any, float]]:
+    def training_samples(self, under_way: Collection[str]) -> list[tuple[Any, float]]:
         """Of the jobs that have ended undisturbed, each once, with its share of the time."""
         found = []
         for token, job in self.jobs.items():
-            if job.lesson and token not in under_way and job.counts["used"] >= job.lesson.products:
+            if job.sample and token not in under_way and job.counts["used"] >= job.sample.products:
                 share = min(1, job.worked / max(job.busy[1] - job.busy[0], 1e-9))
                 if self._was_calm(job) and share >= _LEAST_SHARE and job.finished > job.started:
-                    found.append((job.lesson.features, share * (job.finished - job.started)))
-                job.lesson = None
+                    found.append((job.sample.features, share * (job.finished - job.started)))
+                job.sample = None
         return found
 
     def _was_calm(self, job: Job) -> bool:

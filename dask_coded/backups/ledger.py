@@ -10,7 +10,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import Job, Journal, Rescue, Run, kind_of, token_of
-from dask_coded.backups.lineage import Lineage, is_sole, role_of
+from dask_coded.backups.lineage import Lineage, is_plain_tile, role_of
 from dask_coded.backups.workers import urgency
 from dask_coded.backups.workers.watchdog import Watchdog
 
@@ -37,19 +37,19 @@ class Ledger:
         if ts in self._lineage.originals:  # a backup's time counts as its original's
             return
         if job := self._journal.job(ts.key, run.start) if role_of(ts) else self.job_of(ts):
-            self._journal.credit(job, run._replace(is_product=run.is_product or is_sole(ts)))
-            if is_sole(ts) and run.outcome == "done":
+            self._journal.credit(job, run._replace(is_product=run.is_product or is_plain_tile(ts)))
+            if is_plain_tile(ts) and run.outcome == "done":
                 job.counts["started"] += 1
                 job.mark_used(ts.key, run.worker)
 
     def expect(self, submitted: Iterable[TaskState]) -> None:
         """Sole products have no tile to open their job. The first one that is wanted does."""
-        products = list(filter(is_sole, submitted))
+        products = list(filter(is_plain_tile, submitted))
         begun = {token_of(ts.key) for ts in products if ts.state != "released"}
         self._expected = self._at_rest(products) - begun
 
     def open_if_expected(self, ts: TaskState, now: float) -> None:
-        if self._expected and is_sole(ts) and (token := token_of(ts.key)) in self._expected:
+        if self._expected and is_plain_tile(ts) and (token := token_of(ts.key)) in self._expected:
             self._expected.remove(token)
             self._journal.forget(token)
             self._journal.open(ts.key, role_of(ts), now)
@@ -68,12 +68,12 @@ class Ledger:
         job, block = self.job_of(ts), self._block_of(ts)
         if job:
             job.note(rescue)
-            job.counts["backups"] += is_sole(ts)
+            job.counts["backups"] += is_plain_tile(ts)
         if block and block is not job and not (role_of(ts) or rescue.won):
             block.wasted += rescue.seconds  # its budget allowed the backup
 
-    def can_afford(self, ts: TaskState, gambles: int) -> bool:
+    def can_afford(self, ts: TaskState, speculative: int) -> bool:
         """One more backup of a task that may just be a long one."""
         job, threads = self._block_of(ts), self._scheduler.total_nthreads
         limits = self._watchdog.limits
-        return not job or urgency.can_afford(job.wasted, job.worked, gambles, threads, limits)
+        return not job or urgency.can_afford(job.wasted, job.worked, speculative, threads, limits)

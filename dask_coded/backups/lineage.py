@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from dask.typing import Key
 from dask.utils import funcname
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import Job
-from dask_coded.backups.roles import Keep, Output, Role, SoleProduct
+from dask_coded.backups.roles import Keep, Output, PlainTile, Role, Step
 from dask_coded.compat import fusion
 from dask_coded.compat.edits import GATE
 
@@ -21,8 +21,17 @@ def role_of(ts: TaskState) -> Any:
     return function if isinstance(function, Role) else None
 
 
-def is_sole(ts: TaskState) -> bool:
-    return isinstance(role_of(ts), SoleProduct)
+def is_plain_tile(ts: TaskState) -> bool:
+    return isinstance(role_of(ts), PlainTile)
+
+
+def is_step(ts: TaskState) -> bool:
+    return isinstance(role_of(ts), Step)
+
+
+def followed_input(ts: TaskState) -> TaskState | None:
+    """Return the input beside which a step runs, if it is such a step."""
+    return first_input(ts) if is_step(ts) and role_of(ts).follows else None
 
 
 def worker_of(ts: TaskState) -> WorkerState | None:
@@ -80,6 +89,34 @@ class StoredChunks:
     def forget(self, ts: TaskState) -> None:
         for tasks in vars(self).values():
             tasks.discard(ts)
+
+
+class CodedTasks(Protocol):
+    """What backups must know of the tasks of a `Code`, which have spares of their own."""
+
+    def is_shard(self, ts: TaskState) -> bool:
+        """Return whether this is a persisted shard, which only a rebuild may replace."""
+
+    def is_product(self, ts: TaskState) -> bool:
+        """Return whether this is one of the N products of a decode."""
+
+    def is_decode(self, ts: TaskState) -> bool:
+        """Return whether this task takes any K of N products."""
+
+    def anchor(self, ts: TaskState) -> TaskState | None:
+        """Return the persisted shard beside which this task runs, if there is one."""
+
+    def awaits(self, ts: TaskState) -> bool:
+        """Return whether this is a product for which no spare could stand in."""
+
+    def inputs_of(self, ts: TaskState) -> set[TaskState]:
+        """Return the inputs of a backup. That of a decode finds its own way to enough products."""
+
+    def add_decode(self, ts: TaskState, like: TaskState) -> None:
+        """Take in the backup of a decode."""
+
+    def result_moved(self, ts: TaskState) -> None:
+        """Note that a backup has given this task's result to a better worker."""
 
 
 class Lineage:

@@ -6,6 +6,7 @@ Each graph that a client submits under it is marked by an annotation, which the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import uuid
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -15,10 +16,12 @@ from typing import Any
 from distributed import Client
 
 from dask_coded import settings
-from dask_coded.backups.roles import PROTECTED
+from dask_coded.backups.roles import BACKUPS, BACKUPS_BY_LAYER, PROTECTED
+from dask_coded.compat import internals
 from dask_coded.compat.client import (
     annotate_submissions,
     is_only_client,
+    layer_annotations,
     steer_scatters,
     steer_shuffles,
 )
@@ -75,7 +78,7 @@ def protect(*, pure: bool = False) -> Iterator[None]:
     block = _Block(queries.current_client(), pure)
     if block.client:
         queries.prepare(block.client, again=True)
-    steer_shuffles(_avoids_peer_to_peer)
+    follow_clients()
     outer = _innermost.get()
     _innermost.set(block)
     _open.append(block)
@@ -104,11 +107,14 @@ def _scatter_targets(client: Client) -> list[str] | None:
 
 
 def _annotations(client: Client, graph: Any) -> dict[str, Any]:
-    if not (block := _block_of(client)):
-        return {}
-    queries.prepare(client)
-    block.was_used = True
-    return {PROTECTED: (block.token, block.pure)}
+    found: dict[str, Any] = {}
+    if by_layer := layer_annotations(graph, BACKUPS):
+        found[BACKUPS_BY_LAYER] = by_layer
+    if block := _block_of(client):
+        queries.prepare(client)
+        block.was_used = True
+        found[PROTECTED] = block.token, block.pure
+    return found
 
 
 def _avoids_peer_to_peer() -> bool:
@@ -118,7 +124,12 @@ def _avoids_peer_to_peer() -> bool:
     return bool(_open) and any(is_only_client(block.client) for block in _open[:])
 
 
-annotate_submissions(_annotations)
-steer_scatters(_scatter_targets)
-if settings.protect():
+@functools.cache
+def follow_clients() -> None:
+    """Begin to mark the graphs that this process submits. The first use of the package does so."""
+    if mismatch := internals.of_client():
+        warn(f"Only coded products get backups in this process, because {mismatch}.")
+        return
+    annotate_submissions(_annotations)
+    steer_scatters(_scatter_targets)
     steer_shuffles(_avoids_peer_to_peer)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dask.task_spec import Task
 
-from dask_coded.backups.quorum import Quorum, Tolerance
+from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat.worker import send_with_result
 
 # Tasks that are not ours tell their part by these annotations.
@@ -34,8 +34,8 @@ class RoleTask(Task):
 class Role:
     """A task that runs where its first argument lies, unless ``follows`` is false.
 
-    A result may have a ``stamp`` and a ``drift``. Results are combined only if their stamps are
-    equal, and the quorum is told the largest drift.
+    A result may have an ``input_checksum`` and a ``repair_error``. Results are combined only if
+    their checksums are equal, and the quorum is told the largest error.
     """
 
     function: Callable[..., Any]
@@ -44,8 +44,8 @@ class Role:
 
     def __call__(self, *arguments: Any) -> Any:
         result = self.function(*arguments)
-        if hasattr(result, "drift"):
-            send_with_result(result.stamp, result.drift)
+        if hasattr(result, "repair_error"):
+            send_with_result(result.input_checksum, result.repair_error)
         return result
 
 
@@ -64,10 +64,10 @@ class Output(Role):
     follows: bool = False
     predicted_seconds: float | None = None
     outline: str = ""  # of the job's tasks
-    lesson: Any = None
+    sample: Any = None
 
 
-class SoleProduct(Output):
+class PlainTile(Output):
     """A plain product with no spares. Dask places it, and it gets backups as any task does."""
 
 
@@ -76,7 +76,6 @@ class Decode(Output):
     """A task that takes None for the arguments that its quorum can do without."""
 
     quorum: Quorum
-    spares: int = 0
 
 
 class Storage(NamedTuple):
@@ -106,16 +105,6 @@ class Keep(Role):
     tolerance: Tolerance = NO_TOLERANCE
     after: str | None = None  # a batch that must be safe before this one counts as done
     rows: tuple[str, int] | None = None  # their type and length, if they get mixtures too
-
-
-class Question(NamedTuple):
-    """Work for the holders of shards that takes no tasks. Any quorum of them can answer it."""
-
-    keys: Sequence[Sequence[Any]]  # of the shards that each slot reads
-    quorum: Quorum
-    call: bytes  # a pickled function of the slot, the slots that are asked with it, and its shards
-    is_joint: bool  # an answer counts only with those of the slots that it was asked with
-    spares: int = 0
 
 
 def alias(shard: Any) -> Any:

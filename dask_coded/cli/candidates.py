@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from random import Random
 
 from dask_coded.cli.experiments import STORED, Experiment, Product
 from dask_coded.coding.code import Code
 from dask_coded.planning.environment import Environment
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.tolerance import product_codes
 
 # Son and Lee's three families: square × square, long-thin × short-wide, short-wide × long-thin.
 FAMILIES = "square", "outer", "inner"
@@ -43,11 +43,11 @@ def single_products(product: Product, count: int, random: Random) -> list[Experi
     """The planner's choice, plain Dask, and then other codes and tilings: ``count`` if it can."""
     workers = Environment.find().cluster.workers
     planner = product.planner(2 if workers >= 8 and random.random() < 0.3 else None)
-    plain, *codes = product_codes(workers, planner.stragglers, math.inf)
-    best, *tilings = planner.sweep(plain)
+    codes = _codes(workers, planner.stragglers)
+    best, *tilings = planner.sweep()
     others = [Experiment(product, "coded", plan) for plan in _varied(tilings, best, random)]
     for position, code in enumerate(random.sample(codes, min(2, len(codes)))):
-        plan = random.choice(planner.sweep(code)[:3])
+        plan = random.choice(replace(planner, code=code).sweep()[:3])
         others.insert(3 * position, Experiment(product, "coded", plan))
     dask = planner.plain_dask()
     if dask.seconds < max(1.5, _HOPELESS * best.seconds):
@@ -64,10 +64,17 @@ def stored_product(method: str, side: int, random: Random) -> Experiment:
         shape, chunks = ((i, r, c) for r, i, c in (product.shape, product.chunks))
         product = Product(NARROW, shape, chunks, product.dtype)
     codes: list[Code | None] = [None]
-    for code in product_codes(found.cluster.workers, found.stragglers, 100):
+    for code in _codes(found.cluster.workers, found.stragglers):
         if paired or code.n == code.p == 1:
             codes += [code] if paired else [None, code]
     return Experiment.stored(product, method, random.choice(codes))
+
+
+def _codes(workers: int, stragglers: int) -> list[Code]:
+    """Return a few codes of each family that fit these workers."""
+    numbers = (2, 1, 1), (1, 2, 1), (2, 2, 1), (3, 2, 1), (4, 3, 1), (1, 1, 2), (2, 2, 2)
+    codes = (Code(m, n, p, p * m * n + p - 1 + stragglers) for m, n, p in numbers)
+    return [code for code in codes if stragglers and code.shards <= workers]
 
 
 def _varied(plans: list[Plan], best: Plan, random: Random) -> list[Plan]:

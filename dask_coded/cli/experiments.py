@@ -16,8 +16,9 @@ from dask_coded.cli.clusters import finished
 from dask_coded.coding.code import Code
 from dask_coded.cost.model import COLUMNS
 from dask_coded.matmul import api, single
+from dask_coded.matmul.choice import planner_for
 from dask_coded.matmul.pairing import Pairing
-from dask_coded.planning.environment import Environment, cost_model
+from dask_coded.planning.environment import Environment
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
 from dask_coded.stored.coded_array import CodedArray
@@ -47,9 +48,7 @@ class Product:
 
     def planner(self, stragglers: int | None = None) -> Planner:
         """For the cluster at hand."""
-        found = Environment.find(stragglers)
-        problem = Pairing.of(self.left(), self.right(), None).problem("auto", None, unstacked=False)
-        return Planner(problem, found.cluster, cost_model(), found.stragglers)
+        return planner_for(Pairing.of(self.left(), self.right(), None), stragglers=stragglers)
 
     def _random(self, axes: slice) -> da.Array:
         """Each call has a new seed, and so new keys: Dask would reuse the results of old ones."""

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +24,20 @@ _BUDGET = 2**26
 _ROUND_NUMBERS = *range(8), *(base << power for power in range(8) for base in (8, 12))
 
 
+class Tolerance(NamedTuple):
+    """How many workers may fail, or else how many whole hosts."""
+
+    workers: int
+    hosts: int = 0
+
+
 @dataclass(frozen=True)
 class Quorum:
     """The predicate of a decode.
 
     ``headroom`` is the error allowed over the rounding error of one product: the largest
-    amplification that keeps the promise. A ``drift`` is what repairs have added to the shards, in
-    the same unit. The shards in ``barred`` slots are damaged.
+    amplification that keeps the promise. A ``repair_error`` is what repairs have added to the
+    shards, in the same unit. The shards in ``barred`` slots are damaged.
     """
 
     goal: Goal
@@ -45,8 +53,8 @@ class Quorum:
         """All slots, such that every run of the `fewest` is spread evenly round the circle."""
         return tuple(x for x in _spread(self.goal.code, self.fewest) if x not in self.barred)
 
-    def accepts(self, slots: Collection[int], drift: float = 0.0) -> bool:
-        return self.goal.amplification(tuple(sorted(slots))) + drift < self.headroom
+    def accepts(self, slots: Collection[int], repair_error: float = 0.0) -> bool:
+        return self.goal.amplification(tuple(sorted(slots))) + repair_error < self.headroom
 
     def refusal(self, slots: Collection[int]) -> CodedError:
         """Why these slots are not accepted."""
@@ -59,19 +67,23 @@ class Quorum:
             "Use a larger `tol`, double precision, or a code with more spare shards."
         )
 
-    def tolerates(self, homes: Mapping[int, Hashable], losses: int, drift: float = 0.0) -> bool:
+    def tolerates(
+        self, homes: Mapping[int, Hashable], losses: int, repair_error: float = 0.0
+    ) -> bool:
         """Whether the slots, on these workers, outlive the loss of any ``losses`` of them."""
         return all(
-            self.accepts([slot for slot, home in homes.items() if home not in lost], drift)
+            self.accepts([slot for slot, home in homes.items() if home not in lost], repair_error)
             for lost in _losses(self.goal.code, homes, losses)
         )
 
-    def can_lose(self, homes: Mapping[int, Hashable], drift: float = 0.0) -> int:
+    def can_lose(self, homes: Mapping[int, Hashable], repair_error: float = 0.0) -> int:
         """How many workers may go; -1 if too many have gone already. Long codes round down."""
         counts: Sequence[int] = range(len(set(homes.values())))
         if _tries(self.goal.code) < _SAMPLED:
             counts = [count for count in _ROUND_NUMBERS if count in counts]
-        kept = bisect.bisect(counts, False, key=lambda n: not self.tolerates(homes, n, drift))
+        kept = bisect.bisect(
+            counts, False, key=lambda n: not self.tolerates(homes, n, repair_error)
+        )
         return counts[kept - 1] if kept else -1
 
 

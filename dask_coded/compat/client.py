@@ -81,7 +81,8 @@ def steer_shuffles(avoids_peer_to_peer: Callable[[], bool]) -> None:
         ("dask.utils", "get_default_shuffle_method", "dataframe.shuffle.method"),
     ]
     for module, name, setting in choices:
-        theirs = getattr(importlib.import_module(module), name)
+        if not (theirs := getattr(importlib.import_module(module), name, None)):
+            continue  # such a shuffle then runs once, and a job that waits for it says so
         ours = _preferring_tasks(theirs, setting, avoids_peer_to_peer)
         for importer in [value for key, value in sys.modules.copy().items() if key[:5] == "dask."]:
             if vars(importer).get(name) is theirs:

@@ -30,8 +30,8 @@ _STARTS_EVERYTHING = Version(distributed.__version__) <= Version("2025.4.1")
 
 def sent_with(ts: TaskState) -> tuple[tuple[int, ...] | None, float]:
     """The stamp and the drift of its result."""
-    stamp, drift = (ts.metadata or {}).get(NAME, (None, 0.0))
-    return None if stamp is None else tuple(stamp), drift
+    input_checksum, repair_error = (ts.metadata or {}).get(NAME, (None, 0.0))
+    return None if input_checksum is None else tuple(input_checksum), repair_error
 
 
 def is_handed_over(ts: TaskState) -> bool:

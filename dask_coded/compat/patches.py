@@ -38,10 +38,6 @@ class Patches:
             self._undoing.callback(vars(server).pop, name)
         self.wrap_entry(vars(server), name, wrapper)
 
-    def replace(self, owner: Any, name: str, value: Any) -> None:
-        self._undoing.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, value)
-
     def filter_log(self, name: str, keeps: Callable[[logging.LogRecord], bool]) -> None:
         own = functools.partial(keeps)  # several schedulers may share a process
         logging.getLogger(name).addFilter(own)

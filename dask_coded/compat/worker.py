@@ -19,6 +19,7 @@ from distributed import Worker, get_worker, worker_state_machine
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
+from dask_coded.compat import internals
 from dask_coded.compat.internals import NAME, NOTE, PERMIT, RECEIPT, TAKEN
 from dask_coded.compat.patches import Patches
 from dask_coded.version import VERSION
@@ -35,6 +36,8 @@ def attach(version: str, owner: str, dask_worker: Worker) -> None:
     if version != VERSION:
         raise ImportError(f"it has dask-coded {VERSION}")
     if NAME not in dask_worker.extensions:
+        if mismatch := internals.of_worker():
+            raise ImportError(mismatch)
         dask_worker.extensions[NAME] = _Extension(dask_worker)
     dask_worker.extensions[NAME].owner = owner
 
@@ -51,10 +54,10 @@ def detach(owner: str, dask_worker: Worker) -> None:
         dask_worker.extensions.pop(NAME).close()
 
 
-def send_with_result(stamp: tuple[int, ...], drift: float) -> None:
+def send_with_result(input_checksum: tuple[int, ...], repair_error: float) -> None:
     """From inside a task: let the scheduler read these in its metadata."""
     if ts := _own_task():
-        ts.metadata[NAME] = stamp, drift
+        ts.metadata[NAME] = input_checksum, repair_error
 
 
 def is_in_a_task() -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,31 +13,20 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dask_coded import settings
-from dask_coded.coding import precision
-from dask_coded.coding.chunks import is_on_device, is_sparse, is_wrapper
-from dask_coded.coding.code import Code, Side, is_plain, whole_number
-from dask_coded.coding.decoding import Goal
-from dask_coded.coding.quorum import Quorum
+from dask_coded.coding.code import Code, whole_number
 from dask_coded.errors import CodedValueError, warn
 from dask_coded.matmul import chain, contraction, single
 from dask_coded.matmul.builder import without
+from dask_coded.matmul.choice import planner_for
 from dask_coded.matmul.pairing import Pairing
 from dask_coded.operands import chunking, entry, validation
-from dask_coded.operands.lazy import Pinned
 from dask_coded.operands.view import View, has_shards
-from dask_coded.planning import tolerance
-from dask_coded.planning.environment import Environment, cost_model
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.planner import Planner
-from dask_coded.planning.recipes import single as recipes
 from dask_coded.planning.sizes import Axis
-from dask_coded.stored.shards import products
+
+logger = logging.getLogger(__name__)
 
 _BOOL = np.dtype(bool)  # which converts to every type
-_PLAIN = Code(1, 1, 1, 1)
-# With more workers the scheduler limits a job, and spares and decodes are not worth its time.
-_CROWD = 64
 _LONGEST_CHAIN = 256  # finding the order takes the cube of that
 
 
@@ -60,7 +50,8 @@ def coded_matmul(
         How many workers may fail. The default is one in eight, from one to four; with no cluster or
         a single worker, none.
     code : Code, optional
-        The code to use. By default the cost model chooses; see `plan`.
+        A code of which any K of N products give each tile. By default tiles are plain products,
+        which get backups when they are late. That is faster.
     chunks : int, tuple or "auto"
         The chunks of the result.
     dtype : data-type, optional
@@ -89,11 +80,12 @@ def coded_matmul(
     validation.check_tol(tol)
     spared = check_protection(a, b, code, stragglers)
     if has_shards(a) or has_shards(b):
-        result = products.matmul(a, b, dtype=dtype, tol=tol)
+        result = _shard_storage(a, b).matmul(a, b, dtype=dtype, tol=tol)
     else:
         pairing = Pairing.of(a, b, dtype)
-        planner, codes = _weigh(pairing, None, spared, code, chunks, tol)
-        result = single.build(pairing, planner.best(codes, runners_up=0), tol)
+        chosen = planner_for(pairing, None, spared, code, chunks, tol).best(runners_up=0)
+        logger.info("Chose the fastest tiles that fit in memory. %s", chosen)
+        result = single.build(pairing, chosen, tol)
     return chunking.in_requested_chunks(result, chunks)
 
 
@@ -201,10 +193,11 @@ def plan(
     spared = check_protection(a, b, code, stragglers)
     if has_shards(a) or has_shards(b):
         result = coded_matmul(a, b, chunks=chunks, dtype=dtype, tol=tol)
-        return replace(products.plan(a, b, workers=workers, dtype=dtype), chunks=result.chunks)
+        found = _shard_storage(a, b).plan(a, b, workers=workers, dtype=dtype)
+        return replace(found, chunks=result.chunks)
     pairing = Pairing.of(a, b, dtype)
-    planner, codes = _weigh(pairing, workers, spared, code, chunks, tol)
-    best = planner.best(codes)
+    planner = planner_for(pairing, workers, spared, code, chunks, tol)
+    best = planner.best()
 
     def as_seen(plan: Plan) -> Plan:
         if chunking.is_auto(chunks):
@@ -250,71 +243,6 @@ def _stand_in(operand: Any, dtype: DTypeLike | None) -> Any:
     return operand
 
 
-def _weigh(
-    pairing: Pairing,
-    workers: int | None,
-    stragglers: int | None,
-    code: Code | None,
-    chunks: Any,
-    tol: float | None,
-) -> tuple[Planner, list[Code]]:
-    """A planner for this product, and the codes that it may choose from."""
-    on_device = any(is_on_device(validation.sample_of(x)) for x in (pairing.a, pairing.b))
-    if isinstance(pairing.a, Pinned) or isinstance(pairing.b, Pinned):
-        # Its chunks can be rebuilt, so a plain product has a backup wherever it is late.
-        cluster = Environment.find(workers=workers, on_device=on_device).cluster
-        if any(pairing.sparse):  # their sizes are unknown here, and they do fit where they lie
-            cluster = replace(cluster, memory=None)
-        problem, describe = pairing.problem(chunks, tol, unstacked=False), recipes.without_spares
-        return Planner(problem, cluster, cost_model(), stragglers or 0, describe), [_PLAIN]
-    environment = Environment.find(stragglers, code, workers, on_device=on_device)
-    cluster, spared = environment.cluster, environment.stragglers
-    if obstacle := _obstacle(pairing):
-        spared = code.shards - code.threshold if code else spared
-        if not (code and is_plain(code)):
-            warn(
-                f"{obstacle}, so this product runs uncoded: plain tiles with {spared} backups each."
-            )
-        code, stragglers = Code(1, 1, 1, 1 + spared), None
-    problem = pairing.problem(chunks, tol, unstacked=bool(code and not is_plain(code)))
-    is_crowded = code is None and cluster.workers > _CROWD and not settings.spares()
-    describe = recipes.without_spares if is_crowded else recipes.ours
-    if code is None:
-        headroom = precision.headroom(pairing.dtype, problem.inner.length, tol)
-        codes = list(tolerance.product_codes(cluster.workers, spared, headroom))
-        mixes = not problem.is_symmetric  # a mixture of blocks has no triangle to spare
-        codes = [each for each in codes if is_plain(each) or (mixes and _suits(each, pairing))]
-    else:
-        codes, quorum = [code], Quorum(Goal(code, _coded_side(pairing)))
-        if not is_plain(code):
-            headroom = precision.headroom(pairing.dtype, problem.inner.length, tol)
-            quorum = replace(quorum, headroom=headroom)
-        if shortfall := tolerance.shortfall(quorum, cluster.workers, stragglers):
-            warn(shortfall)
-        spared = max(0, tolerance.can_lose(quorum, cluster.workers))
-    return Planner(problem, cluster, cost_model(), spared, describe), codes
-
-
-def _obstacle(pairing: Pairing) -> str | None:
-    if not precision.is_codable(pairing.dtype):
-        return f"BLAS cannot code {pairing.dtype}"
-    if wrappers := [x for x in map(validation.sample_of, (pairing.a, pairing.b)) if is_wrapper(x)]:
-        return f"Coding would drop what a {type(wrappers[0]).__name__} carries"
-    if all(pairing.sparse):
-        return "Coding would make a sparse operand dense"
-    if any(pairing.sparse) and precision.is_exact(pairing.dtype):
-        return "A coded sparse product of integers could not be proved exact"
-    if any(is_sparse(x) and np.isinf(x.data).any() for x in (pairing.a, pairing.b)):
-        return "Coding would lose the signs of a sparse operand's infinities"
-    return None
-
-
-def _coded_side(pairing: Pairing) -> Side | None:
-    """The only side that is coded, if the other is sparse."""
-    left, right = pairing.sparse
-    return None if left == right else "right" if left else "left"
-
-
-def _suits(code: Code, pairing: Pairing) -> bool:
-    uncut = {"left": code.n * code.p, "right": code.m * code.p, None: 1}[_coded_side(pairing)]
-    return uncut == 1 and not pairing.batch
+def _shard_storage(a: Any, b: Any) -> Any:
+    """Return the storage of an operand that has shards. It builds that kind of product."""
+    return (a if has_shards(a) else b)._storage

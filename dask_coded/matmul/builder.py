@@ -11,6 +11,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from dask_coded import settings
+from dask_coded.backups.protection import follow_clients
 from dask_coded.backups.roles import Role, RoleTask
 from dask_coded.errors import CodedValueError
 from dask_coded.matmul.cloning import cloneable
@@ -29,8 +30,8 @@ class Builder:
                 "Unset `array.query-planning` before importing dask.array."
             )
         settings.check_names()
-        self.spares = settings.spares()
-        self._token = tokenize(*map(identity_of, identity), self.spares)
+        follow_clients()
+        self._token = tokenize(*map(identity_of, identity))
         self._tasks: dict[Any, Task] = {}
 
     def name(self, kind: str) -> str:

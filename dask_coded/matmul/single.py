@@ -11,19 +11,15 @@ from typing import Any
 import dask.array as da
 from dask.task_spec import Task
 
-from dask_coded.coding import precision
-from dask_coded.coding.code import Side, is_plain
+from dask_coded.matmul import tiling
 from dask_coded.matmul.builder import Builder, without
 from dask_coded.matmul.pairing import Pairing
 from dask_coded.matmul.tiling import tiled
 from dask_coded.operands import chunking, validation
 from dask_coded.operands.lazy import read
 from dask_coded.operands.validation import check_size
-from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
-from dask_coded.planning.recipes.stored import OneSided
-from dask_coded.planning.sizes import Chunks, Cluster
-from dask_coded.stored.shards import product_graphs, shard_graphs
+from dask_coded.planning.sizes import Chunks
 
 
 def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
@@ -32,14 +28,12 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
     *batch, rows, columns = plan.chunks
     inner = tuple(itertools.chain(*plan._inner))
     dtype, drop = pairing.dtype, pairing.drop
-    if product_graphs.is_empty(inner, plan.chunks) and not all(pairing.sparse):
+    if tiling.is_empty(inner, plan.chunks) and not all(pairing.sparse):
         meta = chunking.empty_like(pairing.a, 1, dtype)
-        return product_graphs.zeros(without(plan.chunks, drop), meta)
+        return tiling.zeros(without(plan.chunks, drop), meta)
     if plan._recipe.is_symmetric:
         return _triangle(pairing, plan, inner)
     a, b = _chunked(pairing.a, batch, rows, inner), _chunked(pairing.b, batch, inner, columns)
-    if any(pairing.sparse) and not is_plain(plan.code):
-        return _by_sparse(pairing, plan, a, b, tol)
     if all(pairing.sparse):
         meta = validation.sample_of(a).astype(dtype)
     else:
@@ -58,7 +52,7 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
 
 def _settled(plan: Plan) -> tuple[Any, ...]:
     """What the tasks depend on, beside the operands in their new chunks."""
-    return plan.code, plan._inner, plan._recipe.decodes
+    return plan.code, plan._inner
 
 
 def _triangle(pairing: Pairing, plan: Plan, inner: Chunks) -> da.Array:
@@ -92,19 +86,3 @@ def _chunk(operand: da.Array, index: Sequence[int]) -> Any:
     """With the leading axes broadcast."""
     own = zip(index[len(index) - operand.ndim :], operand.numblocks)
     return read(operand, tuple(position % count for position, count in own))
-
-
-def _by_sparse(
-    pairing: Pairing, plan: Plan, a: da.Array, b: da.Array, tol: float | None
-) -> da.Array:
-    """Only the dense operand is coded: a mixture of sparse blocks would fill up."""
-    dtype, flip = pairing.dtype, pairing.sparse[1]
-    side: Side = "left" if flip else "right"
-    dense, sparse, (outer, inner) = (a, b, a.chunks) if flip else (b, a, b.chunks[::-1])
-    bands, cluster = max(1, plan.workers // plan.code.shards), Cluster(plan.workers, 1, 1, None)
-    held = Encoding(plan.code, side, outer, inner, dtype, dtype, plan.stragglers, 0, bands, cluster)
-    tol, free = tol or precision.default_tol(dtype), sparse.chunks[flip]
-    product = OneSided(held, free, dtype, flip=flip, tol=tol, other="chunks", is_persisted=False)
-    return product_graphs.one_sided(
-        product, shard_graphs.encoded(dense, held), sparse, pairing.drop, plan
-    )

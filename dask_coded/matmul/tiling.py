@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,14 +15,15 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from dask_coded import settings
-from dask_coded.backups.journal import Lesson
-from dask_coded.backups.roles import Decode, Output, Product, SoleProduct, Step
+from dask_coded.backups.journal import TrainingSample
+from dask_coded.backups.roles import Decode, Output, PlainTile, Product, Step
 from dask_coded.coding import precision
 from dask_coded.coding.kernels import plain
 from dask_coded.cost.model import COLUMNS
 from dask_coded.errors import CodedWarning
 from dask_coded.matmul.builder import Builder, Index, without
 from dask_coded.matmul.threads import kernel
+from dask_coded.operands import chunking, validation
 from dask_coded.operands.validation import check_size
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.recipes.recipe import FAN_IN, Recipe, Source, Stage
@@ -52,20 +54,20 @@ def tiled(
     tasks, dtype = _Tasks(builder, recipe, sources), meta.dtype
     parts = list(tasks.places(recipe.summed_axes))
     options: dict[str, Any] = {"dtype": dtype if len(parts) == 1 else precision.partial(dtype)}
-    options |= {"warn": _warn} if warns else {}
+    if recipe.decodes:
+        options |= {"quorum": recipe.quorum, "warn": _warn if warns else None}
     notes: dict[str, Any] = {"outline": recipe.outline()}
     if forecast:
         notes["predicted_seconds"] = forecast.seconds
     if forecast and settings.learn():
         features = {name: forecast._work[name] for name in COLUMNS}
-        notes["lesson"] = Lesson(int(recipe.started(recipe.product)), features)
+        notes["sample"] = TrainingSample(int(recipe.started(recipe.product)), features)
 
-    function = kernel(recipe.last.kernel, quorum=recipe.quorum, **options)
+    function = kernel(recipe.last.kernel, **options)
     function = functools.partial(_squeezed, function, drop) if drop else function
-    role: Output = SoleProduct(function, installer=Installer(), **notes)
+    role: Output = PlainTile(function, installer=Installer(), **notes)
     if recipe.decodes:
-        notes |= {"quorum": recipe.quorum, "spares": builder.spares}
-        role = Decode(function, installer=Installer(), **notes)
+        role = Decode(function, installer=Installer(), quorum=recipe.quorum, **notes)
 
     def term(index: Index, place: Place) -> TaskRef:
         arguments = tasks.arguments(recipe.last, place)
@@ -150,3 +152,16 @@ def _squeezed(decode: Callable[..., Any], axes: tuple[int, ...], *products: Any)
 def _warn(message: str) -> None:
     """From a worker, this reaches the clients."""
     distributed.warn(message, CodedWarning)
+
+
+def is_empty(inner: Chunks, chunks: Sequence[Chunks]) -> bool:
+    """Whether a result in these chunks is `zeros`. Sizes that are unknown need real tasks."""
+    return 0 in map(sum, (inner, *chunks)) and not any(map(validation.is_unknown, chunks))
+
+
+def zeros(chunks: Sequence[Chunks], like: Any) -> da.Array:
+    """The product of operands that have no entries."""
+    check_size(math.prod(map(len, chunks)))
+    shape = tuple(map(sum, chunks))
+    meta = chunking.empty_like(like, len(shape), like.dtype)
+    return da.zeros(shape, chunks=tuple(chunks), dtype=like.dtype, meta=meta)

@@ -18,9 +18,6 @@ from dask_coded.planning.sizes import Axis, Chunks, Cluster
 
 Position = tuple[int, int]  # of a chunk, along the outer and the inner axis
 
-# Less than this is not worth a second thread.
-_SMALL_BYTES = 2**24
-
 
 @dataclass(frozen=True)
 class Encoding:
@@ -80,21 +77,6 @@ class Encoding:
             return self.banded[position[0]][position[1]]
         number = position[0] * len(self.inner) + position[1]
         return number * self.bands // max(self.bands, len(self.outer) * len(self.inner))
-
-    def bundles(self, most: float) -> list[range]:
-        """Runs of at ``most`` so many outer chunks, whose equal slots one task can take."""
-        nbytes, bundles = max(1, self.shard_bytes), []
-        most = min(most, self.cluster.chunk_room // nbytes)
-
-        def bands(outer: int) -> tuple[int, ...]:
-            return self.band((outer, 0)), self.band((outer, len(self.inner) - 1))
-
-        for _, alike in itertools.groupby(range(len(self.outer)), bands):
-            run = list(alike)
-            size = min(most, max(-(-len(run) // self.cluster.threads), _SMALL_BYTES // nbytes))
-            size = -(-len(run) // -(-len(run) // max(1, int(size))))
-            bundles += [range(start, min(start + size, run[-1] + 1)) for start in run[::size]]
-        return bundles
 
     @property
     def shard_bytes(self) -> int:

@@ -27,12 +27,12 @@ def catch_up(machine: Mapping[str, Any]) -> None:
         return
     if not (path := settings.profile()):
         raise CodedValueError("`coded.learn` needs a file to keep it in. Set `coded.profile`.")
-    if not (lessons := queries.lessons(client)):
+    if not (training_samples := queries.training_samples(client)):
         return
     profile, pending = load_profile(path), _pending[path]
     known = profile.measurements if profile else ()
     counts = Counter(map(_features, (*known, *pending)))
-    for features, seconds in lessons:
+    for features, seconds in training_samples:
         counts[_features(features)] += 1
         if counts[_features(features)] <= _REPEATS:
             pending.append({"method": LEARNED, **features, "seconds": seconds + _UNSEEN_SECONDS})

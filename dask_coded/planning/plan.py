@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from dask_coded.coding.code import Code, is_plain
+from dask_coded.coding.code import Code
 from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.sizes import Chunks
 from dask_coded.text import amount, counted, duration, table
@@ -19,7 +19,7 @@ class Plan:
     Attributes
     ----------
     code : Code
-        The (1, 1, 1) code means plain tiles, each with backups.
+        The (1, 1, 1) code means plain tiles, which get backups when they are late.
     chunks : tuple of tuple of int
         Those of the result.
     seconds : float
@@ -29,7 +29,7 @@ class Plan:
     worker_bytes : int
         The predicted peak of the data in one worker's memory, the operands' share included.
     alternatives : tuple of Plan
-        The runners-up, fastest first.
+        The next best tilings, fastest first.
     dask_seconds : float or None
         The predicted time of plain ``a @ b``: in the chunks that the operands have, or in its
         best chunks if neither is a dask array.
@@ -96,9 +96,6 @@ class Plan:
         yield f"Tasks: {self._recipe.outline()}."
         if not self._recipe.decodes:
             yield "Tiles are not coded: each is a plain product, with a backup once it is late."
-        elif is_plain(self.code) and self.code.shards > 1:
-            backups = counted(self.code.shards - 1, "parked backup")
-            yield f"Tiles are not coded: each is a plain product with {backups}."
         if self._overflows:
             yield "The data may not all fit in memory. If Dask spills it to disk, expect more time."
         if self.extrapolates:

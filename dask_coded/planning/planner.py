@@ -1,8 +1,7 @@
-"""Weigh codes and tile shapes against each other, and pick the fastest that fits in memory."""
+"""Weigh the shapes of tiles against each other, and pick the fastest that fits in memory."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -37,47 +36,41 @@ _CLOSE, _FLOPS_A_SECOND, _SHORT_SECONDS = 1.1, 4e10, 0.1
 _UNCODED = Code(1, 1, 1, 1)
 
 
-class _Way(NamedTuple):
-    """A code and a tiling, with their place in the arrays of ``work``."""
+class _Candidate(NamedTuple):
+    """A tiling, with its work and its predicted time."""
 
     seconds: float
-    code: Code
-    size: np.ndarray
+    size: np.ndarray  # a tile's height, inner length and width
     work: Work
-    place: tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Planner:
+    """Chooses the tiles of one product in one code. ``describe`` gives the recipe of a tiling."""
+
     problem: Problem
     cluster: Cluster
     model: LatencyModel
     stragglers: int
+    code: Code
     describe: Callable[[Problem, Code, np.ndarray], Recipe] = single.ours
 
-    def best(self, codes: Sequence[Code], runners_up: int = 3) -> Plan:
-        """The best plan, with the next best tilings and codes as its alternatives."""
-        ways = self._ranked(codes)
-        close = [way for way in ways if way.seconds <= _CLOSE * ways[0].seconds]
-        fastest = min(close, key=_with_a_fault) if self.stragglers else ways[0]
-        others = [way for way in ways if way is not fastest]
-        # Its second best tiling and the best of each other code tell the reader the most.
-        distinct: dict[Code, _Way] = {}
-        for way in others if runners_up else ():
-            distinct.setdefault(way.code, way)
-        shown = list(distinct.values())[:runners_up]
-        return replace(self._plan(fastest), alternatives=tuple(map(self._plan, shown)))
+    def best(self, runners_up: int = 2) -> Plan:
+        """Return the best plan, with the next best tilings as its alternatives."""
+        ranked = self._ranked()
+        close = [each for each in ranked if each.seconds <= _CLOSE * ranked[0].seconds]
+        fastest = min(close, key=_with_a_fault) if self.stragglers else ranked[0]
+        others = [each for each in ranked if each is not fastest][:runners_up]
+        return replace(self._plan(fastest), alternatives=tuple(map(self._plan, others)))
 
-    def sweep(self, code: Code) -> list[Plan]:
-        """A plan for each of the most promising tilings, fastest first."""
-        return [self._plan(way) for way in self._ranked([code])]
+    def sweep(self) -> list[Plan]:
+        """Return a plan for each of the most promising tilings, fastest first."""
+        return [self._plan(each) for each in self._ranked()]
 
-    def plan(self, code: Code, size: Sequence[int]) -> Plan:
-        """The plan with tiles of this height, inner length and width."""
+    def plan(self, size: Sequence[int]) -> Plan:
+        """Return the plan with tiles of this height, inner length and width."""
         sizes = np.array([size])
-        work = self._count([code], sizes)
-        seconds = self.model.predict(work.features[0], trees=True)[0]
-        return self._plan(_Way(seconds, code, sizes[0], work, (0, 0)))
+        return self._plan(self._predicted(sizes, self._count(sizes), np.array([0]))[0])
 
     def plain_dask(self) -> Plan:
         """What ``a @ b`` does: in the operands' chunks, or in its best if they have none."""
@@ -92,27 +85,23 @@ class Planner:
             size = left[0], min(left[1], right[1]), right[0]
             rows, inner, columns = map(_kept, (rows, inner, columns), size)
             given = replace(unchunked, rows=rows, inner=inner, columns=columns)
-            return replace(self, problem=given, describe=single.dasks).plan(_UNCODED, size)
+            return replace(self, problem=given, code=_UNCODED, describe=single.dasks).plan(size)
         rows, inner, columns = (Axis((axis.length,)) for axis in (rows, inner, columns))
         free = replace(unchunked, rows=rows, inner=inner, columns=columns)
-        return replace(self, problem=free, describe=single.dasks).best([_UNCODED], runners_up=0)
+        return replace(self, problem=free, code=_UNCODED, describe=single.dasks).best(runners_up=0)
 
-    def _count(self, codes: Sequence[Code], sizes: np.ndarray) -> Work:
-        """With a row for each code, and a column for each tiling."""
-        recipes = (self.describe(self.problem, code, sizes) for code in codes)
-        return Work(*map(np.stack, zip(*(count_work(each, self.cluster) for each in recipes))))
+    def _count(self, sizes: np.ndarray) -> Work:
+        return count_work(self.describe(self.problem, self.code, sizes), self.cluster)
 
-    def _plan(self, way: _Way) -> Plan:
-        problem, (height, length, width) = self.problem, way.size.tolist()
-        piece = int(single.piece_size(problem.inner, length)) if is_plain(way.code) else length
+    def _plan(self, candidate: _Candidate) -> Plan:
+        problem, (seconds, size, work) = self.problem, candidate
+        height, length, width = size.tolist()
+        piece = int(single.piece_size(problem.inner, length)) if is_plain(self.code) else length
         rows, columns = problem.rows.regrouped(height), problem.columns.regrouped(width)
         parts = problem.inner.nested(length, piece)
-        recipe = single.settled(self.describe(problem, way.code, way.size), rows, parts, columns)
-        work, chunks = (
-            Work(*(each[way.place] for each in way.work)),
-            (*problem.batch, rows, columns),
-        )
-        plan = plan_of(recipe, work, way.seconds, chunks, self.cluster, self.model, self.stragglers)
+        recipe = single.settled(self.describe(problem, self.code, size), rows, parts, columns)
+        chunks = *problem.batch, rows, columns
+        plan = plan_of(recipe, work, seconds, chunks, self.cluster, self.model, self.stragglers)
         return replace(plan, _inner=parts, _chunked=bool(problem.left or problem.right))
 
     def _tilings(self) -> np.ndarray:
@@ -144,27 +133,25 @@ class Planner:
     def _room(self, share: float) -> float:
         return share * (self.cluster.memory or math.inf)
 
-    def _ranked(self, codes: Sequence[Code]) -> list[_Way]:
+    def _ranked(self) -> list[_Candidate]:
+        """Return the most promising tilings that fit in memory, fastest first."""
         sizes = self._tilings()
-        kinds = [list(alike) for _, alike in itertools.groupby(codes, is_plain)]
-        works = [self._count(kind, sizes) for kind in kinds]
-        least = min(work.working_bytes.min() for work in works)
+        work = self._count(sizes)
+        least = work.working_bytes.min()
         self._check_room(least)
         slack = _FORCED_SLACK if self._is_forced else 1
         limit = max(slack * least, self._room(_WORKING_SHARE))
-        ways = (way for pair in zip(kinds, works) for way in self._shortlist(*pair, sizes, limit))
-        return sorted(ways, key=lambda way: way.seconds)
+        (fitting,) = np.nonzero(work.working_bytes <= limit)
+        rough = self.model.predict(work.features[fitting], trees=False)
+        shortlist = fitting[np.argsort(rough, kind="stable")[:_SHORTLIST]]
+        return sorted(self._predicted(sizes, work, shortlist), key=lambda each: each.seconds)
 
-    def _shortlist(
-        self, codes: Sequence[Code], work: Work, sizes: np.ndarray, limit: float
-    ) -> list[_Way]:
-        code, size = np.nonzero(work.working_bytes <= limit)
-        rough = self.model.predict(work.features[code, size], trees=False)
-        chosen = np.argsort(rough, kind="stable")[:_SHORTLIST]
-        code, size = code[chosen], size[chosen]
-        seconds = self.model.predict(work.features[code, size], trees=True)
-        places = zip(seconds.tolist(), code.tolist(), size.tolist())
-        return [_Way(time, codes[i], sizes[j], work, (i, j)) for time, i, j in places]
+    def _predicted(self, sizes: np.ndarray, work: Work, rows: np.ndarray) -> list[_Candidate]:
+        times = self.model.predict(work.features[rows], trees=True).tolist()
+        return [
+            _Candidate(seconds, sizes[row], Work(*(column[row] for column in work)))
+            for seconds, row in zip(times, rows)
+        ]
 
     def _check_room(self, least: float) -> None:
         if self.describe is single.dasks:  # which tries whatever it is given
@@ -205,9 +192,9 @@ def plan_of(
     )
 
 
-def _with_a_fault(way: _Way) -> float:
-    product = 2 * way.work.features[way.place][:3].prod() / _FLOPS_A_SECOND
-    return way.seconds + max(_SHORT_SECONDS, product) / 2
+def _with_a_fault(candidate: _Candidate) -> float:
+    product = 2 * candidate.work.features[:3].prod() / _FLOPS_A_SECOND
+    return candidate.seconds + max(_SHORT_SECONDS, product) / 2
 
 
 def _kept(axis: Axis, size: int) -> Axis:

@@ -19,8 +19,6 @@ UNKNOWN_LENGTH = 10_000
 LOOPBACK = 1e10
 # Shorter products waste BLAS, so narrower inner chunks are merged.
 THINNEST = 512
-# An operand with no more vectors than this multiplies several chunks' shards in each task.
-NARROW = 64
 
 _LARGEST_CHUNK, _CHUNK_SHARE = 2**29, 0.1
 _LADDER = np.array(sorted({base << power for base in (1, 3) for power in range(40)}))

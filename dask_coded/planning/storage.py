@@ -15,7 +15,7 @@ from dask_coded.coding.decoding import Goal
 from dask_coded.coding.kernels import integers
 from dask_coded.coding.quorum import Quorum
 from dask_coded.coding.refinement import routes
-from dask_coded.cost.model import COLUMNS, LatencyModel
+from dask_coded.cost.model import LatencyModel
 from dask_coded.planning.encoding import Encoding
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import plan_of
@@ -153,43 +153,19 @@ def stored_plan(
     return plan_of(recipe, work, seconds, chunks, cluster, model, held.stragglers)
 
 
-def best_refinement(
-    held: Encoding, model: LatencyModel, guarantee: Guarantee, task_seconds: float | None
-) -> Code:
-    """The code that makes products with a vector fastest on the cluster that ``held`` names.
-
-    ``task_seconds`` is what one such product of a shard has been seen to take.
-    """
+def best_refinement(held: Encoding, model: LatencyModel, guarantee: Guarantee) -> Code:
+    """Return the code whose products with a vector are fastest on the encoding's cluster."""
     code, cluster = held.code, held.cluster
     matrix_bytes = Axis(held.outer).length * Axis(held.inner).length * held.coded_as.itemsize
 
-    def planned(candidate: Code) -> Plan:
+    def seconds(candidate: Code) -> float:
         product = OneSided(replace(held, code=candidate), (1,), held.coded_as)
         narrowed = replace(cluster, workers=min(cluster.workers, candidate.shards))
-        return stored_plan(product.recipe(), product.encoding, product.chunks, narrowed, model)
-
-    def size(plan: Plan) -> float:
-        return plan._work["lr"] * plan._work["lc"]
-
-    def seconds(candidate: Code) -> float:
-        plan = planned(candidate)
+        plan = stored_plan(product.recipe(), product.encoding, product.chunks, narrowed, model)
         joined = max(0, 1 - code.shards / plan.workers)
-        moving = joined * matrix_bytes / cluster.bandwidth / _PAYBACK
-        if task_seconds is None:
-            return plan.seconds + moving
-        products, lanes = plan._recipe.started(plan._recipe.product), plan.workers * cluster.threads
-        crowded = max(1, code.shards * cluster.threads / cluster.cores)
-        each = task_seconds * size(plan) / size(present) * max(1, lanes / cluster.cores) / crowded
-        return _overhead(plan, model) + each * -(-products // lanes) + moving
+        return plan.seconds + joined * matrix_bytes / cluster.bandwidth / _PAYBACK
 
-    present = planned(code)
     factors = [(by, 1) if held.side == "left" else (1, by) for by in (2, 3, 4)]
     finer = (guarantee.local_route(code, code.m * m, code.n * n, code.p) for m, n in factors)
     best = min(filter(None, finer), key=seconds, default=code)
     return best if seconds(best) < _WORTHWHILE * seconds(code) else code
-
-
-def _overhead(plan: Plan, model: LatencyModel) -> float:
-    """The time of all but the arithmetic."""
-    work = {**plan._work, "lr": 1, "lc": 1, "flops_per_core": 0, "streamed_per_core": 0}
-    return float(model.predict([[work[name] for name in COLUMNS]], trees=False)[0])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
-from dask_coded.coding.code import MAX_SHARDS, Code, whole_number
-from dask_coded.coding.decoding import Goal
+from dask_coded.coding.code import MAX_SHARDS, whole_number
 from dask_coded.coding.quorum import Quorum
 from dask_coded.coding.refinement import usual_homes
 from dask_coded.errors import CodedValueError
@@ -37,19 +36,6 @@ def tolerates(quorum: Quorum, workers: int, stragglers: int) -> bool:
 @lru_cache(maxsize=1024)
 def can_lose(quorum: Quorum, workers: int) -> int:
     return quorum.can_lose(usual_homes(quorum.goal.code, workers))
-
-
-def product_codes(workers: int, stragglers: int, headroom: float) -> Iterator[Code]:
-    """Codes worth weighing for a single product: the plain one, and a few of each family."""
-    yield Code(1, 1, 1, 1 + stragglers)
-    if not stragglers:
-        return
-    for m, n, p in ((2, 1, 1), (1, 2, 1), (2, 2, 1), (3, 2, 1), (4, 3, 1), (1, 1, 2), (2, 2, 2)):
-        shards = p * m * n + p - 1 + stragglers
-        if shards <= min(workers, GROUP):
-            code = Code(m, n, p, shards)
-            if tolerates(Quorum(Goal(code), headroom), workers, stragglers):
-                yield code
 
 
 def host_ring(by_host: Sequence[int]) -> list[int]:

@@ -50,12 +50,26 @@ def install(scheduler: Scheduler) -> None:
         return
     if not dask.config.get("coded.plugin"):
         plugin = Unprotected("the setting `coded.plugin` is false")
-    elif missing := internals.missing(scheduler):
-        plugin = Unprotected(f"this release of distributed lacks {', '.join(missing)}")
+    elif mismatch := internals.of_scheduler(scheduler) or internals.of_worker():
+        plugin = Unprotected(mismatch)
     else:
         plugin = CodedPlugin(scheduler)
         wrap(scheduler, plugin)
     scheduler.add_plugin(plugin, name=NAME)
+
+
+def stand_down_if_workers_differ(scheduler: Scheduler) -> CodedPlugin | None:
+    """Give way to plain Dask if no worker's distributed can be patched. Return any plugin left."""
+    plugin = plugin_of(scheduler)
+    if plugin is None or plugin.live or plugin.attachments.ready:
+        return plugin
+    errors = [each for each in plugin.attachments.refused.values() if internals.UNKNOWN in each]
+    if not errors:
+        return plugin
+    uninstall(scheduler)
+    reason = errors[0][errors[0].index(internals.UNKNOWN) :].rstrip("')\"")
+    scheduler.add_plugin(Unprotected(f"on the workers, {reason}"), name=NAME)
+    return None
 
 
 def uninstall(scheduler: Scheduler) -> CodedPlugin | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import pickle
-import statistics
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -16,47 +15,18 @@ from distributed.metrics import time
 from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import Incident, Job, Journal, token_of
-from dask_coded.backups.roles import BACKUPS, BACKUPS_BY_LAYER, Question
 from dask_coded.backups.workers.attachments import refusal
 from dask_coded.backups.workers.watchdog import responsive
 from dask_coded.compat import cluster, internals
-from dask_coded.compat.client import (
-    annotate_submissions,
-    current_client,
-    layer_annotations,
-    run_on_scheduler,
-)
+from dask_coded.compat.client import current_client as current_client
+from dask_coded.compat.client import run_on_scheduler
 from dask_coded.compat.edits import sent_with
 from dask_coded.errors import CodedError, CodedTypeError, warn
 from dask_coded.plugin import installation
 from dask_coded.plugin.installation import plugin_of
 from dask_coded.version import VERSION
 
-__all__ = [
-    "answers",
-    "ask",
-    "can_recompute",
-    "census",
-    "current_client",
-    "history",
-    "lessons",
-    "locate",
-    "prepare",
-    "product_seconds",
-    "resources_of",
-    "unfrozen",
-    "uninstall",
-]
-
 _prepared = weakref.WeakSet[Client]()
-
-
-def _backups_by_layer(client: Client, graph: Any) -> dict[str, Any]:
-    by_layer = layer_annotations(graph, BACKUPS)
-    return {BACKUPS_BY_LAYER: by_layer} if by_layer else {}
-
-
-annotate_submissions(_backups_by_layer)
 
 
 class Place(NamedTuple):
@@ -94,11 +64,6 @@ def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[i
     return ask(client, _locate, groups)
 
 
-def answers(client: Client, questions: Sequence[Question]) -> list[dict[int, bytes]] | None:
-    """For each question, the pickled answers by slot. None if only tasks can get them."""
-    return ask(client, _answers, questions)
-
-
 def can_recompute(client: Client, keys: Sequence[Key]) -> bool:
     """Whether these results would outlive their workers. Scattered data would not."""
     return ask(client, _can_recompute, keys)
@@ -109,14 +74,9 @@ def resources_of(client: Client, key: Key) -> dict[str, float]:
     return ask(client, _resources_of, key)
 
 
-def product_seconds(client: Client, name: str) -> float | None:
-    """What a product of one of these shards has taken of late."""
-    return ask(client, _product_seconds, name)
-
-
-def lessons(client: Client) -> list[tuple[Any, float]]:
+def training_samples(client: Client) -> list[tuple[Any, float]]:
     """The features and the seconds of each job that has ended since the last such call."""
-    return ask(client, _lessons)
+    return ask(client, _training_samples)
 
 
 def history(
@@ -207,22 +167,18 @@ async def _uninstall(scheduler: Scheduler, may_wait: bool) -> int:
     stored = len(plugin.keeper.chunks) if (plugin := plugin_of(scheduler)) else 0
     plugin = installation.uninstall(scheduler)
     if plugin and may_wait:
-        await plugin.greetings.answers()
-    return stored + len(plugin.shards.chunks) if plugin else 0
-
-
-async def _answers(questions: Sequence[Question], scheduler: Scheduler, may_wait: bool) -> Any:
-    plugin = plugin_of(scheduler)
-    return await plugin.questions.ask(questions, plugin.wake) if plugin and may_wait else None
+        await plugin.attachments.answers()
+    return stored + len(plugin.any_k.shards.chunks) if plugin else 0
 
 
 async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
     installation.install(scheduler)
     if plugin := plugin_of(scheduler):
-        plugin.greetings.greet(again=True)
+        plugin.attachments.attach(again=True)
         if may_wait:
-            await plugin.greetings.answers()
-    refused = plugin.greetings.refused if plugin else {}
+            await plugin.attachments.answers()
+        plugin = installation.stand_down_if_workers_differ(scheduler)
+    refused = plugin.attachments.refused if plugin else {}
     workers = [ws for ws in scheduler.workers.values() if ws not in refused]
     awake = responsive(scheduler).intersection(workers)
     return {
@@ -230,8 +186,8 @@ async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
         "responsive": len(awake),
         "by_host": sorted(Counter(ws.host for ws in awake).values(), reverse=True),
         "refused": {ws.address: error for ws, error in refused.items()},
-        "adapts": bool(plugin and time() < plugin.housing.adaptive_until),
-        "losses": plugin.shards.beyond_repair if plugin else 0,
+        "adapts": bool(plugin and time() < plugin.scaling.adaptive_until),
+        "losses": plugin.any_k.shards.beyond_repair if plugin else 0,
     }
 
 
@@ -245,15 +201,17 @@ def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:
     plugin, awake, found = plugin_of(scheduler), responsive(scheduler), []
 
     def place(ts: TaskState) -> Place:
-        keeper = plugin.shards.keeper(ts) if plugin and plugin.shards.phase(ts) else None
+        keeper = (
+            plugin.any_k.shards.keeper(ts) if plugin and plugin.any_k.shards.phase(ts) else None
+        )
         ws = min(ts.who_has & awake, key=lambda each: (each is not keeper, each.address))
         return Place(ws.address, ws.host)
 
     for keys in groups:
         shards = enumerate(map(scheduler.tasks.get, keys))
         readable = {slot: ts for slot, ts in shards if ts and awake & (ts.who_has or set())}
-        drift = max((sent_with(ts)[1] for ts in readable.values()), default=0.0)
-        found.append(({slot: place(ts) for slot, ts in readable.items()}, drift))
+        repair_error = max((sent_with(ts)[1] for ts in readable.values()), default=0.0)
+        found.append(({slot: place(ts) for slot, ts in readable.items()}, repair_error))
     return found
 
 
@@ -262,7 +220,9 @@ def _can_recompute(keys: Sequence[Key], scheduler: Scheduler) -> bool:
     tasks = [scheduler.tasks[key] for key in keys if key in scheduler.tasks]
     seen = set(tasks)
     for ts in tasks:
-        if not (plugin and (plugin.shards.is_persisted(ts) or ts.key in plugin.keeper.chunks)):
+        if not (
+            plugin and (plugin.any_k.shards.is_persisted(ts) or ts.key in plugin.keeper.chunks)
+        ):
             if not ts.run_spec or ts.has_lost_dependencies:
                 return False
             tasks += ts.dependencies - seen
@@ -279,17 +239,9 @@ def _journal(scheduler: Scheduler) -> Journal:
     return plugin.journal if (plugin := plugin_of(scheduler)) else Journal()
 
 
-def _product_seconds(name: str, scheduler: Scheduler) -> float | None:
-    jobs = (job for job in _journal(scheduler).jobs.values() if job.stored == name)
-    times = [
-        run.stop - run.start for job in jobs for run in job.runs.values() if run.outcome == "used"
-    ]
-    return statistics.median(times) if times else None
-
-
-def _lessons(scheduler: Scheduler) -> list[tuple[Any, float]]:
+def _training_samples(scheduler: Scheduler) -> list[tuple[Any, float]]:
     plugin = plugin_of(scheduler)
-    return plugin.journal.lessons(set(map(token_of, plugin.live))) if plugin else []
+    return plugin.journal.training_samples(set(map(token_of, plugin.live))) if plugin else []
 
 
 def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> Any:

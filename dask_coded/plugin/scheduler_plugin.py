@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from dask.typing import Key
@@ -19,25 +19,27 @@ from dask_coded.backups.effects import writers
 from dask_coded.backups.effects.repeats import Repeats
 from dask_coded.backups.journal import Journal, Run
 from dask_coded.backups.ledger import Ledger
-from dask_coded.backups.lineage import Lineage, Owner, is_barrier, role_of
+from dask_coded.backups.lineage import Lineage, Owner, is_barrier
 from dask_coded.backups.rescue.attempts import Backups
 from dask_coded.backups.rescue.checkpoints import Checkpoints
 from dask_coded.backups.rescue.gathers import Gathers
+from dask_coded.backups.rescue.needs import Needs
+from dask_coded.backups.rescue.notices import Notices
 from dask_coded.backups.rescue.permits import Permits
 from dask_coded.backups.rescue.placement import Placement
-from dask_coded.backups.roles import Decode, Shard
-from dask_coded.backups.workers.attachments import Greetings
-from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.backups.rescue.prerequisites import Prerequisites
+from dask_coded.backups.rescue.rescuer import Rescuer
+from dask_coded.backups.workers.attachments import Attachments
+from dask_coded.backups.workers.judging import FROZEN
+from dask_coded.backups.workers.scaling import Scaling
+from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat import displays
 from dask_coded.compat.edits import ACTIVE, Edits
 from dask_coded.compat.patches import Patches
 from dask_coded.errors import CodedError
-from dask_coded.matmul.any_k.housing import Housing
-from dask_coded.matmul.any_k.moves import Moves
-from dask_coded.matmul.any_k.shards import Shards
-from dask_coded.matmul.any_k.tiles import Tile, Tiles
+from dask_coded.matmul.any_k.coordinator import Action, Coordinator
 from dask_coded.stored.durability.keeper import Keeper
-from dask_coded.stored.passes.questions import Questions
+from dask_coded.stored.passes.calls import Calls
 
 logger = logging.getLogger(__name__)
 
@@ -61,36 +63,38 @@ class CodedPlugin(SchedulerPlugin):
         self._timer: asyncio.TimerHandle | None = None
         self._flush_is_due = self._is_tick = self._is_closed = False
         self.faults = 0  # of its own
-        self.greetings = Greetings(scheduler, then=self._workers_changed)
+        self.attachments = Attachments(scheduler, then=self._workers_changed)
         self.submission = Submission()
         self._begin()
         self.patches = Patches()
 
     def _begin(self) -> None:
-        scheduler, greetings = self.scheduler, self.greetings
-        self.edits = edits = Edits(scheduler, keeps=lambda ts: self.tiles.is_product(ts))
+        scheduler, attachments = self.scheduler, self.attachments
+        self.live: set[Key] = set()  # related tasks that are under way
+        self.edits = edits = Edits(scheduler, keeps=lambda ts: self.any_k.tiles.owns(ts))
         self.journal, self.lineage = journal, lineage = Journal(), Lineage()
         self.watchdog = watchdog = Watchdog(scheduler, lineage, journal)
-        self.shards = shards = Shards(scheduler, edits, watchdog)
-        self.housing = Housing(scheduler, edits, watchdog, greetings, shards, self._workers_changed)
-        self.moves = Moves(scheduler, watchdog, shards, self.housing)
-        self.placement = Placement(scheduler, edits, lineage, watchdog, greetings, shards)
-        parts = scheduler, edits, lineage, watchdog, shards, self.placement
-        self.repeats = repeats = Repeats(lineage)
-        self.permits = Permits(scheduler, edits, watchdog, greetings, self.placement, repeats)
-        self.tiles: Tiles = Tiles(*parts, journal, repeats)
-        self.gathers = Gathers(scheduler, watchdog)
-        self.live: set[Key] = set()  # related tasks that are under way
+        self.scaling, self.copies = Scaling(self._workers_changed), Copies(scheduler)
         self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
-        self.copies = Copies(scheduler)
-        self.backups = Backups(
-            *parts, self.tiles, self.gathers, self.ledger, self.copies, repeats, self.permits
-        )
+        self.repeats = repeats = Repeats(lineage)
+        self.placement = placement = Placement(scheduler, edits, lineage, watchdog, attachments)
+
+        self.any_k: Coordinator = Coordinator(self)
+        self.keeper, self.calls = Keeper(self), Calls()
+
+        self.gathers, self.notices = Gathers(scheduler, watchdog), Notices(scheduler, watchdog)
         self.checkpoints = Checkpoints(edits, repeats, self.copies)
-        self.questions = Questions(scheduler, watchdog, greetings, journal)
-        self.keeper = Keeper(self)
+        self.permits = Permits(scheduler, edits, watchdog, attachments, placement, repeats)
+        self.backups = Backups(
+            edits, lineage, watchdog, placement, self.any_k, self.ledger, self.copies
+        )
+        prerequisites = Prerequisites(watchdog, lineage, self.any_k, repeats)
+        needs = Needs(watchdog, lineage, self.any_k, self.gathers, prerequisites)
+        self.rescuer = Rescuer(
+            watchdog, needs, prerequisites, self.backups, self.permits, placement, self.notices
+        )
         self._last_busy = self._next_search = 0.0
-        self._doomed: list[tuple[Tile, Exception]] = []
+        self._doomed: list[tuple[TaskState, Exception]] = []
 
     # Dask's hooks
 
@@ -112,7 +116,7 @@ class CodedPlugin(SchedulerPlugin):
             return
         with self.contained():
             if not self.live:
-                self.backups.notices.told.clear()
+                self.notices.told.clear()
             self.wake()
             related = filter(self.lineage.__contains__, submitted)
             feeders = writers.set_apart(related, self.edits)
@@ -123,23 +127,11 @@ class CodedPlugin(SchedulerPlugin):
             self.keeper.add(submitted, time())
             if owner:
                 self.checkpoints.add(submitted)
-            shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
-            self.tiles.shards_were_persisted(self.shards.add(shards))
-            self.moves.review(time())  # shards that have their inputs are about to be placed
-            decodes = [ts for ts in submitted if self._is_new_decode(ts)]
-            if not any(ts.key in self.tiles.by_decode for ts in submitted):
-                self.ledger.begin_anew(decodes)
-            for ts in decodes:
-                self.tiles.add(ts)
+            self.any_k.add(submitted, time())
             self.ledger.expect(submitted)
             for ts in submitted:
                 if not ts.dependents:  # the ancestors of what we had already cut loose
                     self.edits.let_go(ts)
-
-    def _is_new_decode(self, ts: TaskState) -> bool:
-        known = ts.key in self.tiles.by_decode or self.shards.phase(ts)
-        is_whole = ts.state != "processing" and not ts.has_lost_dependencies
-        return isinstance(role_of(ts), Decode) and is_whole and not known
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
         """Dask calls this six times for each task of anyone's, so the usual case comes first."""
@@ -169,15 +161,13 @@ class CodedPlugin(SchedulerPlugin):
 
     def _follow(self, ts: TaskState, start: str, finish: str, details: Any) -> None:
         key = ts.key
-        is_coded = self.tiles.by_decode or self.shards.chunks or self.placement.assigned
+        is_coded = self.any_k.is_in_use
         if "processing" in (start, finish):
             self._time(ts, finish, details, time())
         elif finish == "waiting":
             self.ledger.open_if_expected(ts, time())
         if is_coded:
-            self.tiles.transition(ts, finish, time())
-            if self.shards.phase(ts):
-                self.shards.transition(ts, start, finish)
+            self.any_k.transition(ts, start, finish, time())
         if finish == "memory" and is_barrier(ts) and not _computed(details):
             self.edits.discard_result(ts)  # a fetch from before its shuffle was restarted
         if finish in ACTIVE:
@@ -187,6 +177,7 @@ class CodedPlugin(SchedulerPlugin):
         if finish == "forgotten":
             self.lineage.forget(ts)
             self.backups.forget(ts)
+            self.rescuer.forget(ts)
             self.checkpoints.forget(ts)
             self.repeats.forget(ts)
             self.permits.forget(ts)
@@ -209,7 +200,7 @@ class CodedPlugin(SchedulerPlugin):
             span = (spans[-1]["start"], spans[-1]["stop"]) if spans else (now, now)
             self.watchdog.task_finished(ts, timing, span[1] - span[0], now)
             self.checkpoints.finished(ts, span[1] - span[0])
-        self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, ts.key in self.tiles.by_product))
+        self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, self.any_k.is_product(ts)))
 
     def keys_released(self, keys: Collection[Key]) -> None:
         """A client has let these keys go. Dask has no hook for that while we hold them too."""
@@ -223,7 +214,7 @@ class CodedPlugin(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         self.watchdog.worker_left(worker, time())
-        self.greetings.worker_left(worker)
+        self.attachments.worker_left(worker)
         self._workers_changed()
 
     def log_event(self, topic: str, msg: Any) -> None:
@@ -236,41 +227,41 @@ class CodedPlugin(SchedulerPlugin):
     def restart(self, scheduler: Scheduler) -> None:
         self.edits.holds.clear()
         self.edits.leave()
-        self.questions.close()
+        self.calls.close()
         self._begin()
 
     async def close(self) -> None:
         self.stop()
-        self.greetings.close()
+        self.attachments.close()
 
     def withdraw(self) -> None:
         """Leave the scheduler and its workers as they would be without us. Nothing may be live."""
         self.checkpoints.release_all()
         self.keeper.close()
         self.flush()
-        self.tiles.restore()
-        for chunk in self.shards.chunks.values():
-            for ts in chunk.shards.values():
-                self.edits.strand(ts)
+        self.any_k.withdraw()
         self.flush()
         self.stop()
-        self.greetings.part()
+        self.attachments.part()
 
     def stop(self) -> None:
         self._is_closed = True
         self.patches.undo()
-        self.questions.close()
+        self.calls.close()
         self.watchdog.nannies.watch(set())
         if self._timer:
             self._timer.cancel()
 
     # Acting
 
+    @property
+    def _has_data(self) -> bool:
+        return bool(self.any_k.shards.layouts or self.keeper.groups)
+
     def _workers_changed(self) -> None:
-        self.tiles.workers_changed()
-        self.shards.workers_changed()
+        self.any_k.workers_changed()
         self.keeper.workers_changed()
-        if self.live or self.shards.layouts or self.keeper.groups:
+        if self.live or self._has_data:
             self.wake()
 
     def wake(self) -> bool:
@@ -288,27 +279,33 @@ class CodedPlugin(SchedulerPlugin):
         watchdog = self.watchdog
         if watchdog.judge(time()):
             self._workers_changed()
-        self.greetings.greet()
-        self.greetings.tell(watchdog.avoided())
+        self.attachments.attach()
+        self.attachments.tell(watchdog.avoided())
 
     def _tick(self) -> None:
         now, is_urgent = time(), bool(self.live or self.gathers.wanted or self.keeper.withheld)
-        has_data = self.shards.layouts or self.keeper.groups
-        may_thaw = has_data and FROZEN in self.watchdog.suspects.values()
-        if is_urgent or self.moves.is_busy or self.keeper.is_busy or may_thaw:
+        may_thaw = self._has_data and FROZEN in self.watchdog.suspects.values()
+        if (
+            is_urgent
+            or self.any_k.moves.is_busy
+            or self.keeper.is_busy
+            or self.scaling.leaving
+            or may_thaw
+        ):
             self._last_busy = now
         elif now > self._last_busy + _LINGER_SECONDS:
             self._timer = None
             self.watchdog.stand_down(now)
-            self.greetings.tell(set())
+            self.attachments.tell(set())
             return
         pause = _TICK_SECONDS * max(1 if is_urgent else 4, len(self.scheduler.workers) / 100)
         self._timer = self._loop.call_later(pause, self._tick)
         with self.contained():
             self.edits.keep_gate_alive()
             self._watch()
-            if self.watchdog.suspects:  # a thread may have come free for a spare
-                self.tiles.dirty.update(self.tiles.window.weights)
+            self.scaling.expire(now)
+            if self.watchdog.suspects:
+                self.any_k.tiles.reconsider()
         self._is_tick = True
         self.flush()
 
@@ -323,30 +320,22 @@ class CodedPlugin(SchedulerPlugin):
             return
         self._flush_is_due = True
         self.ledger.expect(())  # what a graph did not want at once is no new job
-        for step, victims in self._steps(time()):
+        for act, victims in self._actions(time()):
             with self.contained(victims):
-                step()
+                act()
                 self.edits.commit()
         self.edits.leave()
         self._flush_is_due = self._is_tick = False
-        shards = self.shards
-        news = shards.changed_chunks or shards.changed_layouts or shards.lost or self.tiles.dirty
-        if news or self._doomed or self.edits.is_pending or self.keeper.has_news:
+        if self.any_k.has_news or self._doomed or self.edits.is_pending or self.keeper.has_news:
             self._flush_soon()
         elif self.scheduler.validate:
             with self.contained():
                 self.validate()
 
-    def _steps(self, now: float) -> Iterator[tuple[Callable[[], Any], list[Tile] | None]]:
-        """Each with the tiles that a fault in it would fail; None is for all."""
-        tiles, shards = self.tiles, self.shards
+    def _actions(self, now: float) -> Iterator[Action]:
+        """Yield all that is to be done now. Each action sees the edits of those before it."""
         yield self._fail_the_doomed, []
-        if self._is_tick or shards.changed_layouts:
-            yield functools.partial(self.moves.review, now), None
-        if shards.changed_chunks:
-            yield shards.store, None
-        while shards.lost:
-            yield functools.partial(tiles.heal, shards.lost.pop()), None
+        yield from self.any_k.shard_actions(now, is_tick=self._is_tick)
         if self.keeper.has_news:
             yield functools.partial(self.keeper.review, now, is_tick=False), []
         if self.backups.of or self.backups.losers:
@@ -355,12 +344,11 @@ class CodedPlugin(SchedulerPlugin):
             yield self.checkpoints.settle, []
         if self.copies.doomed:
             yield self.copies.drop, []
-        while tile := tiles.dirty.pop() if tiles.dirty else tiles.admit(now):
-            yield functools.partial(tiles.reconcile, tile, now), [tile]
+        yield from self.any_k.tile_actions(now)
         if self._is_tick and now >= self._next_search:
             began = time()
             if self.watchdog.suspects or self.backups.of:
-                yield functools.partial(self.backups.start, now), None
+                yield functools.partial(self.rescuer.review, now), None
             if self.keeper.groups:
                 yield functools.partial(self.keeper.review, now, is_tick=True), []
             yield self.placement.retry, None
@@ -369,18 +357,17 @@ class CodedPlugin(SchedulerPlugin):
 
     def _fail_the_doomed(self) -> None:
         while self._doomed:
-            tile, error = self._doomed.pop()
-            self.edits.fail(tile.decode, error)
+            self.edits.fail(*self._doomed.pop())
 
     def validate(self) -> None:
         """Runs after every event when the scheduler validates its own state."""
-        for part in (self.tiles, self.shards, self.backups):
-            part.validate()
+        self.any_k.validate()
+        self.backups.validate()
         assert all(self.scheduler.tasks[key].state in ACTIVE for key in self.live)
         assert all(ts.processing_on for ts in self.watchdog.timings)
 
     @contextlib.contextmanager
-    def contained(self, victims: Collection[Tile] | None = None) -> Iterator[None]:
+    def contained(self, victims: Collection[TaskState] | None = None) -> Iterator[None]:
         """A fault of ours fails coded jobs, and nothing else."""
         try:
             yield
@@ -391,8 +378,8 @@ class CodedPlugin(SchedulerPlugin):
                 f"The scheduler plugin of dask-coded failed with {cause!r}. Please report it, with "
                 "the scheduler's log. Setting `coded.plugin` to false runs products without it."
             )
-            victims = self.tiles.active if victims is None else victims
-            if doomed := [(tile, error) for tile in victims if tile.decode.state in ACTIVE]:
+            victims = self.any_k.decodes_under_way() if victims is None else victims
+            if doomed := [(ts, error) for ts in victims if ts.state in ACTIVE]:
                 self._doomed += doomed
                 self._flush_soon()
 

@@ -16,8 +16,7 @@ from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.roles import PROTECTED
-from dask_coded.backups.workers.watchdog import FROZEN
-from dask_coded.compat import displays
+from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.compat.internals import NOTE
 from dask_coded.compat.patches import patch_scheduler
 from dask_coded.plugin.scheduler_plugin import CodedPlugin, Submission
@@ -43,7 +42,6 @@ def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
         released=plugin.keys_released,
         withheld=lambda: plugin.keeper.withheld,
     )
-    displays.mend_groups_page(plugin.patches)
 
 
 @dataclass
@@ -76,11 +74,13 @@ class _Wrappers:
         permitted, plugin = original(ts), self._plugin
         if ts in plugin.lineage:
             with plugin.contained():
-                if plugin.backups.has_killed(ts) or plugin.tiles.might_kill_too_many(ts):
+                if plugin.backups.has_killed(ts) or plugin.any_k.tiles.might_kill_too_many(ts):
                     plugin.edits.insist(ts)
                     return set()
-                homes = plugin.keeper.workers_for(ts, time())
-                return plugin.placement.workers_for(ts, permitted) if homes is None else homes
+                chosen = plugin.keeper.workers_for(ts, time())
+                if chosen is None and not plugin.placement.is_pinned(ts):
+                    chosen = plugin.any_k.workloads.workers_for(ts)
+                return plugin.placement.workers_for(ts, permitted) if chosen is None else chosen
         return permitted
 
     def droppable(self, address: str, keys: Collection[Key]) -> list[Key]:
@@ -91,7 +91,9 @@ class _Wrappers:
             others = (ts.who_has or set()) - {ws}
             if others and phase(ws) < FROZEN and all(phase(each) is FROZEN for each in others):
                 return True
-            return self._plugin.moves.defends(ts, ws) or self._plugin.checkpoints.defends(ts, ws)
+            return self._plugin.any_k.moves.defends(ts, ws) or self._plugin.checkpoints.defends(
+                ts, ws
+            )
 
         related = self._plugin.lineage.related
         kept = {key for key in keys if key in related and must_stay(related[key])}
@@ -122,18 +124,26 @@ class _Wrappers:
             if names & {ws.address, str(ws.name), str(ws.name).rpartition("-")[0]}
         ]
         plugin = self._plugin
-        await plugin.moves.vacate(
-            named, plugin.wake, lambda ws: plugin.keeper.is_vacating(ws, time())
-        )
+
+        def has_data(ws: WorkerState) -> bool:
+            return any(map(plugin.any_k.is_shard, ws.has_what)) or has_chunks(ws)
+
+        def has_chunks(ws: WorkerState) -> bool:
+            return plugin.keeper.is_vacating(ws, time())
+
+        def must_wait_for(ws: WorkerState) -> bool:
+            return plugin.wake() and (has_chunks(ws) or plugin.any_k.moves.is_vacating(ws))
+
+        await plugin.scaling.vacate(list(filter(has_data, named)), must_wait_for)
         return await original(workers, **options)
 
     def target(self, original: Callable[..., int], target_duration: Any = None) -> int:
         """Count the tiles behind the gate, and the workers that persisted arrays need or use."""
         if target_duration is not None:  # an `Adaptive` is asking, and no mere monitor
-            self._plugin.housing.adaptive_until = time() + self._plugin.watchdog.limits.grace
-        tasks, seconds = self._plugin.tiles.backlog()
+            self._plugin.scaling.adaptive_until = time() + self._plugin.watchdog.limits.grace
+        tasks, seconds = self._plugin.any_k.tiles.backlog()
         setting = target_duration or dask.config.get("distributed.adaptive.target-duration")
         threads = max((ws.nthreads for ws in self._scheduler.workers.values()), default=1)
         more = math.floor(min(tasks, seconds / parse_timedelta(setting)) / threads)
-        needed = self._plugin.housing.workers_needed(), self._plugin.questions.workers_in_use()
+        needed = self._plugin.any_k.housing.workers_needed(), self._plugin.calls.workers_in_use()
         return max(original(target_duration) + more, *needed, self._plugin.keeper.workers_needed())

@@ -18,10 +18,10 @@ from dask.typing import Key
 from distributed import Client, Future
 from tlz import identity
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.coding.chunks import is_on_device, is_pydata, is_sparse
 from dask_coded.coding.code import Code, Side
 from dask_coded.coding.parity import mixtures
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.fusion import Alias
 from dask_coded.matmul.cloning import cloneable
 from dask_coded.operands import chunking

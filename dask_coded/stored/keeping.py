@@ -14,9 +14,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.backups.roles import Keep
 from dask_coded.coding.parity import galois, stripes
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.errors import CodedValueError
 from dask_coded.matmul.builder import Builder
 from dask_coded.operands.lazy import read

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.coding import precision
 from dask_coded.coding.chunks import is_sparse
 from dask_coded.coding.code import Code, whole_number
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.errors import CodedValueError, warn
 from dask_coded.planning.environment import Environment
 from dask_coded.planning.sizes import Axis

@@ -10,7 +10,7 @@ import pytest
 from distributed import Event, get_worker, wait
 
 import dask_coded as dc
-from dask_coded.backups.rescue import checkpoint
+from dask_coded.backups.rescue import checkpoint, checkpoints
 from tests.support import clusters
 from tests.support.clusters import PATIENT, until
 
@@ -145,4 +145,4 @@ def test_they_take_a_fiftieth_of_a_workers_memory(tmp_path):
     ],
 )
 def test_what_is_worth_keeping(typename, nbytes, seconds, worth):
-    assert checkpoint.is_worth_keeping(typename, nbytes, seconds) == worth
+    assert checkpoints.is_worth_keeping(typename, nbytes, seconds) == worth

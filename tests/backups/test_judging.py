@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dask_coded.backups.workers import judging
-from dask_coded.backups.workers.judging import Limits, Pulse, Record, Signs
-from dask_coded.backups.workers.phases import WorkerPhase
+from dask_coded.backups.workers.judging import Limits, Pulse, Record, Signs, WorkerPhase
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase

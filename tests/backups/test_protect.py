@@ -193,8 +193,8 @@ def test_long_tasks_among_short_ones_get_few_backups(cluster):
     ("wasted", "worked", "gambles", "affordable"),
     [(0, 0, 0, True), (0, 0, 1, False), (2, 10, 0, False), (2, 100, 0, True)],
 )
-def test_the_budget(wasted, worked, gambles, affordable):
-    assert urgency.can_afford(wasted, worked, gambles, 8, Limits(0.1, 1)) is affordable
+def test_the_budget(wasted, worked, speculative, affordable):
+    assert urgency.can_afford(wasted, worked, speculative, 8, Limits(0.1, 1)) is affordable
 
 
 def is_peer_to_peer():

@@ -10,7 +10,6 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from dask_coded import Code
 from dask_coded.cli import coded
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Experiment, Product
@@ -104,7 +103,7 @@ def test_every_repetition_has_new_keys(three, method, monkeypatch):
     product = Product("square", (90, 60, 20), (30, 30, 20))
     if method in ("coded", "dask"):
         planner = product.planner()
-        plan = planner.plain_dask() if method == "dask" else planner.best([Code(1, 1, 1, 2)])
+        plan = planner.plain_dask() if method == "dask" else planner.best()
         experiment = Experiment(product, method, plan)
     else:
         experiment = Experiment.stored(product, method)

@@ -12,9 +12,9 @@ import sparse as pydata
 from distributed.protocol import deserialize_bytes, serialize_bytes
 from scipy import sparse
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.coding.parity import galois, mixtures, stripes
 from dask_coded.coding.parity.packing import Packed, settled, unpacked
+from dask_coded.coding.quorum import Tolerance
 from tests.support.collections import _table, assert_same_bits
 
 RNG = np.random.default_rng(0)

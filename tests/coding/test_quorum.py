@@ -18,7 +18,7 @@ def test_a_weak_set_waits_for_one_more_product():
     assert not quorum.accepts(weak)
     assert isinstance(quorum.refusal(weak), AccuracyError)
     assert quorum.accepts((*weak, 13))
-    assert not quorum.accepts((*weak, 13), drift=quorum.headroom)
+    assert not quorum.accepts((*weak, 13), repair_error=quorum.headroom)
     assert isinstance(quorum.refusal(weak[1:]), TooFewShardsError)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_coded.backups.workers.phases import WorkerPhase
+from dask_coded.backups.workers.judging import WorkerPhase
 from dask_coded.matmul.any_k.home_choice import Candidate, Request, choose
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase

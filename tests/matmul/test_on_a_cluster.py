@@ -62,13 +62,6 @@ def test_a_worker_encodes_all_of_a_tiles_shards_before_it_multiplies():
     assert sum(products) == 6
 
 
-def test_spares_start_at_once_when_asked_for(cluster):
-    watcher = cluster.watch()
-    with cluster.settings({**PATIENT, "coded.spares": 1}):
-        assert_close(product(code=dc.Code(1, 1, 1, 3)).compute(), EXPECTED)
-    assert watcher.starts("coded-multiply") == 2 * watcher.finished["coded-decode"]
-
-
 @pytest.mark.oldest
 def test_a_slice_computes_only_its_tiles(cluster):
     watcher = cluster.watch()

@@ -8,7 +8,6 @@ from distributed import Event, wait
 
 import dask_coded as dc
 from tests.support.clusters import PATIENT, until
-from tests.support.crowds import crowded_matmul
 from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (30, 90)), lazy(2, (90, 100), (90, 50))
@@ -34,13 +33,13 @@ def test_the_answers_are_numpys(dtype, inner):
         lambda x: (x[0], x[1, 0]),
         lambda x: (x[0, 0], x[1, 0]),
     ):
-        result, expected = crowded_matmul(*pick(a), stragglers=1), np.matmul(*pick(x))
+        result, expected = dc.coded_matmul(*pick(a), stragglers=1), np.matmul(*pick(x))
         assert not any("decode" in key[0] for key in result.dask)
         np.testing.assert_array_equal(result.compute(), expected, strict=True)
 
 
 def test_each_product_runs_once_and_is_reported(cluster):
-    c = crowded_matmul(A, B, chunks=(30, 50))
+    c = dc.coded_matmul(A, B, chunks=(30, 50))
     with cluster.settings(PATIENT):
         for _ in range(2):
             assert_close(c.compute(), EXPECTED)
@@ -55,7 +54,7 @@ def test_two_workers_may_freeze_in_a_chain_with_a_coded_product(cluster):
     watcher = cluster.watch()
     watcher.strike(cluster.freeze, "coded-multiply", "processing")
     watcher.strike(cluster.freeze, "coded-multiply", "memory", after=1)
-    c = crowded_matmul(A, B, chunks=(30, 50), stragglers=2)
+    c = dc.coded_matmul(A, B, chunks=(30, 50), stragglers=2)
     chained = dc.coded_matmul(c, B.T, code=dc.Code(2, 1, 1, 4))
     assert_close(chained.compute(), EXPECTED @ dense(2, (90, 100)).T)
     assert len(watcher.victims) == 2
@@ -65,7 +64,7 @@ def test_two_workers_may_freeze_in_a_chain_with_a_coded_product(cluster):
 
 def test_reading_a_persisted_sum_keeps_its_report(cluster):
     a = lazy(3, (20, 40_000), (20, 5000))
-    c = crowded_matmul(a, a.T + 1, chunks=-1)
+    c = dc.coded_matmul(a, a.T + 1, chunks=-1)
     assert c.name.startswith("coded-sum")
     kept = c.persist()
     wait(kept)
@@ -80,7 +79,7 @@ def _held(chunk, block_id=None):
     return chunk
 
 
-@pytest.mark.parametrize("multiply", [crowded_matmul, dc.coded_matmul])
+@pytest.mark.parametrize("multiply", [dc.coded_matmul])
 def test_parts_of_a_product_that_run_together_share_a_report(cluster, multiply):
     with cluster.settings(PATIENT):
         watcher = cluster.watch()
@@ -95,7 +94,7 @@ def test_parts_of_a_product_that_run_together_share_a_report(cluster, multiply):
 
 def test_a_restricted_product_avoids_a_frozen_worker(cluster):
     allowed = cluster.workers[:2]
-    crowded_matmul(A, B, chunks=(60, 50)).compute()
+    dc.coded_matmul(A, B, chunks=(60, 50)).compute()
     cluster.freeze(allowed[0])
     until(
         lambda: (
@@ -103,7 +102,7 @@ def test_a_restricted_product_avoids_a_frozen_worker(cluster):
         )
     )
     watcher = cluster.watch()
-    c = crowded_matmul(dense(1, (120, 90)), dense(2, (90, 100)), chunks=(30, 50))
+    c = dc.coded_matmul(dense(1, (120, 90)), dense(2, (90, 100)), chunks=(30, 50))
     with dask.annotate(workers=allowed, allow_other_workers=True):
         assert_close(c.compute(), EXPECTED)
     assert allowed[0] not in watcher.multiplied_on

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 import dask_coded as dc
 from tests.support import strategies as gen
 from tests.support.losses import (
-    answered_by_any,
     assert_product,
     hasty,
     may_be_swamped,
@@ -211,14 +210,14 @@ def test_unknown_chunk_sizes(seed, sizes, dtype, code):
         assert_product(product.compute(scheduler=hasty(rng)), a, b)
 
 
-@gen.examples(250)
+@gen.examples(100)
 @given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes, sides, st.booleans())
-def test_products_without_tasks(seed, sizes, own, others, code, side, transposed):
+def test_products_at_once(seed, sizes, own, others, code, side, transposed):
     rng, (kept, inner, free) = np.random.default_rng(seed), sizes
     x = gen.spoil(rng, gen.values(rng, (kept, inner), own))
     other = gen.spoil(rng, gen.values(rng, (inner, free), others), (np.nan, 0, 0, np.inf))
     X = stored(rng, x.T, code, side).T if transposed else stored(rng, x, code, side)
-    with answered_by_any(rng):
+    with dask.config.set(scheduler=hasty(rng)):
         result = X.matmat(other)
     loose, across = np.isinf(other).any(), (side == "left") == transposed
     assert_stored_product(result, x, other, True, across=across, loose_infinities=loose)

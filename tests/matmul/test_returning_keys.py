@@ -25,7 +25,7 @@ def test_a_tile_is_decoded_again_from_other_products(monkeypatch):
             monkeypatch.setattr(tile_state, "ranked", lambda *_, slots=slots: slots)
             kept.append(cluster.client.compute(X @ W + shift))
             assert_close(kept[-1].result(timeout=60), MATRIX @ W + shift)
-            until(lambda: cluster.ask(lambda _: not cluster.plugin.tiles.active))
+            until(lambda: cluster.ask(lambda _: not cluster.plugin.any_k.tiles.active))
         assert watcher.finished["coded-multiply"] == 4
         del X, kept
         cluster.assert_clean()
@@ -53,7 +53,7 @@ def test_a_lazy_arrays_job_outlives_its_being_persisted_and_dropped():
         client = cluster.client.id
         w = cluster.client.persist(lazy(2, (6, 1), -1), resources={"later": 1})
         future = cluster.client.compute((X @ w)[:, 0])
-        until(lambda: cluster.ask(lambda _: bool(cluster.plugin.tiles.active)))
+        until(lambda: cluster.ask(lambda _: bool(cluster.plugin.any_k.tiles.active)))
         wait(X.persist())
         until(lambda: cluster.ask(lambda s: len(s.clients[client].wants_what)) == 2)
         cluster.add_workers(1, resources={"later": 1})
@@ -69,7 +69,7 @@ def test_a_result_that_is_asked_for_again_after_its_shards_were_dropped():
         first = (kept @ W).persist()
         wait([kept, first])
         del kept
-        until(lambda: cluster.ask(lambda _: not cluster.plugin.shards.chunks))
+        until(lambda: cluster.ask(lambda _: not cluster.plugin.any_k.shards.chunks))
         second = (X @ W).persist()
         assert_close(second.compute(), MATRIX @ W)
         del first, second

@@ -6,15 +6,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_coded as dc
-from dask_coded.backups.workers.phases import Event, TilePhase, WorkerPhase
+from dask_coded.backups.workers.judging import WorkerPhase
 from dask_coded.coding.decoding import Goal
 from dask_coded.coding.quorum import Quorum
-from dask_coded.matmul.any_k.tile_state import Progress, Prospect, TileState, Verb
+from dask_coded.matmul.any_k.tile_state import (
+    Event,
+    ProductStatus,
+    Progress,
+    TilePhase,
+    TileState,
+    Verb,
+)
 from dask_coded.matmul.any_k.window import Window
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 QUORUM = Quorum(Goal(dc.Code(3, 2, 1, 8)))
-SPARE = dict.fromkeys(range(8), Prospect(HEALTHY, Progress.SPARE))
+SPARE = dict.fromkeys(range(8), ProductStatus(HEALTHY, Progress.SPARE))
 
 
 def admitted(quorum=QUORUM, **options):
@@ -24,9 +31,9 @@ def admitted(quorum=QUORUM, **options):
     return tile
 
 
-def chosen(prospects, quorum=QUORUM, turn=0):
+def chosen(statuses, quorum=QUORUM, turn=0):
     tile = admitted(quorum, turn=turn)
-    tile.review(prospects)
+    tile.review(statuses)
     return set(tile.chosen)
 
 
@@ -36,19 +43,23 @@ def test_tiles_take_turns_round_the_slots():
 
 
 def test_what_has_started_is_kept_whatever_the_turn():
-    started = dict.fromkeys(range(6), Prospect(HEALTHY, Progress.STARTED, load=9))
+    started = dict.fromkeys(range(6), ProductStatus(HEALTHY, Progress.STARTED, load=9))
     assert all(chosen(SPARE | started, turn=turn) == set(started) for turn in range(4))
 
 
 def test_a_late_product_gets_the_least_loaded_spare():
-    started = dict.fromkeys(range(6), Prospect(HEALTHY, Progress.STARTED))
-    late, busy = {2: Prospect(LATE, Progress.STARTED)}, {6: Prospect(HEALTHY, Progress.SPARE, 1)}
+    started = dict.fromkeys(range(6), ProductStatus(HEALTHY, Progress.STARTED))
+    late, busy = (
+        {2: ProductStatus(LATE, Progress.STARTED)},
+        {6: ProductStatus(HEALTHY, Progress.SPARE, 1)},
+    )
     assert chosen(SPARE | started | late | busy) == {0, 1, 3, 4, 5, 7}
 
 
 def test_a_slow_worker_is_used_before_a_frozen_one():
     troubled = {
-        slot: Prospect(each, Progress.SPARE) for slot, each in enumerate([FROZEN, SLOW, FROZEN])
+        slot: ProductStatus(each, Progress.SPARE)
+        for slot, each in enumerate([FROZEN, SLOW, FROZEN])
     }
     assert chosen(SPARE | troubled) == {1, 3, 4, 5, 6, 7}
 
@@ -59,7 +70,7 @@ def test_too_few_products_fail_the_tile():
 
 
 def test_a_weak_set_waits_for_one_more():
-    done = dict.fromkeys(range(6), Prospect(HEALTHY, Progress.DONE))
+    done = dict.fromkeys(range(6), ProductStatus(HEALTHY, Progress.DONE))
     strict = Quorum(QUORUM.goal, headroom=0.99 * QUORUM.goal.amplification(tuple(done)))
     assert len(chosen(SPARE | done)) == 6
     assert len(chosen(SPARE | done, strict)) == 7
@@ -68,9 +79,9 @@ def test_a_weak_set_waits_for_one_more():
 class World:
     """Carries out a tile's instructions, and checks each against the rules."""
 
-    def __init__(self, code, spares):
+    def __init__(self, code):
         self.quorum = Quorum(Goal(code))
-        self.tile, self.slots = TileState(self.quorum, spares), range(code.shards)
+        self.tile, self.slots = TileState(self.quorum), range(code.shards)
         self.phases = dict.fromkeys(self.slots, HEALTHY)
         self.running, self.done, self.failed = set(), set(), set()
         self.is_open = self.is_bound = self.has_failed = False
@@ -84,18 +95,20 @@ class World:
         elif slot in self.running and not self.is_bound:
             (self.done.add if what == "finish" else self.done.discard)(slot)
             self.failed.update([slot] * (what == "fail"))
-        self._carry_out(self.tile.review(self._prospects()))
+        self._carry_out(self.tile.review(self._progress()))
         self.tile.validate()
         assert self.tile.started == self.running
         assert self.is_open == (self.tile.phase is not TilePhase.RESTING)
         assert self.is_bound == (self.tile.phase is TilePhase.DECODING)
 
-    def _prospects(self):
+    def _progress(self):
         def progress(slot):
             started = Progress.STARTED if slot in self.running else Progress.SPARE
             return Progress.DONE if slot in self.done else started
 
-        return {s: Prospect(self.phases[s], progress(s)) for s in set(self.slots) - self.failed}
+        return {
+            s: ProductStatus(self.phases[s], progress(s)) for s in set(self.slots) - self.failed
+        }
 
     def _carry_out(self, instructions, over=False):
         for verb, slots in instructions:
@@ -124,15 +137,14 @@ _WHATS = [*_START, Event.LOST, Event.UNWANTED, "fail", "lose", *["judge", "finis
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     st.sampled_from([dc.Code(1, 1, 1, 2), dc.Code(2, 1, 1, 4), dc.Code(3, 2, 1, 8)]),
-    st.integers(0, 1),
     st.lists(
         st.tuples(st.sampled_from(_WHATS), st.integers(0, 7), st.sampled_from(WorkerPhase)),
         min_size=10,
         max_size=60,
     ),
 )
-def test_after_any_events_a_tile_is_decoded_or_rightly_fails(code, spares, events):
-    world = World(code, spares)
+def test_after_any_events_a_tile_is_decoded_or_rightly_fails(code, events):
+    world = World(code)
     for event in [*((each,) for each in _START), *events, *((each,) for each in _START)]:
         world.happen(*event)
     for what in ("judge", "finish", "finish"):

@@ -73,7 +73,6 @@ def test_the_bandwidth_setting_takes_units():
     [
         *(("coded.bandwidth", bad) for bad in ("fast", "", 0, -5, [1], True)),
         *(("coded.max-tasks", bad) for bad in ("many", None, 0)),
-        *(("coded.spares", bad) for bad in ("one", -1, 0.5)),
         ("coded.profile", 5),
     ],
 )

@@ -17,10 +17,10 @@ from dask_coded.planning.sizes import Axis, Cluster, Problem
 PLAIN = dc.Code(1, 1, 1, 2)
 
 
-def planner(rows, inner, columns, *, fixed=False, memory=2e9, workers=8, threads=1):
+def planner(rows, inner, columns, *, fixed=False, memory=2e9, workers=8, threads=1, code=PLAIN):
     axes = Axis((rows,), fixed), Axis((inner,)), Axis((columns,), fixed)
     cluster = Cluster(workers, threads, workers * threads, memory)
-    return Planner(Problem(*axes, np.dtype(float)), cluster, shipped_model(), stragglers=1)
+    return Planner(Problem(*axes, np.dtype(float)), cluster, shipped_model(), 1, code)
 
 
 def tile_bytes(plan):
@@ -28,7 +28,7 @@ def tile_bytes(plan):
 
 
 def test_a_huge_outer_product_gets_squarish_tiles_that_fit_a_worker():
-    plan = planner(10**6, 1, 10**6).best([PLAIN])
+    plan = planner(10**6, 1, 10**6).best()
     height, width = map(max, plan.chunks)
     assert tile_bytes(plan) < 2e9 / 4
     assert 1 / 64 < height / width < 64
@@ -52,29 +52,27 @@ def test_chunks_that_are_asked_for_are_kept():
 @pytest.mark.parametrize("memory", [1e9, 2e9, 3e9, 4e9])
 @pytest.mark.parametrize("code", [PLAIN, dc.Code(3, 2, 1, 8)])
 def test_a_large_tile_that_is_asked_for_is_not_summed_from_slivers(code, memory):
-    plan = planner(4800, 4800, 4800, fixed=True, memory=memory).best([code])
+    plan = planner(4800, 4800, 4800, fixed=True, memory=memory, code=code).best()
     assert len(plan._inner) <= 8
 
 
 def test_the_choice_is_no_slower_than_any_other():
-    codes = [PLAIN, dc.Code(2, 1, 1, 3), dc.Code(2, 2, 1, 5)]
     chooser = planner(3000, 5000, 2000)
-    best = chooser.best(codes)
+    best = chooser.best()
     times = [plan.seconds for plan in (best, *best.alternatives)]
     assert len(times) > 2
     assert times == sorted(times)
-    assert best.seconds == pytest.approx(chooser.sweep(best.code)[0].seconds)
-    assert best.seconds <= chooser.sweep(PLAIN)[0].seconds
+    assert best.seconds == pytest.approx(chooser.sweep()[0].seconds)
 
 
 def test_a_large_product_keeps_every_worker_busy():
-    plan = planner(20_000, 20_000, 20_000, workers=32, memory=None).best([PLAIN])
+    plan = planner(20_000, 20_000, 20_000, workers=32, memory=None).best()
     assert math.prod(map(len, plan.chunks)) * len(plan._inner) >= 24
 
 
 @pytest.mark.parametrize("threads", [1, 64])
 def test_tiles_shrink_to_fit(threads):
-    plan = planner(20_000, 20_000, 20_000, memory=1e8, threads=threads).best([PLAIN])
+    plan = planner(20_000, 20_000, 20_000, memory=1e8, threads=threads).best()
     assert threads * tile_bytes(plan) < 1e8 / 4
     assert "spills" in repr(plan)
 
@@ -88,13 +86,13 @@ def test_tiles_shrink_to_fit(threads):
 )
 def test_no_room_says_how_much_is_needed(fixed, memory, message):
     with pytest.raises(dc.CodedError, match=f"No plan fits in memory.*{message}"):
-        planner(20_000, 20_000, 20_000, fixed=fixed, memory=memory).best([PLAIN])
+        planner(20_000, 20_000, 20_000, fixed=fixed, memory=memory).best()
 
 
 def test_few_tilings_are_weighed_for_a_million_rows_on_a_thousand_workers():
     chooser = planner(10**6, 10**6, 10**6, workers=1000)
     assert len(chooser._tilings()) < 3000
-    assert chooser.best([PLAIN]).extrapolates
+    assert chooser.best().extrapolates
 
 
 def test_plain_dask_is_given_good_chunks_when_the_operands_have_none():

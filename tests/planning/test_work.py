@@ -16,11 +16,11 @@ CLUSTER = Cluster(workers=8, threads=1, cores=8, memory=4e9)
 PLAIN = dc.Code(1, 1, 1, 2)
 
 
-def planned(chunks, cluster=CLUSTER):
+def planned(chunks, cluster=CLUSTER, code=PLAIN):
     a, b = da.ones((1200, 2400), chunks=chunks[:2]), da.zeros((2400, 1200), chunks=chunks[1:])
     pairing = Pairing.of(a, b, None)
     problem = pairing.problem("auto", None, unstacked=False)
-    return pairing, Planner(problem, cluster, shipped_model(), stragglers=1)
+    return pairing, Planner(problem, cluster, shipped_model(), 1, code)
 
 
 def added_tasks(result, *operands):
@@ -39,8 +39,8 @@ def added_tasks(result, *operands):
     ],
 )
 def test_the_tasks_counted_are_those_built(code, chunks, size):
-    pairing, planner = planned(chunks)
-    plan = planner.plan(code, size)
+    pairing, planner = planned(chunks, code=code)
+    plan = planner.plan(size)
     assert plan._tasks == added_tasks(single.build(pairing, plan), pairing.a, pairing.b)
 
 
@@ -64,14 +64,14 @@ def test_the_tasks_counted_for_shards_are_those_built():
 def test_only_cores_share_the_arithmetic():
     def flops(cores):
         planner = planned((300, 2400, 300), Cluster(8, 1, cores, None))[1]
-        return planner.plan(PLAIN, (300, 2400, 300))._work["flops_per_core"]
+        return planner.plan((300, 2400, 300))._work["flops_per_core"]
 
     assert flops(2) == 4 * flops(8) == 2 * 1200 * 2400 * 1200 / 2
 
 
 def test_one_worker_moves_nothing():
-    planner = planned((100, 100, 100), Cluster(1, 4, 4, None))[1]
-    assert planner.plan(dc.Code(2, 2, 1, 5), (600, 600, 600))._work["moved_per_core"] == 0
+    planner = planned((100, 100, 100), Cluster(1, 4, 4, None), dc.Code(2, 2, 1, 5))[1]
+    assert planner.plan((600, 600, 600))._work["moved_per_core"] == 0
 
 
 @pytest.mark.parametrize(("code", "factor"), [(None, 1), (dc.Code(3, 1, 1, 5), 3)])

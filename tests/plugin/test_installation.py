@@ -72,7 +72,7 @@ def test_uninstall_loses_nothing_and_the_next_job_installs_again():
         orphan = (parent @ MATRIX[0]).persist()
         wait([X, c, parent, orphan])
         del parent
-        until(lambda: cluster.ask(lambda _: len(cluster.plugin.shards.chunks)) == 3)
+        until(lambda: cluster.ask(lambda _: len(cluster.plugin.any_k.shards.chunks)) == 3)
         with pytest.warns(dc.CodedWarning, match="3 stored chunks or shards stay"):
             dc.uninstall(cluster.client)
 

@@ -1,16 +1,18 @@
 """The plugin shares a scheduler with other people's work."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, Event, futures_of, wait
+from distributed import Client, Event, Scheduler, futures_of, wait
 
 import dask_coded as dc
-from dask_coded.compat import internals
 from dask_coded.matmul.any_k import tile_state
 from tests.support import clusters
 from tests.support.clusters import PATIENT, until
+from tests.support.faults import heard
 from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
@@ -173,15 +175,51 @@ def test_a_fault_in_the_plugin_fails_only_the_coded_job(cluster, monkeypatch):
     assert_close(dc.coded_matmul(A, B, code=CODE).compute(), EXPECTED)
 
 
-def test_unknown_internals_give_right_products_and_one_warning(monkeypatch):
-    monkeypatch.setitem(internals.PRIVATE_NAMES, "TaskState", "renamed_in_this_release")
-    with clusters.cluster(4) as cluster, pytest.warns(dc.CodedWarning) as heard:  # noqa: PT031
+def _remove_a_name(monkeypatch):
+    monkeypatch.delattr(Scheduler, "request_acquire_replicas")
+    return "Scheduler.request_acquire_replicas"
+
+
+def _change_a_signature(monkeypatch):
+    theirs = Scheduler.valid_workers
+    monkeypatch.setattr(Scheduler, "valid_workers", lambda self, task: theirs(self, task))
+    return "Scheduler.valid_workers(ts)"
+
+
+@pytest.mark.parametrize("change", [_remove_a_name, _change_a_signature])
+def test_an_unknown_release_gives_right_products_and_one_warning(monkeypatch, change):
+    name = change(monkeypatch)
+    with clusters.cluster(4) as cluster, pytest.warns(dc.CodedWarning) as caught:  # noqa: PT031
         watcher = cluster.watch()
         assert_close(dc.coded_matmul(A, B, code=CODE).compute(), EXPECTED)
         assert_close((dc.encode(A, CODE).persist() @ B).compute(), EXPECTED)
-    (message,) = (str(each.message) for each in heard if each.category is dc.CodedWarning)
-    assert "TaskState.renamed_in_this_release" in message
+    (message,) = (str(each.message) for each in caught if each.category is dc.CodedWarning)
+    assert name in message
     assert watcher.decoded_from == {CODE.shards}
+
+
+def _rename_a_parameter(dask_worker):
+    theirs = type(dask_worker).gather_dep
+    type(dask_worker).gather_dep = lambda self, source, *rest, **more: theirs(
+        self, source, *rest, **more
+    )
+
+
+def test_so_does_one_on_the_workers():
+    with clusters.cluster(4) as cluster, heard() as messages:
+        cluster.client.run(_rename_a_parameter)
+        for _ in range(2):
+            assert_close(dc.coded_matmul(A, B, code=CODE).compute(), EXPECTED)
+    (message,) = messages
+    assert "on the workers, this release of distributed lacks Worker.gather_dep" in message
+
+
+def test_importing_the_package_patches_nothing():
+    program = (
+        "from distributed import Client; before = dict(vars(Client)); import dask_coded as dc; "
+        "[getattr(dc, name) for name in dc.__all__]; assert dict(vars(Client)) == before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_consumers_that_wait_for_a_resource_cost_the_scheduler_nothing():

@@ -86,7 +86,10 @@ def test_errors_and_commands(release, part):
 
 
 def test_settings(release):
-    assert read(release / "interface.json")["settings"].keys() <= interface()["settings"].keys()
+    """One that has gone has its upgrade step in the changelog."""
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    gone = read(release / "interface.json")["settings"].keys() - interface()["settings"].keys()
+    assert [name for name in gone if f"`coded.{name}`" not in changelog] == []
 
 
 def test_a_model(release):

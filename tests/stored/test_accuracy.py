@@ -4,11 +4,12 @@ import gc
 import itertools
 import weakref
 
+import dask
 import numpy as np
 import pytest
 
 import dask_coded as dc
-from tests.support.losses import answered_by_any, losing
+from tests.support.losses import losing
 
 pytestmark = pytest.mark.oldest
 
@@ -44,7 +45,10 @@ def test_an_entry_that_a_code_swamps_is_told_of():
     lost = [2]
     with pytest.warns(dc.CodedWarning, match="without a `Code`"):
         (X @ w).compute(scheduler=losing(lost))
-    with answered_by_any(RNG, lost), pytest.warns(dc.CodedWarning, match="without a `Code`"):
+    with (
+        dask.config.set(scheduler=losing(lost)),
+        pytest.warns(dc.CodedWarning, match="without a `Code`"),
+    ):
         X.matvec(w)
     dc.coded_matmul(X, w, tol=1e-10).compute(scheduler=losing(lost))
 

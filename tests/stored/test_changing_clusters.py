@@ -98,7 +98,7 @@ def test_a_restart_leaves_nothing_behind():
     ):
         X = encoded()
         running = client.compute([X @ W, dc.coded_matmul(A, B, chunks=5)])
-        until(lambda: cluster.plugin.tiles.active)
+        until(lambda: cluster.plugin.any_k.tiles.active)
         client.restart()
         cluster.assert_clean()
         assert running[1].cancelled()

@@ -63,7 +63,7 @@ def test_two_holders_fail(cluster, fault):
         watcher.reset()
         assert_serves(X)
         assert not watcher.starts("coded-multiply")
-        assert len(cluster.plugin.questions.calls) <= 2  # nothing queues behind them
+        assert len(cluster.plugin.calls.pending) <= 2  # nothing queues behind them
     del X
     cluster.assert_clean()
 

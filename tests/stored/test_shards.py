@@ -123,7 +123,7 @@ def test_reencoding_moves_nothing_and_frees_the_old_shards(cluster, change):
     X = persisted(X.reencode(**change))
     until(
         lambda: cluster.ask(
-            lambda s: len(s.tasks) == 2 * X.code.shards and not cluster.plugin.moves.unsettled
+            lambda s: len(s.tasks) == 2 * X.code.shards and not cluster.plugin.any_k.moves.unsettled
         )
     )
     assert bytes_received(cluster) == before

@@ -63,10 +63,10 @@ def resume(dask_worker):
 
 def _remembered(scheduler):
     plugin = scheduler.plugins["dask-coded"]
-    tiles, shards, placement = plugin.tiles, plugin.shards, plugin.placement
+    tiles, shards, workloads = plugin.any_k.tiles, plugin.any_k.shards, plugin.any_k.workloads
     tables = [plugin.lineage.related, plugin.lineage.originals, plugin.live, plugin.edits.holds]
     tables += [tiles.by_decode, tiles.by_product, tiles.by_input, tiles.active]
-    tables += [tiles.window.ready, tiles.window.weights, placement.pins, placement.assigned]
+    tables += [tiles.window.ready, tiles.window.weights, plugin.placement.pins, workloads.assigned]
     tables += [shards.chunks, shards.layouts, shards.keepers, plugin.watchdog.timings]
     tables += [plugin.backups.of, plugin.backups.failures, plugin.backups.losers, plugin.faults]
     tables += [plugin.lineage.owners, plugin.checkpoints.graph_of, plugin.checkpoints.kept]

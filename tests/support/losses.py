@@ -1,7 +1,5 @@
 """Local schedulers under which products and shards fail to arrive, and checks of the promise."""
 
-from unittest import mock
-
 import dask
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ from dask.task_spec import Task
 
 import dask_coded as dc
 from dask_coded.backups.roles import Decode
-from dask_coded.stored.shards import direct
 from dask_coded.stored.shards import shard_graphs as graphs
 from dask_coded.stored.shards.storage import ShardStorage
 
@@ -49,16 +46,6 @@ def hasty(seed=0):
         return next(filter(quorum.accepts, prefixes), order)
 
     return scheduler(arrivals)
-
-
-def answered_by_any(rng, lost=()):
-    """With no cluster, products without tasks take random slots, and none that is ``lost``."""
-
-    def slots(quorum):
-        order = [slot for slot in rng.permutation(quorum.order).tolist() if slot not in lost]
-        return tuple(sorted(order[: quorum.fewest]))
-
-    return mock.patch.object(direct, "_nearest", slots)
 
 
 def rebuilt(X, lost):

@@ -1,4 +1,4 @@
-"""Keep a protected graph's small, dear results until it ends.
+"""Keep a protected graph's results that are small and took long to make, until it ends.
 
 Dask releases a result once it has been read. Late in a reduction or a shuffle, what one frozen
 worker holds could then be had again only by redoing the whole job.
@@ -19,8 +19,13 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.backups.copies import Copies
 from dask_coded.backups.effects.repeats import Repeats
 from dask_coded.backups.lineage import role_of
-from dask_coded.backups.rescue import checkpoint
 from dask_coded.compat.edits import ACTIVE, Edits, clients_of
+
+_LEAST_SECONDS, _BYTES_FOR_A_SECOND = 0.1, 1e7
+_SHARE, _UNMANAGED_SHARE = 0.02, 0.25  # of a worker's memory
+# Dask takes any other object for a few bytes, whatever it holds. And an iterator is read only once.
+_PACKAGES = "numpy.", "pandas.", "pyarrow.", "scipy."
+_BUILT_IN = {kind.__name__ for kind in (int, float, complex, str, bytes, tuple, list, dict, set)}
 
 
 @dataclass(eq=False)
@@ -51,7 +56,7 @@ class Checkpoints:
         if (graph := self.graph_of.get(ts.key)) is None:
             return
         seconds += sum(self._seconds.get(x.key, 0) / len(x.dependents) for x in ts.dependencies)
-        if checkpoint.is_worth_keeping(ts.type, ts.nbytes, seconds) and self._may_keep(ts):
+        if _is_worth_keeping(ts.type, ts.nbytes, seconds) and self._may_keep(ts):
             self.kept[ts], seconds = _Entry(graph, next(iter(ts.who_has))), 0
             graph.kept.add(ts)
             self._keeping.add(graph)
@@ -115,4 +120,13 @@ class Checkpoints:
 
 
 def _room(ws: WorkerState) -> float:
-    return checkpoint.room(ws.memory_limit or 0, ws.memory.unmanaged)
+    """Return the bytes that a worker may keep. A view shows its base only as unmanaged memory."""
+    limit = ws.memory_limit or 0
+    return _SHARE * limit if ws.memory.unmanaged < _UNMANAGED_SHARE * limit else 0
+
+
+def _is_worth_keeping(typename: str, nbytes: int, seconds: float) -> bool:
+    """Return whether a result is small for the ``seconds`` of work behind it."""
+    if seconds < _LEAST_SECONDS or nbytes > seconds * _BYTES_FOR_A_SECOND:
+        return False
+    return typename in _BUILT_IN or typename.startswith(_PACKAGES)

@@ -11,7 +11,8 @@ from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.backups.workers.judging import FROZEN
+from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat import cluster
 
 _LOOK_SECONDS = 0.025

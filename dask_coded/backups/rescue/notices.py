@@ -10,7 +10,8 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.effects.repeats import Reason, Refusal
-from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.backups.workers.judging import FROZEN
+from dask_coded.backups.workers.watchdog import Watchdog, name_of
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of
 
@@ -53,7 +54,7 @@ class Notices:
             cluster.warn(self._scheduler, client, self._message(ws, next(iter(refusals.values()))))
 
     def _message(self, ws: WorkerState, refusal: Refusal) -> str:
-        worker = ws.address if ws.name == ws.address else f"{ws.name} ({ws.address})"
+        worker = name_of(ws)
         state = "does not answer" if self._watchdog.phase(ws) is FROZEN else "is taking long"
         subject = f"the task {refusal.task.key!r}"
         if refusal.function:

@@ -7,6 +7,7 @@ finished, its worker sends a tiny result along, so that this need not be fetched
 
 from __future__ import annotations
 
+import logging
 import pickle
 from typing import Any
 
@@ -20,10 +21,12 @@ from dask_coded.backups.effects.repeats import Reason, Repeats
 from dask_coded.backups.journal import kind_of
 from dask_coded.backups.lineage import role_of
 from dask_coded.backups.rescue.placement import Placement
-from dask_coded.backups.workers.attachments import Greetings
+from dask_coded.backups.workers.attachments import Attachments
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import Edits, is_handed_over
 from dask_coded.compat.internals import PERMIT, RECEIPT
+
+logger = logging.getLogger(__name__)
 
 # Asking would cost the scheduler a third as much as a brief task does. So a worker that has asked
 # for this many in a row, and is still at them, gets its permits with the tasks.
@@ -37,12 +40,12 @@ class Permits:
         scheduler: Scheduler,
         edits: Edits,
         watchdog: Watchdog,
-        greetings: Greetings,
+        attachments: Attachments,
         placement: Placement,
         repeats: Repeats,
     ) -> None:
         self._scheduler, self._edits, self._watchdog = scheduler, edits, watchdog
-        self._greetings, self._placement, self._repeats = greetings, placement, repeats
+        self._attachments, self._placement, self._repeats = attachments, placement, repeats
         self.unstarted: set[TaskState] = set()  # they are on a worker that has yet to ask
         self.moved: set[TaskState] = set()
         self._runs_once: dict[TaskGroup, bool] = {}
@@ -65,7 +68,7 @@ class Permits:
             )
             self._runs_once[ts.group] = refusal is not None and refusal.reason in _MOVABLE
         ws = ts.processing_on
-        if self._runs_once[ts.group] and ws in self._greetings.ready and not is_handed_over(ts):
+        if self._runs_once[ts.group] and ws in self._attachments.ready and not is_handed_over(ts):
             must_ask = not self._is_in_a_streak(ts, ws)
             message["annotations"] = {**message["annotations"], PERMIT: must_ask}
             if must_ask:
@@ -95,6 +98,8 @@ class Permits:
     def move(self, ts: TaskState, ws: WorkerState) -> None:
         self.unstarted.remove(ts)
         self.moved.add(ts)
+        reason = self._watchdog.describe(ts.processing_on)
+        logger.info("Moved %r, which runs only once and has not started: %s.", ts.key, reason)
         self._placement.pins[ts] = ws
         self._edits.send_again(ts)
 

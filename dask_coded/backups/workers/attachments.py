@@ -13,6 +13,7 @@ from distributed.scheduler import WorkerState
 
 from dask_coded.backups.workers.watchdog import limits, silences
 from dask_coded.compat import cluster, worker
+from dask_coded.compat.internals import UNKNOWN
 from dask_coded.version import VERSION
 
 _LOOK_SECONDS = 0.01
@@ -23,19 +24,21 @@ def refusal(refused: dict[str, str]) -> str:
     address, error = min(refused.items())
     others = f", nor can {len(refused) - 1} more" if len(refused) > 1 else ""
     remedy = f"Install dask-coded {VERSION} on every worker."
+    if UNKNOWN in error:
+        remedy = "Give every worker the scheduler's release of distributed."
     if "'run' handler" in error:
         remedy = "Take `run` out of `distributed.worker.blocked-handlers`."
     return f"The worker {address} cannot run coded tasks ({error}){others}. {remedy}"
 
 
-class Greetings:
+class Attachments:
     def __init__(self, scheduler: Scheduler, then: Callable[[], None]) -> None:
         self._scheduler, self._then, self._owner = scheduler, then, uuid.uuid4().hex
         self.ready: dict[WorkerState, set[str]] = {}  # with the workers that it was told to avoid
         self.refused: dict[WorkerState, str] = {}
         self._errands: dict[WorkerState, asyncio.Task[None]] = {}
 
-    def greet(self, *, again: bool = False) -> None:
+    def attach(self, *, again: bool = False) -> None:
         """``again`` asks those that refused too: the package may have been installed since."""
         for ws in self._scheduler.workers.values():
             if not (ws in self.ready or ws in self._errands) and (again or ws not in self.refused):

@@ -5,14 +5,26 @@ from __future__ import annotations
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple, TypeVar
-
-from dask_coded.backups.workers.phases import Event, WorkerPhase, after
 
 Worker = TypeVar("Worker")
 
 _SHORTEST_PROBATION, _LONGEST_PROBATION = 2.0, 32.0
 _LEEWAY = 3.0
+
+
+class WorkerPhase(IntEnum):
+    """How a worker is doing, from the best to the worst."""
+
+    HEALTHY = 0
+    LATE = 1
+    SLOW = 2
+    PAUSED = 3
+    FROZEN = 4
+
+
+HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 
 
 class Limits(NamedTuple):
@@ -81,22 +93,25 @@ class Record:
     probation: float = _SHORTEST_PROBATION
 
     def observe(self, signs: Signs, now: float) -> None:
-        self._on(Event.SILENT if signs.silent else Event.HEARD, now)
-        self._on(Event.PAUSED if signs.paused else Event.RESUMED, now)
-        if signs.pace and self.phase < WorkerPhase.PAUSED:
+        if signs.silent or signs.paused:
+            self._become(FROZEN if signs.silent else PAUSED, now)
+            return
+        if self.phase >= PAUSED:
+            self._become(HEALTHY, now)
+        if signs.pace:
             if now >= self.until:
                 relapsed = now < self.until + _LONGEST_PROBATION
                 longer = min(2 * self.probation, _LONGEST_PROBATION)
                 self.probation = longer if relapsed else _SHORTEST_PROBATION
             self.until = now + self.probation
-            self._on(Event.STALLED if signs.pace is WorkerPhase.SLOW else Event.OVERDUE, now)
+            self._become(max(self.phase, signs.pace), now)
         elif now >= self.until:
-            self._on(Event.CLEARED, now)
+            self._become(HEALTHY, now)
 
     def finished_on_time(self, now: float) -> None:
         if self.phase is WorkerPhase.LATE:
             self.until, self.probation = min(self.until, now), _SHORTEST_PROBATION / 2
 
-    def _on(self, event: Event, now: float) -> None:
-        if (phase := after(self.phase, event)) is not self.phase:
+    def _become(self, phase: WorkerPhase, now: float) -> None:
+        if phase is not self.phase:
             self.phase, self.since = phase, now

@@ -5,8 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-from dask_coded.backups.workers.judging import Limits
-from dask_coded.backups.workers.phases import WorkerPhase
+from dask_coded.backups.workers.judging import Limits, WorkerPhase
 
 MOST_BACKUPS = 3  # of one task
 _WASTED_SHARE = 0.05  # of a protected job's threads and of its time, on tasks that are merely long
@@ -50,7 +49,9 @@ def urgency_of(attempt: Attempt, limits: Limits) -> Urgency:
     return Urgency.NONE if attempt.has_killed else Urgency.IF_IDLE
 
 
-def can_afford(wasted: float, worked: float, gambles: int, threads: int, limits: Limits) -> bool:
+def can_afford(
+    wasted: float, worked: float, speculative: int, threads: int, limits: Limits
+) -> bool:
     """Tasks of one kind can differ a hundredfold, and a backup that loses cannot be stopped."""
-    has_room = gambles < max(1, _WASTED_SHARE * threads)
+    has_room = speculative < max(1, _WASTED_SHARE * threads)
     return has_room and wasted < limits.silence + _WASTED_SHARE * worked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -17,13 +18,23 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.backups.journal import Incident, Journal
 from dask_coded.backups.lineage import Lineage, role_of
 from dask_coded.backups.workers import judging
-from dask_coded.backups.workers.judging import Limits, Pulse, Record, Signs
+from dask_coded.backups.workers.judging import (
+    FROZEN,
+    HEALTHY,
+    LATE,
+    PAUSED,
+    SLOW,
+    Limits,
+    Pulse,
+    Record,
+    Signs,
+    WorkerPhase,
+)
 from dask_coded.backups.workers.nannies import Nannies
-from dask_coded.backups.workers.phases import WorkerPhase
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 from dask_coded.compat import cluster
 
-HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
+logger = logging.getLogger(__name__)
 
 _KINDS, _SAMPLES = 256, 16
 # A transfer that is slower than this, in bytes a second, makes the worker that waits late.
@@ -35,6 +46,19 @@ _REMEMBERED = 30.0
 # In units of `coded.silence`. A worker hands out no data meanwhile, so its nanny's word has an end.
 _LONGEST_WITH_THE_GIL = 60
 _INCIDENTS = dict(zip(WorkerPhase, ("recovered", "late", "slow", "slow", "frozen")))
+_REASONS = {
+    HEALTHY: "is healthy",
+    LATE: "is late: its task is overdue, by the time of others like it",
+    SLOW: "is slow: its task is long overdue, by the time of others like it",
+    PAUSED: "is paused, for lack of memory or to retire",
+    FROZEN: "is frozen: its heartbeats have stopped",
+}
+_STARVED = "is slow: it gets little processor time"
+
+
+def name_of(ws: WorkerState) -> str:
+    """Return a worker's address, after the name that its operator gave it if there is one."""
+    return ws.address if ws.name == ws.address else f"{ws.name} ({ws.address})"
 
 
 def limits() -> Limits:
@@ -91,6 +115,21 @@ class Watchdog:
     def phase(self, ws: WorkerState) -> WorkerPhase:
         return self.suspects.get(ws, HEALTHY)
 
+    def describe(self, ws: WorkerState | None) -> str:
+        """Return why a worker is in its phase, as a clause for a log or a warning."""
+        if ws is None:
+            return "its inputs are held up"
+        reason = _STARVED if self.phase(ws) is SLOW and ws in self._starved else None
+        return f"the worker {name_of(ws)} {reason or _REASONS[self.phase(ws)]}"
+
+    def sound_workers(self) -> list[WorkerState]:
+        """Return the workers that may be given a backup."""
+        return [ws for ws in self._scheduler.running if self.phase(ws) <= LATE]
+
+    def age(self, ts: TaskState, now: float) -> float:
+        """Return the seconds since a task was sent to its worker, or 0 if it is on none."""
+        return now - timing.sent if (timing := self.timings.get(ts)) else 0.0
+
     def standing(self, ws: WorkerState) -> WorkerPhase:
         """Its phase, or what a late answer is about to make it."""
         return max(self.phase(ws), LATE if ws in self._owed.values() else HEALTHY)
@@ -136,8 +175,7 @@ class Watchdog:
         return ws.nthreads - len(self.busy_tasks(ws))
 
     def is_any_idle(self) -> bool:
-        running = self._scheduler.running
-        return any(self.phase(ws) <= LATE and self.free_threads(ws) > 0 for ws in running)
+        return any(self.free_threads(ws) > 0 for ws in self.sound_workers())
 
     def usual_seconds(self, ts: TaskState, elsewhere: WorkerState | None = None) -> float | None:
         """For its kind: on other workers than ``elsewhere``, if any has finished one."""
@@ -230,6 +268,8 @@ class Watchdog:
                     self._finished[ws] = now  # its tasks' time starts again
                 if record.phase:
                     self.suspects[ws] = record.phase
+                level = logging.INFO if record.phase >= SLOW else logging.DEBUG
+                logger.log(level, "Now %s.", self.describe(ws))
         return changed
 
     def _notice_silence(self, now: float) -> None:

@@ -18,10 +18,12 @@ def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
     """By slot. ``arrivals`` has None for those that did not come."""
     present = {slot: arrival for slot, arrival in enumerate(arrivals) if arrival is not None}
     present = {slot: arrival for slot, arrival in present.items() if slot not in quorum.barred}
-    if not quorum.accepts(present, max((each.drift for each in present.values()), default=0)):
+    if not quorum.accepts(
+        present, max((each.repair_error for each in present.values()), default=0)
+    ):
         raise quorum.refusal(present)
-    stamps = {arrival.stamp for arrival in present.values()}
-    if len(stamps) > 1 or () in stamps:
+    input_checksums = {arrival.input_checksum for arrival in present.values()}
+    if len(input_checksums) > 1 or () in input_checksums:
         raise CodedValueError(
             "An input chunk was computed twice with different values, and their shards cannot be "
             "mixed. Persist the input first, or make it deterministic."
@@ -31,5 +33,7 @@ def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
 
 def error(weights: np.ndarray, arrivals: Collection[Any], dtype: np.dtype) -> float:
     """The bound for scaled values that were computed as ``dtype``."""
-    amplification = float(np.linalg.norm(weights, axis=1).max()) + max(x.drift for x in arrivals)
+    amplification = float(np.linalg.norm(weights, axis=1).max()) + max(
+        x.repair_error for x in arrivals
+    )
     return _ROUNDINGS * max(1, amplification) * float(np.finfo(dtype).eps)

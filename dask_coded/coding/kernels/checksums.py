@@ -21,11 +21,6 @@ def is_intact(shard: Shard) -> bool:
     return shard.seal == _seal(shard)
 
 
-def damaged(slot: int, together: tuple[int, ...], *shards: Shard) -> list[int]:
-    """The answer to a question: which of these are."""
-    return [index for index, shard in enumerate(shards) if not is_intact(shard)]
-
-
 def _seal(shard: Shard) -> int:
     seal = checksum(shard.payload)
     return zlib.crc32(shard.marks.exponents.tobytes(), seal)

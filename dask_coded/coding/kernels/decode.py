@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from dask_coded.coding import precision
-from dask_coded.coding.chunks import joined
 from dask_coded.coding.code import cuts, table
-from dask_coded.coding.kernels import arrivals, blocks, integers, plain, scaling, swamping
+from dask_coded.coding.kernels import arrivals, blocks, integers, scaling, swamping
 from dask_coded.coding.kernels.encode import operand_cuts
-from dask_coded.coding.kernels.records import Bundle, Margin, Product
+from dask_coded.coding.kernels.records import Margin, Product
 from dask_coded.coding.quorum import Quorum
 
 Warn = Callable[[str], None]
@@ -24,30 +22,16 @@ def tile(
     quorum: Quorum,
     dtype: np.dtype,
     across: bool = False,
-    folded: bool = False,
     flip: bool = False,
     batch: int = 0,
     warn: Warn | None = None,
 ) -> np.ndarray:
-    """``across`` and ``folded`` are as in `one_sided`. The tile gets ``batch`` leading axes."""
+    """Return a decoded tile with ``batch`` leading axes. ``across`` is as in `one_sided`."""
     used = arrivals.used(quorum, products)
-    values = _of_mixtures(used, quorum, dtype, across, folded, warn)
+    values = _of_mixtures(used, quorum, dtype, across, warn)
     values = values.astype(dtype, copy=False)
     values = values.T if flip else values
     return values[(None,) * batch] if batch else values
-
-
-def bundle(
-    *bundles: Bundle | None, axis: int | None, dtype: np.dtype, **options: Any
-) -> np.ndarray:
-    """Decode each chunk's products. Join the results along ``axis``, or with none, add them up."""
-    used = arrivals.used(options["quorum"], bundles)
-    slots, by_chunk = range(len(bundles)), zip(*(each.items for each in used.values()))
-    chunks = (map(dict(zip(used, products)).get, slots) for products in by_chunk)
-    if axis is None:
-        terms = (tile(*each, dtype=precision.partial(dtype), **options) for each in chunks)
-        return plain.total(*terms, dtype=dtype)
-    return joined([tile(*each, dtype=dtype, **options) for each in chunks], axis)
 
 
 def _of_mixtures(
@@ -55,7 +39,6 @@ def _of_mixtures(
     quorum: Quorum,
     dtype: np.dtype,
     across: bool,
-    folded: bool,
     warn: Warn | None,
 ) -> np.ndarray:
     code, side, first = quorum.goal.code, quorum.goal.side, next(iter(used.values()))
@@ -64,11 +47,8 @@ def _of_mixtures(
     if side:
         by_block = weights.reshape(*table(code, side).shape[1:], -1)
         by_block = by_block.transpose(1, 2, 0) if across else by_block.transpose(0, 2, 1)
-        weights = np.tile(np.eye(code.p), len(used)) if folded else by_block
-        weights, tile_cuts = (
-            weights.reshape(len(weights), -1),
-            ((), operand_cuts(code, side)[across]),
-        )
+        weights = by_block.reshape(len(by_block), -1)
+        tile_cuts = (), operand_cuts(code, side)[across]
     shape = len(first.rows.exponents), len(first.columns.exponents)
     parts = [part for product in used.values() for part in product.values]
     values = blocks.assemble(weights, parts, shape, tile_cuts)

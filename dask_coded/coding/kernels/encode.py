@@ -37,13 +37,13 @@ def checksum(matrix: np.ndarray) -> int:
 
 def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
     """Take the holes out of a matrix of floats, and find its rows' scales."""
-    stamp, holes = checksum(matrix), None
+    input_checksum, holes = checksum(matrix), None
     squares = scaling.row_squares(matrix)
     if not np.isfinite(squares).all():
         matrix, holes = Holes.take(matrix)
         squares = scaling.row_squares(matrix)
     exponents = scaling.row_exponents(matrix, squares)
-    return Marked(matrix, Marks(matrix.shape, exponents, (stamp,), holes, None, planes))
+    return Marked(matrix, Marks(matrix.shape, exponents, (input_checksum,), holes, None, planes))
 
 
 def as_matrix(chunk: np.ndarray, side: Side) -> np.ndarray:
@@ -76,7 +76,7 @@ def _take_notes(marked: Marked) -> Notes:
     else:
         columns = scaling.column_exponents(marked.values, marks.exponents)
     infinite = np.unique(marks.holes.inf_columns) if marks.holes else columns[0, :0].astype(np.intp)
-    return Notes(marks.stamp[0], columns, infinite)
+    return Notes(marks.input_checksum[0], columns, infinite)
 
 
 def notes(marked: Marked) -> Notes | None:
@@ -114,7 +114,9 @@ def _paired(marked: Marked, left: Notes, right: Notes) -> Marks:
     if columns.size:
         signs = signs_of(marked.values[:, columns])
         signs = holes.place_infinities(signs, columns) if holes else signs
-    return replace(marked.marks, stamp=(left.stamp, right.stamp), signs=signs)
+    return replace(
+        marked.marks, input_checksum=(left.input_checksum, right.input_checksum), signs=signs
+    )
 
 
 def check_inner(one: int, other: int) -> None:

@@ -24,13 +24,13 @@ def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> Product:
     if exact and _largest(left.marks) + _largest(right.marks) > precision.EXACT_BITS:
         raise integers.inexact()
     # Shards that were cut with each other's notes name both chunks, and must name the same two.
-    agree = len(left.stamp) == 1 or left.stamp == right.stamp
+    agree = len(left.input_checksum) == 1 or left.input_checksum == right.input_checksum
     return Product(
         (precision.at_least(left.payload, dtype) @ right.payload.T)[None],
         _margin(left.marks),
         _margin(right.marks),
-        left.stamp + right.stamp if agree else (),
-        left.drift + right.drift,
+        left.input_checksum + right.input_checksum if agree else (),
+        left.repair_error + right.repair_error,
     )
 
 
@@ -50,7 +50,7 @@ def _margin(marks: Marks) -> Margin:
     return replace(margin, void=void, infinite=infinite)
 
 
-def as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
+def _as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
     """An uncoded chunk with the summed axis last, where the shard lies."""
     check_bare(other)
     other = other if is_sparse(other) else np.asarray(other, like=like)
@@ -58,7 +58,7 @@ def as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
     return other.tocsr() if is_sparse(other) else other
 
 
-def stamp_of(rows: Any) -> int:
+def checksum_of(rows: Any) -> int:
     if is_sparse(rows):
         return zlib.crc32(b"".join(x.tobytes() for x in (rows.data, rows.indices, rows.indptr)))
     return checksum(rows)
@@ -66,21 +66,20 @@ def stamp_of(rows: Any) -> int:
 
 def one_sided(
     shard: Shard,
-    rows: Any,
+    other: Any,
     *,
     cuts: tuple[int, ...],
     across: bool,
+    flip: bool,
     dtype: np.dtype,
-    fold: np.ndarray | None = None,
 ) -> Product:
-    """Uncoded ``rows`` times a shard.
+    """Return an uncoded chunk times a shard. With ``flip`` that chunk is on the right.
 
     The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
     the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
-    Or it meets the combinations that ``fold`` makes.
     """
-    marks = shard.marks
-    stamp = *shard.stamp, stamp_of(rows)
+    marks, rows = shard.marks, _as_rows(other, shard.payload, flip)
+    input_checksum = *shard.input_checksum, checksum_of(rows)
     check_inner(rows.shape[1], marks.rows if across else marks.shape[1])
     holes, columns = marks.holes, Margin(marks.exponents, marks.planes)
     if across:
@@ -91,13 +90,12 @@ def one_sided(
             raise integers.inexact_sparse()
         payload, rows = shard.payload, precision.at_least(rows, dtype)
         values, margin, patch = _by_sparse(payload, marks, rows, holes, cuts, across)
-        return Product(values, margin, columns, stamp, shard.drift, patch)
+        return Product(values, margin, columns, input_checksum, shard.repair_error, patch)
 
     rows = precision.as_partial(rows, dtype)
     marked, offsets = _fit(rows, marks, across, dtype)
     stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
     stack = precision.at_least(stack, shard.payload.dtype)
-    stack = stack if fold is None else blocks.mix(fold, stack)
     count, height, width = stack.shape
     values = _times(stack.reshape(count * height, width), shard.payload, across)
     values = values.reshape(count, height, values.shape[1])
@@ -105,7 +103,7 @@ def one_sided(
     margin = replace(margin, exponents=scaling.plus(margin.exponents, offsets))
     if holes:
         margin, columns = _meet_holes(rows, holes, margin, columns)
-    return Product(values, margin, columns, stamp, shard.drift)
+    return Product(values, margin, columns, input_checksum, shard.repair_error)
 
 
 def _times(rows: np.ndarray, payload: np.ndarray, across: bool) -> np.ndarray:

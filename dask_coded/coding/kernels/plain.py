@@ -15,15 +15,18 @@ from dask_coded.coding.kernels.encode import check_inner
 _STRIP = 2**16
 
 
-def tile(*chunks: Any, dtype: np.dtype) -> Any:
-    """An uncoded tile: the first half of ``chunks`` times the second, pair by pair, summed."""
+@np.errstate(invalid="ignore", over="ignore")
+def tile(*chunks: Any, work: np.dtype, dtype: np.dtype) -> Any:
+    """Return the first half of ``chunks`` times the second, pair by pair, summed.
+
+    The product is that of the type ``work``, and is returned as ``dtype``.
+    """
     half = len(chunks) // 2
-    with np.errstate(invalid="ignore", over="ignore"):
-        product, term = _term(chunks[0], chunks[half], dtype), None
-        for a, b in zip(chunks[1:half], chunks[half + 1 :]):
-            term = _term(a, b, dtype, scratch=term)
-            product += term
-    return product
+    product, term = _term(chunks[0], chunks[half], work), None
+    for a, b in zip(chunks[1:half], chunks[half + 1 :]):
+        term = _term(a, b, work, scratch=term)
+        product += term
+    return product.astype(dtype, copy=False)
 
 
 def _term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
@@ -45,17 +48,6 @@ def total(*parts: Any, dtype: np.dtype) -> Any:
         for part in parts[2:]:
             tile += part
         return np.asarray(tile, dtype) if np.isscalar(tile) else tile.astype(dtype, copy=False)
-
-
-def first(*copies: Any, dtype: np.dtype, **_: Any) -> Any:
-    """Decode the (1, 1, 1) code."""
-    with np.errstate(over="ignore"):
-        return next(copy for copy in copies if copy is not None).astype(dtype, copy=False)
-
-
-def alone(*chunks: Any, work: np.dtype, dtype: np.dtype, **_: Any) -> Any:
-    """A `tile` that no decode follows."""
-    return first(tile(*chunks, dtype=work), dtype=dtype)
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -62,12 +62,12 @@ def _nbytes(value: Any) -> int:
 class Marks(Record):
     """What was taken out of a chunk to make it fit for coding.
 
-    ``stamp`` holds checksums. Shards from evaluations of a chunk that differ must not be mixed.
+    Shards whose ``input_checksum`` differs come from different values, and must not be mixed.
     """
 
     shape: tuple[int, int]  # with an integer chunk's planes interleaved as rows
     exponents: np.ndarray
-    stamp: tuple[int, ...]
+    input_checksum: tuple[int, ...]
     holes: Holes | None = None
     signs: np.ndarray | None = None  # of the columns in which either operand has an infinity
     planes: tuple[int, ...] = ()  # the lowest bit of each; none for floats
@@ -83,7 +83,7 @@ class Marks(Record):
 class Notes(Record):
     """The little that the other operand of a single product needs to know of a chunk."""
 
-    stamp: int
+    input_checksum: int
     column_exponents: np.ndarray
     inf_columns: np.ndarray
 
@@ -103,27 +103,12 @@ class Shard(Record):
 
     payload: np.ndarray
     marks: Marks
-    drift: float = 0.0  # rounding that repairs added; see `Quorum`
+    repair_error: float = 0.0  # rounding that repairs added; see `Quorum`
     seal: int | None = None  # see `seals`
 
     @property
-    def stamp(self) -> tuple[int, ...]:
-        return self.marks.stamp
-
-
-@dataclass(frozen=True, eq=False)
-class Bundle(Record):
-    """Shards or products that travel together."""
-
-    items: tuple[Any, ...]
-
-    @property
-    def stamp(self) -> tuple[int, ...]:
-        return tuple(part for item in self.items for part in item.stamp)
-
-    @property
-    def drift(self) -> float:
-        return max(item.drift for item in self.items)
+    def input_checksum(self) -> tuple[int, ...]:
+        return self.marks.input_checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +127,6 @@ class Product(Record):
     values: np.ndarray  # stacked, one for each block of an uncoded operand's inner axis
     rows: Margin
     columns: Margin
-    stamp: tuple[int, ...]  # empty if its own two operands disagree
-    drift: float = 0.0
+    input_checksum: tuple[int, ...]  # empty if its own two operands disagree
+    repair_error: float = 0.0
     patch: np.ndarray | None = None  # added to the tile

@@ -54,7 +54,9 @@ def shard(*shards: Shard | None, quorum: Quorum) -> Shard:
     used = arrivals.used(quorum, shards)
     weights, first = quorum.goal.weights(tuple(used)), next(iter(used.values()))
     # A quorum's unit is the rounding of a whole product, some 16 times that of a shard.
-    drift = max(each.drift for each in used.values()) + float(np.linalg.norm(weights)) / 4
+    repair_error = (
+        max(each.repair_error for each in used.values()) + float(np.linalg.norm(weights)) / 4
+    )
     payloads = [each.payload for each in used.values()]
     payload = blocks.assemble(weights, payloads, first.payload.shape, ((), ()))
-    return checksums.sealed(Shard(payload, first.marks, drift), *used.values())
+    return checksums.sealed(Shard(payload, first.marks, repair_error), *used.values())

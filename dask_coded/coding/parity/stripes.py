@@ -16,7 +16,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dask_coded.backups.quorum import Tolerance
+from dask_coded.coding.quorum import Tolerance
 
 Worker = Any  # it has a `host`
 

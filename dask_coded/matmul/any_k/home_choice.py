@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from dask_coded.backups.workers.phases import WorkerPhase
+from dask_coded.backups.workers.judging import WorkerPhase
 
 Homes = dict[int, str]  # in the order in which they were given
 

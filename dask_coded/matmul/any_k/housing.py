@@ -3,41 +3,28 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING
 
-from distributed import Scheduler
-from distributed.core import Status
-from distributed.scheduler import WorkerState
-
-from dask_coded.backups.quorum import Quorum, Tolerance
-from dask_coded.backups.workers.attachments import Greetings
-from dask_coded.backups.workers.phases import ChunkPhase
-from dask_coded.backups.workers.watchdog import Watchdog
+from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat import cluster
-from dask_coded.compat.edits import Edits, clients_of, is_handed_over, sent_with
+from dask_coded.compat.edits import clients_of, is_handed_over, sent_with
 from dask_coded.matmul.any_k import home_choice as policy
 from dask_coded.matmul.any_k.home_choice import Candidate, Homes, Request
-from dask_coded.matmul.any_k.shards import Chunk, Layout, Shards
+from dask_coded.matmul.any_k.shards import Chunk, ChunkPhase, Layout, Shards
+
+if TYPE_CHECKING:
+    from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 
 class Housing:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        edits: Edits,
-        watchdog: Watchdog,
-        greetings: Greetings,
-        shards: Shards,
-        leavers_changed: Callable[[], None],
-    ) -> None:
-        self.leavers_changed = leavers_changed
-        self._scheduler, self._edits, self._watchdog = scheduler, edits, watchdog
-        self._greetings, self._shards = greetings, shards
-        self.leaving: dict[WorkerState, float] = {}  # until when we believe it
-        self.adaptive_until = 0.0
-
-    def is_leaving(self, ws: WorkerState) -> bool:
-        return ws in self.leaving or ws.status in (Status.closing_gracefully, Status.closing)
+    def __init__(self, plugin: CodedPlugin, shards: Shards) -> None:
+        self._scheduler, self._edits, self._watchdog = (
+            plugin.scheduler,
+            plugin.edits,
+            plugin.watchdog,
+        )
+        self._attachments, self._scaling, self._shards = plugin.attachments, plugin.scaling, shards
 
     def review(self, layout: Layout, now: float) -> bool:
         """Say whether any home has yet to be sent its shard."""
@@ -47,7 +34,11 @@ class Housing:
             slot
             for chunk in chunks
             for slot, ts in chunk.shards.items()
-            if (self.is_leaving(self._shards.keeper(ts)) if ts.who_has else ts.state != "erred")
+            if (
+                self._scaling.is_leaving(self._shards.keeper(ts))
+                if ts.who_has
+                else ts.state != "erred"
+            )
         }
         workers = self._candidates(layout, now)
         is_stored = any(chunk.phase is ChunkPhase.STORED for chunk in chunks)
@@ -91,13 +82,13 @@ class Housing:
                 is_new=address not in layout.known,
             )
             for address, ws in self._scheduler.workers.items()
-            if not self.is_leaving(ws) and ws not in self._greetings.refused
+            if not self._scaling.is_leaving(ws) and ws not in self._attachments.refused
         }
 
     def _await_workers(self, layout: Layout, is_short: bool, now: float) -> None:
         """On a cluster that is starting or adapts, give the other workers time to come."""
         if layout.expects_until is None or not layout.homes:
-            is_growing = not layout.homes or now < self.adaptive_until
+            is_growing = not layout.homes or now < self._scaling.adaptive_until
             layout.expects_until = now + self._watchdog.limits.grace * is_growing
         layout.is_open = not is_short or now >= layout.expects_until
 
@@ -110,12 +101,14 @@ class Housing:
             if chunk.phase is ChunkPhase.PERSISTING:
                 self._shards.changed_chunks.add(chunk)
 
-    def _kept(self, quorum: Quorum, asked: Tolerance, homes: Homes, drift: float = 0) -> Tolerance:
+    def _kept(
+        self, quorum: Quorum, asked: Tolerance, homes: Homes, repair_error: float = 0
+    ) -> Tolerance:
         workers = self._scheduler.workers
         hosts = {slot: workers[home].host for slot, home in homes.items()}
         return Tolerance(
-            min(asked.workers, _can_lose(quorum, homes, drift)) if asked.workers else 0,
-            min(asked.hosts, _can_lose(quorum, hosts, drift)) if asked.hosts else 0,
+            min(asked.workers, _can_lose(quorum, homes, repair_error)) if asked.workers else 0,
+            min(asked.hosts, _can_lose(quorum, hosts, repair_error)) if asked.hosts else 0,
         )
 
     def _warn(self, layout: Layout, chunks: list[Chunk]) -> None:
@@ -123,8 +116,8 @@ class Housing:
         kept_by = functools.cache(functools.partial(self._kept, homes=homes))  # chunks are alike
         for chunk in chunks:
             asked, shards = chunk.storage.tolerance, chunk.shards.values()
-            drift = max(sent_with(ts)[1] for ts in shards)
-            kept = kept_by(chunk.storage.quorum, asked, drift=drift)
+            repair_error = max(sent_with(ts)[1] for ts in shards)
+            kept = kept_by(chunk.storage.quorum, asked, repair_error=repair_error)
             if kept not in (asked, chunk.told):
                 if kept.workers < asked.workers:
                     state = f"{len(set(homes.values()))} workers can now lose {kept.workers}"
@@ -140,15 +133,15 @@ class Housing:
             cluster.warn(self._scheduler, client, message)
 
 
-def _can_lose(quorum: Quorum, places: Mapping[int, Hashable], drift: float) -> int:
+def _can_lose(quorum: Quorum, places: Mapping[int, Hashable], repair_error: float) -> int:
     numbers: dict[Hashable, int] = {}
     pattern = [(slot, numbers.setdefault(places[slot], len(numbers))) for slot in sorted(places)]
-    return _can_lose_of(quorum, tuple(pattern), drift)
+    return _can_lose_of(quorum, tuple(pattern), repair_error)
 
 
 @functools.lru_cache(maxsize=256)
-def _can_lose_of(quorum: Quorum, pattern: tuple[tuple[int, int], ...], drift: float) -> int:
-    return max(0, quorum.can_lose(dict(pattern), drift))
+def _can_lose_of(quorum: Quorum, pattern: tuple[tuple[int, int], ...], repair_error: float) -> int:
+    return max(0, quorum.can_lose(dict(pattern), repair_error))
 
 
 @functools.lru_cache(maxsize=64)

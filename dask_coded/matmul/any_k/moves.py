@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
-from distributed import Scheduler
 from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_coded.backups.workers.phases import ChunkPhase
-from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.compat import cluster
 from dask_coded.matmul.any_k.housing import Housing
-from dask_coded.matmul.any_k.shards import Chunk, Layout, Shards
+from dask_coded.matmul.any_k.shards import Chunk, ChunkPhase, Layout, Shards
+
+if TYPE_CHECKING:
+    from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 _SECONDS_BETWEEN_REQUESTS = 1.0
 # A layout that is not settled is looked at this often, and less so the more shards it has.
@@ -22,10 +22,12 @@ _LOOK_SECONDS, _SECONDS_A_SHARD = 0.05, 1e-4
 
 
 class Moves:
-    def __init__(
-        self, scheduler: Scheduler, watchdog: Watchdog, shards: Shards, housing: Housing
-    ) -> None:
-        self._scheduler, self._watchdog = scheduler, watchdog
+    def __init__(self, plugin: CodedPlugin, shards: Shards, housing: Housing) -> None:
+        self._scheduler, self._watchdog, self._scaling = (
+            plugin.scheduler,
+            plugin.watchdog,
+            plugin.scaling,
+        )
         self._shards, self._housing = shards, housing
         self.unsettled: dict[Layout, float] = {}  # with the time of the next look
         self.surplus: set[TaskState] = set()  # shards whose other copies should go
@@ -33,14 +35,10 @@ class Moves:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.unsettled or self.surplus or self._housing.leaving)
+        return bool(self.unsettled or self.surplus)
 
     def review(self, now: float) -> None:
         """The layouts that have changed, and those whose time has come."""
-        leaving = self._housing.leaving
-        for ws in [each for each, until in leaving.items() if until < now]:
-            del leaving[ws]
-            self._housing.leavers_changed()
         due, self._shards.changed_layouts = self._shards.changed_layouts, set()
         due.update(layout for layout, when in self.unsettled.items() if when <= now)
         for layout in due:
@@ -61,35 +59,15 @@ class Moves:
 
     def defends(self, ts: TaskState, ws: WorkerState) -> bool:
         """Whether this copy must stay. Then the others go, which frees as much memory."""
-        if not (self._shards.is_persisted(ts) and ts.who_has) or self._housing.is_leaving(ws):
+        if not (self._shards.is_persisted(ts) and ts.who_has) or self._scaling.is_leaving(ws):
             return False
         if self._shards.keeper(ts) is ws:
             self.surplus.add(ts)
         return self._shards.keeper(ts) is ws
 
-    async def vacate(
-        self,
-        workers: Iterable[WorkerState],
-        wake: Callable[[], bool],
-        has_chunks: Callable[[WorkerState], bool],
-    ) -> None:
-        """Wait until their shards and chunks are elsewhere, as far as any worker can take them.
-
-        ``wake`` says whether the plugin is still there to move them.
-        """
-        leaving = self._housing.leaving
-        is_shard = self._shards.is_persisted
-        workers = [ws for ws in workers if has_chunks(ws) or any(map(is_shard, ws.has_what))]
-        leaving.update(dict.fromkeys(workers, float("inf")))
-        try:
-            self._housing.leavers_changed()
-            while workers and wake():
-                await asyncio.sleep(_LOOK_SECONDS)
-                shards = (self._is_departing(ts, ws) for ws in workers for ts in ws.has_what)
-                if not (any(shards) or any(map(has_chunks, workers))):
-                    return
-        finally:
-            leaving.update(dict.fromkeys(workers, time() + self._watchdog.limits.grace))
+    def is_vacating(self, ws: WorkerState) -> bool:
+        """Return whether a worker that is to retire has shards that will soon be elsewhere."""
+        return any(self._is_departing(ts, ws) for ts in ws.has_what)
 
     def _is_departing(self, ts: TaskState, ws: WorkerState) -> bool:
         if not self._shards.is_persisted(ts) or self._shards.keeper(ts) is not ws:
@@ -125,7 +103,7 @@ class Moves:
 
         def may_go(ts: TaskState, home: WorkerState) -> bool:
             keeper = shards.keeper(ts)
-            return self._housing.is_leaving(keeper) or loads[home] < loads[keeper]
+            return self._scaling.is_leaving(keeper) or loads[home] < loads[keeper]
 
         homes = {ts: home for ts in present if (home := shards.home(ts))}
         for ts, home in homes.items():

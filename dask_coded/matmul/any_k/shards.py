@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from dask.typing import Key
@@ -11,13 +13,21 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.lineage import first_input, role_of, upstream
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.backups.restrictions import Restriction
 from dask_coded.backups.roles import Storage
-from dask_coded.backups.workers.phases import ChunkPhase, Event, after
-from dask_coded.backups.workers.watchdog import FROZEN, Watchdog
+from dask_coded.backups.workers.judging import FROZEN
+from dask_coded.backups.workers.watchdog import Watchdog
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.edits import Edits, clients_of, sent_with
 from dask_coded.matmul.any_k.home_choice import Homes
+
+logger = logging.getLogger(__name__)
+
+
+class ChunkPhase(Enum):
+    LAZY = auto()  # its shards are tasks like any other
+    PERSISTING = auto()
+    STORED = auto()  # cut off from its source: a lost shard is rebuilt from the others
 
 
 @dataclass(eq=False)
@@ -100,7 +110,8 @@ class Shards:
                 if (anchor := self.anchor(ts)) and (parent := self.place(anchor)):
                     chunk.layout.homes.setdefault(ts.key[-1], parent.address)
             chunk = self.chunks[ts.key]
-            if clients_of(ts) and self._on(chunk, Event.WANTED):
+            if clients_of(ts) and chunk.phase is ChunkPhase.LAZY:
+                chunk.phase = ChunkPhase.PERSISTING
                 wanted.append(chunk)
             if self.is_persisted(ts):
                 self._edits.insist(ts)
@@ -153,13 +164,14 @@ class Shards:
     def _lose(self, ts: TaskState) -> None:
         self._edits.link(ts, self._edits.gate())
         self.lost.append(ts)
+        logger.info("Rebuilding the shard %r from the others, because it was lost.", ts.key)
         self.changed_layouts.add(self.chunks[ts.key].layout)
 
     def _remove(self, ts: TaskState, chunk: Chunk) -> None:
         del self.chunks[ts.key], chunk.shards[ts.key[-1]]
         self.keepers.pop(ts, None)
         if not chunk.shards:
-            self._on(chunk, Event.UNWANTED)
+            self._end_persisting(chunk, ChunkPhase.LAZY)
             layout = chunk.layout
             layout.chunks.remove(chunk)
             if not layout.chunks:
@@ -177,7 +189,7 @@ class Shards:
             if chunk.phase is not ChunkPhase.PERSISTING:
                 continue
             if not any(map(clients_of, chunk.shards.values())):
-                self._on(chunk, Event.UNWANTED)
+                self._end_persisting(chunk, ChunkPhase.LAZY)
             elif not all(map(self._is_cut_off, absent)):
                 continue
             elif len({sent_with(ts)[0] for ts in present.values()}) > 1:
@@ -185,7 +197,7 @@ class Shards:
                 for ts in present.values():
                     self._edits.discard_result(ts)
             elif not absent or chunk.storage.quorum.accepts(present):
-                self._on(chunk, Event.COMPLETE)
+                self._end_persisting(chunk, ChunkPhase.STORED)
                 for ts in chunk.shards.values():
                     self._edits.make_data(ts)
                 for ts in absent:
@@ -198,11 +210,10 @@ class Shards:
         is_frozen = parent is not None and self._watchdog.reach(parent) is FROZEN
         return is_frozen and parent is not None and self.home(ts) not in parent.who_has
 
-    def _on(self, chunk: Chunk, event: Event) -> bool:
-        before, chunk.phase = chunk.phase, after(chunk.phase, event)
-        while chunk.parents and chunk.phase is not ChunkPhase.PERSISTING:
+    def _end_persisting(self, chunk: Chunk, phase: ChunkPhase) -> None:
+        chunk.phase = phase
+        while chunk.parents:
             self._edits.unhold(chunk.parents.pop())
-        return chunk.phase is not before
 
     def validate(self) -> None:
         for key, chunk in self.chunks.items():

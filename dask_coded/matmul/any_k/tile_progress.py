@@ -10,14 +10,14 @@ from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import Job
 from dask_coded.backups.lineage import role_of
-from dask_coded.backups.rescue.placement import Placement
 from dask_coded.backups.roles import Decode
-from dask_coded.backups.workers.phases import WorkerPhase
+from dask_coded.backups.workers.judging import FROZEN, HEALTHY, LATE, SLOW, WorkerPhase
 from dask_coded.backups.workers.urgency import Urgency
-from dask_coded.backups.workers.watchdog import FROZEN, HEALTHY, LATE, SLOW, Watchdog
+from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import sent_with
 from dask_coded.matmul.any_k.shards import Shards
-from dask_coded.matmul.any_k.tile_state import Progress, Prospect, TileState
+from dask_coded.matmul.any_k.tile_state import ProductStatus, Progress, TileState
+from dask_coded.matmul.any_k.workloads import Workloads
 
 
 @dataclass(eq=False)
@@ -48,27 +48,29 @@ class Tile:
 
 
 @dataclass
-class Prospects:
+class TileProgress:
     watchdog: Watchdog
     shards: Shards
-    placement: Placement
+    workloads: Workloads
 
-    def of(self, tile: Tile, now: float) -> dict[int, Prospect]:
+    def of(self, tile: Tile, now: float) -> dict[int, ProductStatus]:
         found = {slot: self._of_slot(tile, slot, now) for slot in tile.products}
-        return {slot: prospect for slot, prospect in found.items() if prospect}
+        return {slot: status for slot, status in found.items() if status}
 
-    def _of_slot(self, tile: Tile, slot: int, now: float) -> Prospect | None:
+    def _of_slot(self, tile: Tile, slot: int, now: float) -> ProductStatus | None:
         product, reads = tile.products[slot], tile.reads[slot]
         if product.who_has:
-            reach, (stamp, drift) = self.watchdog.reach(product), sent_with(product)
+            reach, (input_checksum, repair_error) = self.watchdog.reach(product), sent_with(product)
             phase = reach if reach in (SLOW, FROZEN) else HEALTHY
-            return Prospect(phase, Progress.DONE, drift=drift, stamp=stamp)
+            return ProductStatus(
+                phase, Progress.DONE, repair_error=repair_error, input_checksum=input_checksum
+            )
         if product.state in ("erred", "forgotten") or _has_failed_input(product):
             return None
         progress = Progress.STARTED if slot in tile.state.started else Progress.SPARE
         if any(not shard.who_has for shard in reads):
-            return None if tile.heals else Prospect(FROZEN, progress)
-        ws, anchor = self.placement.worker_of(product), self.shards.anchor(product)
+            return None if tile.heals else ProductStatus(FROZEN, progress)
+        ws, anchor = self.workloads.worker_of(product), self.shards.anchor(product)
         phase = self._while_running(product, anchor, now) if product.processing_on else HEALTHY
         # A partner's shard may lie on another worker, which the product then depends on too.
         for shard in reads:
@@ -76,8 +78,8 @@ class Prospects:
             if reach is FROZEN or not product.processing_on:
                 phase = max(phase, reach)
         ws = ws or (anchor and self.shards.place(anchor))
-        drift = max((sent_with(shard)[1] for shard in reads), default=0)
-        return Prospect(phase, progress, self.placement.load(ws) if ws else 0, drift)
+        repair_error = max((sent_with(shard)[1] for shard in reads), default=0)
+        return ProductStatus(phase, progress, self.workloads.load(ws) if ws else 0, repair_error)
 
     def _while_running(
         self, product: TaskState, anchor: TaskState | None, now: float

@@ -7,11 +7,36 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from dask_coded.backups.quorum import Quorum
-from dask_coded.backups.workers.phases import Event, TilePhase, WorkerPhase, after
+from dask_coded.backups.workers.judging import WorkerPhase
+from dask_coded.coding.quorum import Quorum
 
 # After this many fresh starts, a decode is left to say that its inputs keep changing.
 _RESTARTS = 3
+
+
+class TilePhase(Enum):
+    RESTING = auto()  # nobody waits for it
+    WAITING = auto()  # for its inputs
+    READY = auto()  # it waits for room
+    MULTIPLYING = auto()
+    DECODING = auto()
+
+
+class Event(Enum):
+    WANTED = auto()
+    FED = auto()  # its inputs are there
+    ADMITTED = auto()
+    LOST = auto()  # a product that it was to decode from
+    UNWANTED = auto()  # done, failed or cancelled
+
+
+_TRANSITIONS = {
+    (TilePhase.RESTING, Event.WANTED): TilePhase.WAITING,
+    (TilePhase.WAITING, Event.FED): TilePhase.READY,
+    (TilePhase.READY, Event.ADMITTED): TilePhase.MULTIPLYING,
+    (TilePhase.DECODING, Event.LOST): TilePhase.MULTIPLYING,
+    **{(phase, Event.UNWANTED): TilePhase.RESTING for phase in TilePhase},
+}
 
 
 class Progress(IntEnum):
@@ -20,14 +45,14 @@ class Progress(IntEnum):
     SPARE = 2
 
 
-class Prospect(NamedTuple):
+class ProductStatus(NamedTuple):
     """A product that may yet count. Lesser is better."""
 
     phase: WorkerPhase  # of the worker that it depends on
     progress: Progress
     load: float = 0.0
-    drift: float = 0.0
-    stamp: Hashable = None  # of the inputs that it was made from; () if they were at odds
+    repair_error: float = 0.0
+    input_checksum: Hashable = None  # of the inputs that it was made from; () if they were at odds
 
 
 class Verb(Enum):
@@ -51,7 +76,6 @@ class Instruction(NamedTuple):
 @dataclass(eq=False)
 class TileState:
     quorum: Quorum
-    spares: int = 0
     turn: int = 0
     phase: TilePhase = TilePhase.RESTING
     started: set[int] = field(default_factory=set)
@@ -61,44 +85,44 @@ class TileState:
     restarts: int = 0
 
     def handle(self, event: Event) -> list[Instruction]:
-        before, self.phase = self.phase, after(self.phase, event)
+        before, self.phase = self.phase, _TRANSITIONS.get((self.phase, event), self.phase)
         if self.phase is before:
             return []
-        unbind = [Instruction(Verb.UNBIND, self.chosen)] * (before is TilePhase.DECODING)
+        unbind = [Instruction(Verb.UNBIND, self.chosen)] if before is TilePhase.DECODING else []
         if event is Event.UNWANTED:
             self.chosen, self.blocked, self.launches, self.restarts = (), False, 0, 0
             return [*unbind, self._stop(self.started), Instruction(Verb.CLOSE)]
         verbs = {Event.WANTED: Verb.OPEN, Event.FED: Verb.QUEUE}
         return [Instruction(verbs[event])] if event in verbs else unbind
 
-    def review(self, prospects: Mapping[int, Prospect]) -> list[Instruction]:
-        """``prospects`` leaves out the products that have failed."""
+    def review(self, statuses: Mapping[int, ProductStatus]) -> list[Instruction]:
+        """``statuses`` leaves out the products that have failed."""
         if self.phase is not TilePhase.MULTIPLYING:
             return []
-        slots = ranked(self.quorum, prospects, self.turn)
-        usable = [slot for slot in slots if prospects[slot].phase is not WorkerPhase.FROZEN]
-        arrived = [slot for slot in usable if prospects[slot].progress is Progress.DONE]
-        if chosen := enough(self.quorum, prospects, arrived):
-            return self._decode(chosen, prospects)
-        chosen = enough(self.quorum, prospects, slots)
+        slots = ranked(self.quorum, statuses, self.turn)
+        usable = [slot for slot in slots if statuses[slot].phase is not WorkerPhase.FROZEN]
+        arrived = [slot for slot in usable if statuses[slot].progress is Progress.DONE]
+        if chosen := enough(self.quorum, statuses, arrived):
+            return self._decode(chosen, statuses)
+        chosen = enough(self.quorum, statuses, slots)
         if chosen is None:
             return [Instruction(Verb.FAIL, tuple(slots))]
         self.chosen, self.blocked = tuple(chosen), not set(chosen) <= set(usable)
         count, instructions = len(chosen), []
-        for slot in with_spares(chosen, usable, self.spares):
-            if slot not in self.started:
+        for slot in chosen:
+            if slot in usable and slot not in self.started:
                 verb = Verb.START if self.launches < count else Verb.BACK_UP
                 instructions.append(Instruction(verb, (slot,)))
                 self.started.add(slot)
                 self.launches += 1
         return instructions
 
-    def _decode(self, slots: list[int], prospects: Mapping[int, Prospect]) -> list[Instruction]:
-        stamps = {prospects[slot].stamp for slot in slots}
-        if (len(stamps) > 1 or () in stamps) and self.restarts < _RESTARTS:
+    def _decode(self, slots: list[int], statuses: Mapping[int, ProductStatus]) -> list[Instruction]:
+        input_checksums = {statuses[slot].input_checksum for slot in slots}
+        if (len(input_checksums) > 1 or () in input_checksums) and self.restarts < _RESTARTS:
             self.restarts, self.chosen = self.restarts + 1, ()
             return [self._stop(self.started), Instruction(Verb.RESTART)]
-        self.phase = after(self.phase, Event.COMPLETE)
+        self.phase = TilePhase.DECODING
         self.chosen, self.blocked = tuple(slots), False
         return [Instruction(Verb.BIND, self.chosen), self._stop(self.started - set(slots))]
 
@@ -114,25 +138,21 @@ class TileState:
             assert not any((self.started, self.chosen, self.blocked))
 
 
-def ranked(quorum: Quorum, prospects: Mapping[int, Prospect], turn: int) -> list[int]:
+def ranked(quorum: Quorum, statuses: Mapping[int, ProductStatus], turn: int) -> list[int]:
     """Slots from the most to the least promising. Equals take turns from tile to tile."""
     order = quorum.order
     start = turn * quorum.fewest % len(order)
-    slots = [slot for slot in order[start:] + order[:start] if slot in prospects]
-    return sorted(slots, key=lambda slot: prospects[slot][:3])
+    slots = [slot for slot in order[start:] + order[:start] if slot in statuses]
+    return sorted(slots, key=lambda slot: statuses[slot][:3])
 
 
-def enough(quorum: Quorum, prospects: Mapping[int, Prospect], slots: list[int]) -> list[int] | None:
+def enough(
+    quorum: Quorum, statuses: Mapping[int, ProductStatus], slots: list[int]
+) -> list[int] | None:
     """Those of the ranked ``slots`` that it takes to decode; None if all of them do not."""
 
     def decodes(some: list[int]) -> bool:
-        return quorum.accepts(some, max(prospects[slot].drift for slot in some))
+        return quorum.accepts(some, max(statuses[slot].repair_error for slot in some))
 
     prefixes = (slots[:count] for count in range(quorum.fewest, len(slots) + 1))
     return next(filter(decodes, prefixes), None)
-
-
-def with_spares(chosen: list[int], usable: list[int], spares: int) -> list[int]:
-    """The slots to start."""
-    others = [slot for slot in usable if slot not in chosen]
-    return [slot for slot in usable if slot in chosen] + others[:spares]

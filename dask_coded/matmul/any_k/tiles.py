@@ -5,42 +5,38 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dask.task_spec import TaskRef
 from dask.typing import Key
-from distributed import KilledWorker, Scheduler
+from distributed import KilledWorker
 from distributed.scheduler import TaskState
 
-from dask_coded.backups.effects.repeats import Repeats
-from dask_coded.backups.journal import Journal, token_of
-from dask_coded.backups.lineage import Lineage, role_of, upstream
-from dask_coded.backups.rescue.placement import UNKNOWN_SECONDS, Placement
+from dask_coded.backups.journal import token_of
+from dask_coded.backups.lineage import role_of, upstream
 from dask_coded.backups.roles import ALIAS, Decode, Keep, Output, RoleTask, Shard
-from dask_coded.backups.workers.phases import ChunkPhase, Event, TilePhase
-from dask_coded.backups.workers.watchdog import LATE, Watchdog
-from dask_coded.compat.edits import ACTIVE, GATE, Edits
-from dask_coded.matmul.any_k.shards import Shards
-from dask_coded.matmul.any_k.tile_progress import Prospects, Tile
-from dask_coded.matmul.any_k.tile_state import Instruction, TileState, Verb
+from dask_coded.backups.workers.judging import LATE
+from dask_coded.compat.edits import ACTIVE, GATE
+from dask_coded.matmul.any_k.shards import ChunkPhase, Shards
+from dask_coded.matmul.any_k.tile_progress import Tile, TileProgress
+from dask_coded.matmul.any_k.tile_state import Event, Instruction, TilePhase, TileState, Verb
 from dask_coded.matmul.any_k.window import Window
+from dask_coded.matmul.any_k.workloads import UNKNOWN_SECONDS, Workloads
+
+if TYPE_CHECKING:
+    from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 
 class Tiles:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        edits: Edits,
-        lineage: Lineage,
-        watchdog: Watchdog,
-        shards: Shards,
-        placement: Placement,
-        journal: Journal,
-        repeats: Repeats,
-    ) -> None:
-        self._repeats = repeats
-        self._scheduler, self._edits, self._lineage = scheduler, edits, lineage
-        self._watchdog, self._shards, self._placement = watchdog, shards, placement
-        self._journal, self._prospects = journal, Prospects(watchdog, shards, placement)
+    def __init__(self, plugin: CodedPlugin, shards: Shards, workloads: Workloads) -> None:
+        self._scheduler, self._edits, self._lineage = plugin.scheduler, plugin.edits, plugin.lineage
+        self._watchdog, self._journal, self._repeats = (
+            plugin.watchdog,
+            plugin.journal,
+            plugin.repeats,
+        )
+        self._shards, self._workloads = shards, workloads
+        self._progress = TileProgress(plugin.watchdog, shards, workloads)
         self.by_decode: dict[Key, Tile] = {}
         self.by_product: dict[Key, set[Tile]] = {}
         self.by_input: dict[Key, set[Tile]] = {}
@@ -106,7 +102,7 @@ class Tiles:
                 self._edits.cut(tile.decode, each)
             self.dirty.add(tile)
 
-    def is_product(self, ts: TaskState) -> bool:
+    def owns(self, ts: TaskState) -> bool:
         """Of a tile that is known: a key may come again while the old tile is still there."""
         tiles = self.by_product.get(ts.key, ())  # tasks are equal if their keys are
         return any(each is ts for tile in tiles for each in tile.products.values())
@@ -114,7 +110,7 @@ class Tiles:
     def _register(
         self, decode: TaskState, role: Decode, products: dict[int, TaskState], heals: bool
     ) -> Tile:
-        state = TileState(role.quorum, role.spares, next(self._turns))
+        state = TileState(role.quorum, next(self._turns))
         tile = Tile(decode, decode.run_spec, role, state, products, heals)
         self._trace(tile)
         self._index(tile)
@@ -158,7 +154,7 @@ class Tiles:
         elif finish == "released":
             self.dirty.update(self.window.weights.keys() & self.by_input.get(ts.key, ()))
         if finish not in ACTIVE:  # a product may be placed just after its tile is forgotten
-            self._placement.assign(ts, None)
+            self._workloads.assign(ts, None)
             for tile in self.by_product.get(ts.key, ()):
                 self.dirty.add(tile)
                 if finish == "forgotten" and not (tile.job or tile.heals):
@@ -174,6 +170,10 @@ class Tiles:
 
     def workers_changed(self) -> None:
         self.dirty.update(each for each in self.active if each.state.phase is TilePhase.MULTIPLYING)
+
+    def reconsider(self) -> None:
+        """Look again at the tiles that are under way: a thread may have come free for a spare."""
+        self.dirty.update(self.window.weights)
 
     def awaits(self, product: TaskState) -> bool:
         """Whether a tile has no spare that could stand in for it."""
@@ -229,7 +229,7 @@ class Tiles:
             self.window.withdraw(tile, token_of(decode.key))  # those in it may wait for this one
             self._tell(tile, Event.ADMITTED, now)
         if state.phase is TilePhase.MULTIPLYING and not self._has_killed_too_many(tile):
-            self._carry_out(tile, state.review(self._prospects.of(tile, now)), now)
+            self._carry_out(tile, state.review(self._progress.of(tile, now)), now)
         # One that has lost an input makes room, perhaps for the very tile that is that input.
         runs = state.phase is TilePhase.MULTIPLYING and is_fed and not state.blocked
         # Products of persisted shards have no inputs to hold, so they weigh half.
@@ -253,7 +253,7 @@ class Tiles:
                     for product in products:
                         self._edits.unhold(product)
                         if product not in self._edits.holds:
-                            self._placement.assign(product, None)
+                            self._workloads.assign(product, None)
                 case Verb.BIND:
                     self._bind(tile, slots)
                 case Verb.UNBIND:
@@ -268,7 +268,6 @@ class Tiles:
 
     def _open(self, tile: Tile, now: float) -> None:
         tile.job = self._journal.open(tile.decode.key, tile.role, now)
-        tile.job.stored = min((ts.key[0] for ts in tile.shards), default=None)
         tile.earlier_deaths = tile.deaths
         self.active.add(tile)
         for shard in tile.held:
@@ -287,13 +286,13 @@ class Tiles:
             self._edits.strand(tile.decode)
 
     def _start(self, tile: Tile, product: TaskState, *, is_backup: bool) -> None:
-        placement = self._placement
-        if not (product.who_has or product in placement.assigned):
+        workloads = self._workloads
+        if not (product.who_has or product in workloads.assigned):
             if anchor := self._shards.anchor(product):
-                placement.assign(product, self._shards.place(anchor))
+                workloads.assign(product, self._shards.place(anchor))
             elif not role_of(product).follows:
-                taken = {placement.worker_of(each) for each in tile.products.values()}
-                placement.assign(product, placement.best_worker(product, taken))
+                taken = {workloads.worker_of(each) for each in tile.products.values()}
+                workloads.assign(product, workloads.best_worker(product, taken))
         if tile.job:
             is_backup |= tile.decode in self._lineage.originals
             tile.job.counts["backups" if is_backup else "started"] += 1

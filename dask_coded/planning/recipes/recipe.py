@@ -79,7 +79,7 @@ class Recipe:
 
     @property
     def product(self) -> Stage:
-        (product,) = self.last.reads if self.decodes else (self.last,)
+        (product,) = self.last.reads if self.last.kind in ("decode", "rename") else (self.last,)
         assert isinstance(product, Stage)
         return product
 

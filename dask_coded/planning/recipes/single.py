@@ -1,6 +1,6 @@
-"""The recipes of a single product. Each part of each tile has N slots, and one decode:
+"""The recipes of a single product. A plain tile is one task; a coded one has N slots and a decode.
 
-plain:   a, b ──► multiply ×N ──► decode
+plain:   a, b ──► multiply
 
 coded:   a ──► survey ──► cut ──► encode ×N ──┐
                  notes ╳                      ├──► multiply ×N ──► decode
@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from tlz import identity
 
 from dask_coded.coding import precision
 from dask_coded.coding.code import Code, Side, is_plain
@@ -47,19 +48,12 @@ def ours(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
     return _Tiling(problem, sizes).coded(code)
 
 
-def without_spares(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
-    """`ours`, but a plain product is one task, as in Dask. The plugin makes its backups."""
-    recipe = ours(problem, code, sizes)
-    if not is_plain(code):
-        return recipe
-    alone = partial(plain.alone, work=problem.dtype)
-    return replace(recipe, last=replace(recipe.product, axes=recipe.last.axes, kernel=alone))
-
-
 def dasks(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
     """What ``a @ b`` does. A product that needs no sum is renamed by a task."""
     recipe = _Tiling(problem, sizes).plain(code)
-    rename = replace(recipe.last, axes=(*recipe.last.axes, "alone"))
+    product = recipe.last
+    rename = Stage("rename", (*product.axes, "alone"), (product,), identity, product.nbytes)
+    rename = replace(rename, is_view=True)
     alone = recipe.counts["part"] == 1
     return replace(recipe, last=rename, counts={**recipe.counts, "alone": alone})
 
@@ -91,15 +85,14 @@ class _Tiling:
     def plain(self, code: Code) -> Recipe:
         product = Stage(
             "multiply",
-            (*self.unit, SLOT),
+            self.unit,
             self._sources("piece"),
-            partial(plain.tile, dtype=self.problem.dtype),
+            partial(plain.tile, work=self.problem.dtype),
             self.tile_bytes,
             copies=2 * self.tile_bytes * (self.pieces - 1),
             follows=False,
         )
-        last = Stage("decode", self.unit, (product,), plain.first, self.tile_bytes, is_view=True)
-        return self._recipe(last, Quorum(Goal(code)), self.height, self.length, self.width)
+        return self._recipe(product, Quorum(Goal(code)), self.height, self.length, self.width)
 
     def triangle(self, code: Code) -> Recipe:
         """A tile on the diagonal reads one chunk for both operands, and BLAS computes half."""
@@ -107,9 +100,9 @@ class _Tiling:
         a, b = whole.product.reads
         assert isinstance(b, Source)
         b = Source(b.name, b.axes, b.nbytes * (side - 1) / (side + 1))
-        decode = replace(whole.last, reads=(replace(whole.product, reads=(a, b)),))
+        product = replace(whole.product, reads=(a, b))
         arithmetic = whole.arithmetic._replace(inner=self.length * side / (side + 1))
-        return replace(whole, last=decode, arithmetic=arithmetic, is_symmetric=True)
+        return replace(whole, last=product, arithmetic=arithmetic, is_symmetric=True)
 
     def coded(self, code: Code) -> Recipe:
         dtype, sources = self.problem.dtype, self._sources("part")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.rescue.placement import bytes_at_hand
-from dask_coded.backups.workers.watchdog import FROZEN, PAUSED
+from dask_coded.backups.workers.judging import FROZEN, PAUSED
 from dask_coded.coding.parity import stripes
 from dask_coded.compat import cluster
 from dask_coded.stored.durability.records import Chunk, Group, Stored
@@ -31,12 +31,12 @@ class Homes:
         """Return whether this worker's chunks need new homes: it is gone, going or long frozen."""
         if (
             self._scheduler.workers.get(ws.address) is not ws
-            or ws in self._plugin.greetings.refused
+            or ws in self._plugin.attachments.refused
         ):
             return True
         is_frozen = self._watchdog.phase(ws) is FROZEN
         is_long = is_frozen and self._watchdog.away(ws, now) > self._watchdog.limits.grace
-        return is_long or self._plugin.housing.is_leaving(ws)
+        return is_long or self._plugin.scaling.is_leaving(ws)
 
     def is_absent(self, ws: WorkerState, now: float) -> bool:
         """Return whether this worker has been unable to run tasks for too long to wait for it."""
@@ -53,7 +53,7 @@ class Homes:
 
     def can_work(self, ws: WorkerState) -> bool:
         """Return whether this worker can run one of our tasks now."""
-        is_running = ws in self._scheduler.running and ws in self._plugin.greetings.ready
+        is_running = ws in self._scheduler.running and ws in self._plugin.attachments.ready
         return is_running and self._watchdog.phase(ws) < PAUSED
 
     def awaits_workers(self, group: Group, helpers: Collection[WorkerState], now: float) -> bool:

@@ -13,11 +13,11 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import token_of
 from dask_coded.backups.lineage import first_input, role_of
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.backups.restrictions import Restriction
 from dask_coded.backups.roles import Keep
-from dask_coded.backups.workers.watchdog import FROZEN, SLOW
+from dask_coded.backups.workers.judging import FROZEN, SLOW
 from dask_coded.coding.parity import stripes
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE, clients_of
 from dask_coded.stored.durability import laying, tasks
@@ -69,7 +69,7 @@ class Keeper:
         outputs = [ts for ts in submitted if ts.who_wants and not ts.who_has] if read else []
         for group in read:
             group.jobs = [*filter(self._is_under_way, group.jobs), outputs]
-        is_growing = not self._scheduler.running or now < self._plugin.housing.adaptive_until
+        is_growing = not self._scheduler.running or now < self._plugin.scaling.adaptive_until
         for (_, restriction), batch in fresh.items():
             patience = self._watchdog.limits.grace * is_growing
             group = self._open(Group(role_of(batch[0]), restriction, now + patience))

@@ -15,10 +15,10 @@ from dask.typing import Key
 from distributed.scheduler import TaskState, WorkerState
 from tlz import identity
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.coding.parity import stripes
 from dask_coded.coding.parity.packing import Seal
 from dask_coded.coding.parity.stripes import Stripe
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.edits import sent_with
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.records import Chunk, Group, Layout, Place, Stored

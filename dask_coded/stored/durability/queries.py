@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import pickle
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -16,16 +15,15 @@ from distributed.scheduler import WorkerState
 from dask_coded.backups.lineage import role_of
 from dask_coded.backups.roles import Keep
 from dask_coded.backups.workers.watchdog import responsive
-from dask_coded.compat import cluster
 from dask_coded.plugin.installation import install, plugin_of
 from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.records import Group, Stored
 from dask_coded.stored.health import Health
+from dask_coded.stored.passes.calls import unless_frozen
 from dask_coded.stored.passes.rounds import Pass, Round, Sums
 
 _BATCH_BYTES = 2**27  # that a worker checks at once, for they may have been spilled
-_LOOK_SECONDS = 0.05
 
 
 class Findings(NamedTuple):
@@ -99,16 +97,9 @@ async def _is_sound(scheduler: Scheduler, ws: WorkerState, held: list[Stored]) -
             batch.append(held.pop())
             total += batch[-1].task.nbytes
         call = functools.partial(tasks.are_intact, [getattr(x, "seal", None) for x in batch])
-        keys = [each.task.key for each in batch]
-        answer = asyncio.create_task(cluster.answer_of(scheduler, ws, pickle.dumps(call), keys))
-        while not (await asyncio.wait([answer], timeout=_LOOK_SECONDS))[0]:
-            if ws not in responsive(scheduler):
-                answer.cancel()
-                return None
-        if not (found := answer.result()):
-            return None
-        if not pickle.loads(found[0]):
-            return False
+        verdict = await unless_frozen(scheduler, ws, call, [each.task.key for each in batch])
+        if not verdict:
+            return verdict
     return True
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,8 @@ from dask.task_spec import Task
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import token_of
-from dask_coded.backups.workers.watchdog import FROZEN, SLOW
+from dask_coded.backups.lineage import worker_of
+from dask_coded.backups.workers.judging import FROZEN, SLOW
 from dask_coded.coding.parity.stripes import Span
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE, clients_of, sent_with
@@ -27,6 +29,8 @@ from dask_coded.stored.durability.records import Chunk, Layout, Place, Stored
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
+
+logger = logging.getLogger(__name__)
 
 _TRIES = 2  # from parity, while the workers stay the same
 _SECONDS_BETWEEN_HAND_OVERS = 0.5
@@ -60,6 +64,9 @@ class Rebuilding:
         """Have a copy of a sealed chunk made on a sound worker."""
         if chunk not in self.of:
             self.of[chunk] = Rebuild()
+            holder = worker_of(chunk.task) if chunk.task.who_has else None
+            reason = self._watchdog.describe(holder) if holder else "it was lost"
+            logger.info("Rebuilding the stored chunk %r, because %s.", chunk.task.key, reason)
             self.changed.add(chunk)
             self._plugin.lineage.stored.being_copied.add(chunk.task)
 
@@ -269,7 +276,7 @@ class Rebuilding:
 
     def best_holder(self, stored: Stored) -> WorkerState | None:
         """Return the worker from which a result is best read: its home, unless that is worse."""
-        ready = (ws for ws in stored.task.who_has or () if ws in self._plugin.greetings.ready)
+        ready = (ws for ws in stored.task.who_has or () if ws in self._plugin.attachments.ready)
         standing = self._watchdog.standing
         return min(ready, key=lambda ws: (standing(ws), ws is not stored.home), default=None)
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.backups.restrictions import Restriction
 from dask_coded.backups.roles import Keep
 from dask_coded.coding.parity import stripes
 from dask_coded.coding.parity.packing import Seal
 from dask_coded.coding.parity.stripes import Span, Stripe
+from dask_coded.coding.quorum import Tolerance
 
 
 @dataclass(eq=False)

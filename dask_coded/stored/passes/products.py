@@ -21,7 +21,6 @@ from dask_coded.stored import forms
 from dask_coded.stored.chunk_storage import ChunkStorage
 from dask_coded.stored.durability import queries as stored
 from dask_coded.stored.passes import rounds
-from dask_coded.stored.shards import direct as of_shards
 
 # No more than this passes through the scheduler for one product.
 _MOST_BYTES = 2**27
@@ -37,10 +36,10 @@ def matmul(matrix: View, other: Any, dtype: Any = None) -> np.ndarray:
             "This product is computed at once, which would block an asynchronous client. Use "
             "`await client.compute(X @ w)`, or call it in another thread."
         )
-    if type(other) is np.ndarray and other.ndim <= 2 and not resources:  # only tasks wait for those
+    is_plain = isinstance(storage, ChunkStorage) and type(other) is np.ndarray
+    if is_plain and other.ndim <= 2 and not resources:  # only tasks wait for resources
         block = other.reshape(len(other), 1) if other.ndim == 1 else other
-        multiply = _of_chunks if isinstance(storage, ChunkStorage) else of_shards.matmul
-        if (product := multiply(matrix, block, dtype)) is not None:
+        if (product := _of_chunks(matrix, block, dtype)) is not None:
             return product[:, 0] if other.ndim == 1 else product
     if client and not resources:
         key = next(iter(storage.nodes)) if matrix._shards is None else matrix._shards.node.key

@@ -21,8 +21,7 @@ from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import Run, token_of
-from dask_coded.backups.workers.judging import pace, typical
-from dask_coded.backups.workers.watchdog import FROZEN, LATE, SLOW
+from dask_coded.backups.workers.judging import FROZEN, LATE, SLOW, pace, typical
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE
 from dask_coded.stored.passes import recovery
@@ -165,11 +164,11 @@ class Round:
     def _holder(self, ts: TaskState) -> WorkerState | None:
         if chunk := self._plugin.keeper.chunks.get(ts.key):
             return self._plugin.keeper.rebuilding.best_holder(chunk)
-        ready = (ws for ws in ts.who_has or () if ws in self._plugin.greetings.ready)
+        ready = (ws for ws in ts.who_has or () if ws in self._plugin.attachments.ready)
         return min(ready, key=self._watchdog.standing, default=None)
 
     def _is_barred(self, ts: TaskState) -> bool:
-        return bool(ts.who_has) and ts.who_has <= self._plugin.greetings.refused.keys()
+        return bool(ts.who_has) and ts.who_has <= self._plugin.attachments.refused.keys()
 
     def _can_recover(self, ts: TaskState) -> bool:
         chunk = self._plugin.keeper.chunks.get(ts.key)
@@ -212,10 +211,10 @@ class Round:
         self._job.counts["backups" if is_again else "started"] += 1
         self._calls.append(_Call(frozenset(terms), ws, now, self._start(answer)))
         if ws:
-            self._plugin.questions.note_use(ws, now)
+            self._plugin.calls.note_use(ws, now)
 
     def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        return self._plugin.questions.start(work)
+        return self._plugin.calls.start(work)
 
     def _record(self, call: _Call, start: float, outcome: str) -> None:
         key = self._name, min(call.terms)

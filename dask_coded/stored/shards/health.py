@@ -21,7 +21,7 @@ class Whereabouts:
     """The worker and host of each readable shard of a chunk, and the drift from repairs."""
 
     homes: tuple[tuple[int, tuple[Hashable, Hashable]], ...]
-    drift: float = 0.0
+    repair_error: float = 0.0
 
 
 def client_of(shards: Shards) -> Client | None:
@@ -43,24 +43,24 @@ def locate(shards: Shards) -> dict[Position, Whereabouts]:
     positions = list(shards.positions)
     located = queries.locate(client, [shards.keys(position) for position in positions])
     return {
-        position: Whereabouts(tuple(homes.items()), drift)
-        for position, (homes, drift) in zip(positions, located)
+        position: Whereabouts(tuple(homes.items()), repair_error)
+        for position, (homes, repair_error) in zip(positions, located)
     }
 
 
 def health(shards: Shards) -> Health:
-    def can_lose(homes: dict[int, Hashable], drift: float) -> int:
-        readable = shards.quorum.can_lose(homes, drift)
-        return min(readable, max(0, shards.product_quorum.can_lose(homes, drift)))
+    def can_lose(homes: dict[int, Hashable], repair_error: float) -> int:
+        readable = shards.quorum.can_lose(homes, repair_error)
+        return min(readable, max(0, shards.product_quorum.can_lose(homes, repair_error)))
 
     def of(chunk: Whereabouts) -> Health:
         workers, hosts = ({slot: place[axis] for slot, place in chunk.homes} for axis in (0, 1))
         return Health(
-            can_lose=can_lose(workers, chunk.drift),
+            can_lose=can_lose(workers, chunk.repair_error),
             shards=len(workers),
             missing=shards.code.shards - len(workers),
             workers=len(set(workers.values())),
-            can_lose_hosts=can_lose(hosts, chunk.drift),
+            can_lose_hosts=can_lose(hosts, chunk.repair_error),
         )
 
     chunks = list(map(of, set(locate(shards).values())))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from dask_coded.matmul.builder import Builder, Index, without
-from dask_coded.matmul.tiling import tiled
+from dask_coded.matmul.tiling import is_empty, tiled, zeros
 from dask_coded.operands import chunking, validation
 from dask_coded.operands.lazy import read
 from dask_coded.operands.validation import Operand, check_size
@@ -43,13 +42,13 @@ def one_sided(
         return zeros(without(chunks, drop), meta)
     check_size(shards.count * len(product.free))
     wanted = (product.summed, product.free)[order]
-    pieces = inline_pieces(other, wanted) if product.other == "inline" else {}
+    pieces = _inline_pieces(other, wanted) if product.other == "inline" else {}
     other = chunking.in_chunks(other, wanted) if product.other == "chunks" else other
 
     def piece(*index: int) -> Any:
         return pieces[index[order]] if pieces else read(other, index[order])
 
-    settled = product.bundles, product.across, product.flip, product.dtype, product.tol
+    settled = product.across, product.flip, product.dtype, product.tol
     return tiled(
         Builder(shards.name, other, chunks, *settled, drop),
         product.recipe(),
@@ -63,7 +62,7 @@ def one_sided(
     )
 
 
-def inline_pieces(other: Operand, chunks: Sequence[Chunks]) -> dict[Index, np.ndarray]:
+def _inline_pieces(other: Operand, chunks: Sequence[Chunks]) -> dict[Index, np.ndarray]:
     indices, slices = np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks)
     return {index: other[part].copy() for index, part in zip(indices, slices)}
 
@@ -100,16 +99,3 @@ def decoded(shards: Shards, *, warns: bool = True) -> da.Array:
         inputs=(shards,),
         warns=warns,
     )
-
-
-def is_empty(inner: Chunks, chunks: Sequence[Chunks]) -> bool:
-    """Whether a result in these chunks is `zeros`. Sizes that are unknown need real tasks."""
-    return 0 in map(sum, (inner, *chunks)) and not any(map(validation.is_unknown, chunks))
-
-
-def zeros(chunks: Sequence[Chunks], like: Any) -> da.Array:
-    """The product of operands that have no entries."""
-    check_size(math.prod(map(len, chunks)))
-    shape = tuple(map(sum, chunks))
-    meta = chunking.empty_like(like, len(shape), like.dtype)
-    return da.zeros(shape, chunks=tuple(chunks), dtype=like.dtype, meta=meta)

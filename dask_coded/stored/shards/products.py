@@ -95,9 +95,7 @@ def one_sided(
     if drop:
         other = other[:, None] if flip else other[None, :]
     across, free = coded._inner_axis != int(flip), _free_chunks(coded, other, flip)
-    product = OneSided(
-        shards.encoding, free, dtype, across, flip, tol, "chunks", not shards.is_lazy
-    )
+    product = OneSided(shards.encoding, free, dtype, across, flip, tol, "chunks")
     chunking.check_aligned(product.summed, chunking.chunks_of(other)[1 - flip])
     if product_graphs.fits_in_tasks(other, product.summed):
         product = replace(product, other="inline")
@@ -146,7 +144,7 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     inner = inner if has_shards(a) else summed
     axes = (Axis(each, fixed=True) for each in (*(rows or [(1,)]), inner, *(columns or [(1,)])))
     problem = Problem(next(axes), next(axes), next(axes), np.promote_types(dtype, held.coded_as))
-    theirs = Planner(problem, cluster, model, held.stragglers).plain_dask()
+    theirs = Planner(problem, cluster, model, held.stragglers, held.code).plain_dask()
     ours = stored_plan(describe(*arguments), held, (), cluster, model)
     return replace(ours, dask_seconds=theirs.seconds)
 

@@ -15,7 +15,6 @@ from dask_coded.planning import tolerance
 from dask_coded.planning.environment import Environment, cost_model
 from dask_coded.planning.sizes import Chunks
 from dask_coded.planning.storage import Guarantee, best_refinement
-from dask_coded.plugin import queries
 from dask_coded.stored.shards import product_graphs, verification
 from dask_coded.stored.shards import shard_graphs as graphs
 from dask_coded.stored.shards.health import client_of, health, locate
@@ -63,10 +62,8 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
     if not guarantee.holds(shards.code):
         return guarantee.extended(shards.code)
-    client = client_of(shards)
-    seconds = queries.product_seconds(client, shards.ref(0, 0, 0).key[0]) if client else None
     held = replace(shards.encoding, cluster=environment.cluster)
-    return best_refinement(held, cost_model(), guarantee, seconds)
+    return best_refinement(held, cost_model(), guarantee)
 
 
 def recoded(

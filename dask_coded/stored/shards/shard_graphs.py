@@ -12,10 +12,10 @@ import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.backups.roles import ALIAS, Decode, Shard, Step, Storage, alias
 from dask_coded.coding.code import Code, lineage
 from dask_coded.coding.kernels import checksums, encode, refine, restore
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.coding.refinement import parent_slot
 from dask_coded.matmul.builder import Builder
 from dask_coded.matmul.threads import kernel

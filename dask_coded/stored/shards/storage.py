@@ -12,11 +12,11 @@ import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from distributed import Client
 
-from dask_coded.backups.quorum import Tolerance
 from dask_coded.coding.code import Code, Side
+from dask_coded.coding.quorum import Tolerance
 from dask_coded.stored import keeping
 from dask_coded.stored.health import Health
-from dask_coded.stored.shards import product_graphs, verification
+from dask_coded.stored.shards import product_graphs, products, verification
 from dask_coded.stored.shards.health import client_of, health
 from dask_coded.stored.shards.shard_graphs import Shards
 
@@ -27,6 +27,9 @@ class ShardStorage:
 
     shards: Shards
     source: da.Array | None = None  # until the shards are persisted
+
+    matmul = staticmethod(products.matmul)
+    plan = staticmethod(products.plan)
 
     @property
     def code(self) -> Code:

@@ -3,7 +3,6 @@
 import contextlib
 
 import dask_coded as dc
-from tests.support.crowds import crowded_matmul
 from tests.support.effects import LIBRARY_WRITERS, WRITERS
 from tests.support.matrices import assert_close, dense, lazy
 
@@ -71,7 +70,7 @@ class Job:
             yield (a - a.mean(axis=0)).T @ a[:, :3], (A - A.mean(axis=0)).T @ A[:, :3]
 
     def _product(self, a, b, **options):
-        multiply = dc.coded_matmul if self.story.seed % 3 else crowded_matmul
+        multiply = dc.coded_matmul
         return multiply(a, b, **options) if self.coded else a @ b
 
     def _keep(self, client, array):
