@@ -81,7 +81,7 @@ class StoredChunks:
     """What the keeper of stored data and the backups tell each other."""
 
     def __init__(self) -> None:
-        self.sealed: set[TaskState] = set()  # they have parity, and only a rebuild may copy them
+        self.with_parity: set[TaskState] = set()  # only a rebuild may copy them
         self.being_copied: set[TaskState] = set()
         self.needed: set[TaskState] = set()  # by a backup, which waits for a copy
         self.awaited: set[TaskState] = set()  # by their first parity, on a frozen worker

@@ -53,7 +53,7 @@ class Step(Role):
     """Work that is done only if a product that needs it starts."""
 
 
-class Product(Role):
+class ProductRole(Role):
     """One of a decode's arguments. Unless it follows a shard, any worker may take it."""
 
 
@@ -78,7 +78,7 @@ class Decode(Output):
     quorum: Quorum
 
 
-class Storage(NamedTuple):
+class ShardSpec(NamedTuple):
     """What the shards of one chunk have in common."""
 
     layout: Hashable  # equal slots of equal layouts share a worker
@@ -91,10 +91,10 @@ class Storage(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Shard(Role):
+class ShardRole(Role):
     """A task that is data once a client holds it. Its key ends with its slot."""
 
-    storage: Storage
+    storage: ShardSpec
 
 
 @dataclass(eq=False, kw_only=True)
@@ -112,4 +112,4 @@ def alias(shard: Any) -> Any:
     return shard
 
 
-ALIAS = Product(alias)
+ALIAS = ProductRole(alias)

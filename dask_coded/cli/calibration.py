@@ -100,7 +100,7 @@ def _pool(cluster: Cluster, seconds: float) -> list[Experiment]:
         for family in (*candidates.FAMILIES, candidates.NARROW):
             # No chunk may be a large part of one worker's memory.
             least = math.ceil(20 * 4 * 8 * side**2 * cluster.threads / (cluster.memory or 2e9))
-            units = max(least, random.choice([1, 2, 4, 16]) * cluster.lanes)
+            units = max(least, random.choice([1, 2, 4, 16]) * cluster.total_threads)
             product = candidates.random_product(family, side, random, units)
             pool += candidates.single_products(product, 4, random)
         pool.append(candidates.stored_product(STORED[step % len(STORED)], side, random))

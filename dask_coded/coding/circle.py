@@ -16,11 +16,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Axis = Literal["m", "n", "p"]
+CodeAxis = Literal["m", "n", "p"]
 
 
 class Factor(NamedTuple):
-    axis: Axis
+    axis: CodeAxis
     size: int
     speed: int
 
@@ -53,18 +53,18 @@ class Circle:
         phase = np.outer(self.ticks, frequencies) % turn * (np.pi / self.resolution)
         return (np.cos(phase) + np.sin(phase)) / np.sqrt(size)
 
-    def table(self, first: Axis, second: Axis) -> np.ndarray:
+    def table(self, first: CodeAxis, second: CodeAxis) -> np.ndarray:
         """Each shard's weight for each block of a matrix that is cut along these two axes."""
         return self._weights(first)[:, :, None] * self._weights(second)[:, None, :]
 
-    def _weights(self, axis: Axis) -> np.ndarray:
+    def _weights(self, axis: CodeAxis) -> np.ndarray:
         waves = [self.wave(each.size, each.speed) for each in self.factors if each.axis == axis]
         weights = np.ones((len(self.ticks), 1))
         for wave in waves:
             weights = (weights[:, :, None] * wave[:, None, :]).reshape(len(wave), -1)
         return weights
 
-    def refined(self, axis: Axis, by: int) -> Circle:
+    def refined(self, axis: CodeAxis, by: int) -> Circle:
         """The same shards, each cut ``by`` times finer."""
         if axis != "p":
             return replace(self, factors=(*self.factors, Factor(axis, by, self.blocks)))
@@ -72,7 +72,7 @@ class Circle:
         branch = np.argsort(np.argsort(self.ticks)) % by
         return self._unwound(self.ticks + branch * self.resolution, axis, by)
 
-    def split(self, axis: Axis, by: int) -> Circle:
+    def split(self, axis: CodeAxis, by: int) -> Circle:
         """``by`` children for each shard, at all preimages of its angle, listed side by side."""
         ticks = self.ticks[:, None] + np.arange(by) * self.resolution
         return self._unwound(ticks.ravel(), axis, by)
@@ -89,6 +89,6 @@ class Circle:
             ticks = np.append(ticks, middle // 2 % resolution)
         return Circle(ticks, resolution, self.factors)
 
-    def _unwound(self, ticks: np.ndarray, axis: Axis, by: int) -> Circle:
+    def _unwound(self, ticks: np.ndarray, axis: CodeAxis, by: int) -> Circle:
         faster = (factor._replace(speed=factor.speed * by) for factor in self.factors)
         return Circle(ticks, self.resolution * by, (*faster, Factor(axis, by, 1)))

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dask_coded.coding.circle import Axis, Circle, Factor
+from dask_coded.coding.circle import Circle, CodeAxis, Factor
 from dask_coded.errors import CodedTypeError, CodedValueError
 
 Side = Literal["left", "right"]
@@ -17,11 +17,11 @@ Side = Literal["left", "right"]
 MAX_SHARDS = 1024
 
 
-class Step(NamedTuple):
+class CodeStep(NamedTuple):
     """A change to a code. Only ``extend``, which adds ``by`` shards, needs other shards' data."""
 
     kind: Literal["refine", "split", "extend"]
-    axis: Axis
+    axis: CodeAxis
     by: int
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ class Code:
     p: int
     shards: int
     _parent: Code | None = field(default=None, init=False)
-    _step: Step | None = field(default=None, init=False)
+    _step: CodeStep | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         for name in ("m", "n", "p", "shards"):
@@ -130,7 +130,7 @@ def _check_shards(shards: int) -> None:
         )
 
 
-def after(code: Code, step: Step) -> Code:
+def after(code: Code, step: CodeStep) -> Code:
     """The code that ``step`` makes of ``code``. It may have too few shards to multiply."""
     numbers = {"m": code.m, "n": code.n, "p": code.p, "shards": code.shards}
     if step.kind == "extend":
@@ -149,7 +149,7 @@ def lineage(code: Code) -> list[Code]:
     return [*lineage(code._parent), code] if code._parent else [code]
 
 
-def steps(code: Code) -> list[Step]:
+def steps(code: Code) -> list[CodeStep]:
     return [ancestor._step for ancestor in lineage(code) if ancestor._step]
 
 
@@ -171,7 +171,7 @@ def circle(code: Code) -> Circle:
     return before.split(axis, by) if kind == "split" else before.refined(axis, by)
 
 
-def outer_axis(side: Side) -> Axis:
+def outer_axis(side: Side) -> CodeAxis:
     return "m" if side == "left" else "n"
 
 
@@ -181,6 +181,6 @@ def table(code: Code, side: Side) -> np.ndarray:
     return circle(code).table(outer_axis(side), "p")
 
 
-def cuts(code: Code, axis: Axis) -> tuple[int, ...]:
+def cuts(code: Code, axis: CodeAxis) -> tuple[int, ...]:
     """Into how many parts the axis was cut, step by step."""
     return tuple(factor.size for factor in circle(code).factors if factor.axis == axis)

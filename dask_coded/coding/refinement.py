@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dask_coded.coding.circle import Axis
-from dask_coded.coding.code import MAX_SHARDS, Code, Side, Step, after, lineage, steps, table
+from dask_coded.coding.circle import CodeAxis
+from dask_coded.coding.code import MAX_SHARDS, Code, CodeStep, Side, after, lineage, steps, table
 from dask_coded.coding.quorum import dealt
 
 
@@ -48,7 +48,7 @@ def routes(code: Code, m: int, n: int, p: int) -> Iterator[Code]:
     """Codes with these numbers that local steps reach, by increasing number of shards."""
     if m % code.m or n % code.n or p % code.p:
         return
-    factors: dict[Axis, int] = {"p": p // code.p, "m": m // code.m, "n": n // code.n}
+    factors: dict[CodeAxis, int] = {"p": p // code.p, "m": m // code.m, "n": n // code.n}
     divisors = [
         [d for d in range(1, min(f, MAX_SHARDS) + 1) if f % d == 0] for f in factors.values()
     ]
@@ -56,8 +56,8 @@ def routes(code: Code, m: int, n: int, p: int) -> Iterator[Code]:
         if not m * n * p <= code.shards * np.prod(splits) <= MAX_SHARDS:
             continue
         # Splitting first gives the refinements more angles to spread.
-        plan = [Step("split", axis, by) for axis, by in zip(factors, splits)]
-        plan += [Step("refine", axis, factors[axis] // by) for axis, by in zip(factors, splits)]
+        plan = [CodeStep("split", axis, by) for axis, by in zip(factors, splits)]
+        plan += [CodeStep("refine", axis, factors[axis] // by) for axis, by in zip(factors, splits)]
         reached = code
         for step in plan:
             reached = after(reached, step) if step.by > 1 else reached

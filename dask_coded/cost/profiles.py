@@ -163,7 +163,7 @@ def add_measurements(
 
 
 @functools.lru_cache(maxsize=32)
-def _read(file: Path, input_checksum: tuple[int, ...]) -> Profile:
+def _read(file: Path, file_version: tuple[int, ...]) -> Profile:
     try:
         stored = json.loads(file.read_bytes())
         if not isinstance(stored, dict):

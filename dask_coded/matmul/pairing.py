@@ -18,7 +18,7 @@ from dask_coded.operands.chunking import chunks_of
 from dask_coded.operands.lazy import Pinned, source_of
 from dask_coded.operands.validation import Operand, check_size, is_unknown
 from dask_coded.operands.view import View
-from dask_coded.planning.sizes import Axis, Chunks, Problem
+from dask_coded.planning.sizes import Axis, Chunks, MatmulProblem
 
 # Lazy sparse chunks do not say how full they are.
 _ASSUMED_DENSITY = 0.01
@@ -74,7 +74,7 @@ class Pairing:
         """Of the result, as the user sees it."""
         return without((*map(sum, self.batch), self.a.shape[-2], self.b.shape[-1]), self.drop)
 
-    def problem(self, chunks: Any, tol: float | None, *, unstacked: bool) -> Problem:
+    def problem(self, chunks: Any, tol: float | None, *, unstacked: bool) -> MatmulProblem:
         """``unstacked`` gives each matrix of a stack its own tasks, as coding needs."""
         rows, columns = self._axis(0, -2), self._axis(1, -1)
         batch = self._batch_chunks()
@@ -90,7 +90,7 @@ class Pairing:
                 raise validation.unknown_sizes("the matrices of this stack cannot be coded")
             check_size(math.prod(map(sum, batch)))
             batch = tuple((1,) * sum(sizes) or (0,) for sizes in batch)
-        return Problem(
+        return MatmulProblem(
             rows,
             self._inner(),
             columns,

@@ -23,7 +23,7 @@ from dask_coded.planning.sizes import Chunks
 
 
 def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
-    """``plan`` must have been made for this pairing's `Problem`."""
+    """``plan`` must have been made for this pairing's `MatmulProblem`."""
     check_size(plan._tasks)
     *batch, rows, columns = plan.chunks
     inner = tuple(itertools.chain(*plan._inner))

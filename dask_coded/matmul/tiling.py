@@ -16,7 +16,7 @@ from dask.task_spec import TaskRef
 
 from dask_coded import settings
 from dask_coded.backups.journal import TrainingSample
-from dask_coded.backups.roles import Decode, Output, PlainTile, Product, Step
+from dask_coded.backups.roles import Decode, Output, PlainTile, ProductRole, Step
 from dask_coded.coding import precision
 from dask_coded.coding.kernels import plain
 from dask_coded.cost.model import COLUMNS
@@ -30,7 +30,7 @@ from dask_coded.planning.recipes.recipe import FAN_IN, Recipe, Source, Stage
 from dask_coded.planning.sizes import Chunks
 from dask_coded.plugin.installation import Installer
 
-Place = dict[str, int]  # along each axis
+Coordinates = dict[str, int]  # along each axis
 
 
 def tiled(
@@ -69,7 +69,7 @@ def tiled(
     if recipe.decodes:
         role = Decode(function, installer=Installer(), quorum=recipe.quorum, **notes)
 
-    def term(index: Index, place: Place) -> TaskRef:
+    def term(index: Index, place: Coordinates) -> TaskRef:
         arguments = tasks.arguments(recipe.last, place)
         return builder.add(recipe.last.kind, index, role, *arguments)
 
@@ -96,7 +96,9 @@ class _Tasks:
         # It must not refer to us: in a cycle, shards would outlive their array.
         self._function = functools.cache(functools.partial(_function, recipe))
 
-    def places(self, axes: Sequence[str], within: Place | None = None) -> Iterator[Place]:
+    def places(
+        self, axes: Sequence[str], within: Coordinates | None = None
+    ) -> Iterator[Coordinates]:
         recipe = self._recipe
         ranges = (
             recipe.groups[within[recipe.within[axis]]]
@@ -106,14 +108,14 @@ class _Tasks:
         )
         return (dict(zip(axes, index)) for index in itertools.product(*ranges))
 
-    def arguments(self, stage: Stage, place: Place) -> list[Any]:
+    def arguments(self, stage: Stage, place: Coordinates) -> list[Any]:
         return [
             self._argument(read, place | more)
             for read in stage.reads
             for more in self.places([axis for axis in read.axes if axis not in stage.axes], place)
         ]
 
-    def _argument(self, node: Source | Stage, place: Place) -> Any:
+    def _argument(self, node: Source | Stage, place: Coordinates) -> Any:
         index = tuple(place[axis] for axis in node.axes)
         if isinstance(node, Source):
             return self._sources[node.name](*index)
@@ -127,7 +129,7 @@ class _Tasks:
 def _function(recipe: Recipe, stage: Stage, *given: int) -> Callable[..., Any]:
     function = kernel(stage.kernel, **dict(zip(stage.given, given)))
     if stage is recipe.product:
-        return Product(function, stage.follows)
+        return ProductRole(function, stage.follows)
     return Step(function) if stage.follows else function
 
 

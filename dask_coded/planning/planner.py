@@ -16,7 +16,7 @@ from dask_coded.planning.plan import Plan
 from dask_coded.planning.recipes import single
 from dask_coded.planning.recipes.counting import Work, count_work
 from dask_coded.planning.recipes.recipe import Recipe
-from dask_coded.planning.sizes import Axis, Chunks, Cluster, Problem, even
+from dask_coded.planning.sizes import Axis, Chunks, Cluster, MatmulProblem, even
 from dask_coded.text import amount
 
 # Dask starts to spill at 60% of a worker's memory. Running tasks get half of that.
@@ -48,12 +48,12 @@ class _Candidate(NamedTuple):
 class Planner:
     """Chooses the tiles of one product in one code. ``describe`` gives the recipe of a tiling."""
 
-    problem: Problem
+    problem: MatmulProblem
     cluster: Cluster
     model: LatencyModel
     stragglers: int
     code: Code
-    describe: Callable[[Problem, Code, np.ndarray], Recipe] = single.ours
+    describe: Callable[[MatmulProblem, Code, np.ndarray], Recipe] = single.ours
 
     def best(self, runners_up: int = 2) -> Plan:
         """Return the best plan, with the next best tilings as its alternatives."""
@@ -118,7 +118,7 @@ class Planner:
         possible = possible & (held <= max(room, held.min()))
         # Cutting far finer than memory and the cluster's threads demand only adds tasks.
         roomy = possible & (256 * self.cluster.threads * (operands + area) <= room)
-        enough = max(8 * self.cluster.lanes, 2 * units[roomy].min(initial=np.inf))
+        enough = max(8 * self.cluster.total_threads, 2 * units[roomy].min(initial=np.inf))
         kept = np.nonzero(possible & (units <= enough))
         # Nor is a tiling of any use if a finer one would move far less.
         moved = (units * operands + (units - down * across) * area)[kept]

@@ -34,7 +34,7 @@ class Cluster:
     hosts: int = 1
 
     @property
-    def lanes(self) -> int:
+    def total_threads(self) -> int:
         return self.workers * self.threads
 
     @property
@@ -137,7 +137,7 @@ def _lengths(edges: list[int]) -> Chunks:
 
 
 @dataclass(frozen=True)
-class Problem:
+class MatmulProblem:
     """A stack of ``rows × inner`` by ``inner × columns`` products.
 
     ``left`` and ``right`` are the shapes of the operands' chunks, as outer by inner; None for an

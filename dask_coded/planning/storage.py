@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_coded.coding import precision
-from dask_coded.coding.code import MAX_SHARDS, Code, Side, Step, after, lineage
+from dask_coded.coding.code import MAX_SHARDS, Code, CodeStep, Side, after, lineage
 from dask_coded.coding.decoding import Goal
 from dask_coded.coding.kernels import integers
 from dask_coded.coding.quorum import Quorum
@@ -117,7 +117,7 @@ class Guarantee:
         return self._lengthened(least, lambda more: Code(m, n, p, least.shards + more))
 
     def extended(self, code: Code) -> Code:
-        return self._lengthened(code, lambda more: after(code, Step("extend", "m", more)))
+        return self._lengthened(code, lambda more: after(code, CodeStep("extend", "m", more)))
 
     def _lengthened(self, code: Code, longer: Callable[[int], Code]) -> Code:
         """A short one that holds; if none does, one that would with exact arithmetic."""
@@ -139,33 +139,35 @@ class Guarantee:
 
 def stored_plan(
     recipe: Recipe,
-    held: Encoding,
+    encoding: Encoding,
     chunks: tuple[Chunks, ...],
     cluster: Cluster,
     model: LatencyModel,
 ) -> Plan:
     """The plan of a product whose chunks are settled. Only workers that hold shards take part."""
-    bands = max(1, cluster.workers // lineage(held.code)[0].shards)
-    holders = min(cluster.workers, held.code.shards * bands)
+    bands = max(1, cluster.workers // lineage(encoding.code)[0].shards)
+    holders = min(cluster.workers, encoding.code.shards * bands)
     cluster = replace(cluster, workers=holders, cores=min(cluster.cores, holders * cluster.threads))
     work = count_work(recipe, cluster)
     seconds = model.predict(work.features[None], trees=True)[0]
-    return plan_of(recipe, work, seconds, chunks, cluster, model, held.stragglers)
+    return plan_of(recipe, work, seconds, chunks, cluster, model, encoding.stragglers)
 
 
-def best_refinement(held: Encoding, model: LatencyModel, guarantee: Guarantee) -> Code:
+def best_refinement(encoding: Encoding, model: LatencyModel, guarantee: Guarantee) -> Code:
     """Return the code whose products with a vector are fastest on the encoding's cluster."""
-    code, cluster = held.code, held.cluster
-    matrix_bytes = Axis(held.outer).length * Axis(held.inner).length * held.coded_as.itemsize
+    code, cluster = encoding.code, encoding.cluster
+    matrix_bytes = (
+        Axis(encoding.outer).length * Axis(encoding.inner).length * encoding.coded_as.itemsize
+    )
 
     def seconds(candidate: Code) -> float:
-        product = OneSided(replace(held, code=candidate), (1,), held.coded_as)
+        product = OneSided(replace(encoding, code=candidate), (1,), encoding.coded_as)
         narrowed = replace(cluster, workers=min(cluster.workers, candidate.shards))
         plan = stored_plan(product.recipe(), product.encoding, product.chunks, narrowed, model)
         joined = max(0, 1 - code.shards / plan.workers)
         return plan.seconds + joined * matrix_bytes / cluster.bandwidth / _PAYBACK
 
-    factors = [(by, 1) if held.side == "left" else (1, by) for by in (2, 3, 4)]
+    factors = [(by, 1) if encoding.side == "left" else (1, by) for by in (2, 3, 4)]
     finer = (guarantee.local_route(code, code.m * m, code.n * n, code.p) for m, n in factors)
     best = min(filter(None, finer), key=seconds, default=code)
     return best if seconds(best) < _WORTHWHILE * seconds(code) else code

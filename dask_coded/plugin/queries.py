@@ -201,10 +201,9 @@ def _locate(groups: Sequence[Sequence[Key]], scheduler: Scheduler) -> Any:
     plugin, awake, found = plugin_of(scheduler), responsive(scheduler), []
 
     def place(ts: TaskState) -> Place:
-        keeper = (
-            plugin.any_k.shards.keeper(ts) if plugin and plugin.any_k.shards.phase(ts) else None
-        )
-        ws = min(ts.who_has & awake, key=lambda each: (each is not keeper, each.address))
+        is_shard = plugin and plugin.any_k.shards.phase(ts)
+        holder = plugin.any_k.shards.holder(ts) if plugin and is_shard else None
+        ws = min(ts.who_has & awake, key=lambda each: (each is not holder, each.address))
         return Place(ws.address, ws.host)
 
     for keys in groups:

@@ -115,8 +115,8 @@ def as_shards(
         hosts = hosts and _hosts_of(quorum, environment, hosts)
     (outer, inner), types = matrix.chunks[order], (request.dtype, coded_as)
     bands = max(1, cluster.workers // code.shards)
-    held = Encoding(code, side, outer, inner, *types, stragglers, hosts, bands, cluster)
-    return ShardStorage(shard_graphs.encoded(matrix, held, environment.losses), matrix)
+    encoding = Encoding(code, side, outer, inner, *types, stragglers, hosts, bands, cluster)
+    return ShardStorage(shard_graphs.encoded(matrix, encoding, environment.losses), matrix)
 
 
 def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:

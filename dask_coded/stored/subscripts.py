@@ -6,10 +6,10 @@ import numpy as np
 
 from dask_coded.errors import CodedValueError
 
-Labels = list[str]
+Subscripts = list[str]
 
 
-def parse(subscripts: str, ndim_a: int, ndim_b: int) -> tuple[Labels, Labels, Labels]:
+def parse(subscripts: str, ndim_a: int, ndim_b: int) -> tuple[Subscripts, Subscripts, Subscripts]:
     """Those of the two operands and of the result."""
     try:
         ndim = np.einsum(subscripts, np.ones((1,) * ndim_a), np.ones((1,) * ndim_b)).ndim
@@ -25,7 +25,7 @@ def parse(subscripts: str, ndim_a: int, ndim_b: int) -> tuple[Labels, Labels, La
     return _labels(of_a, ndim_a), _labels(of_b, ndim_b), _labels(result, ndim)
 
 
-def _labels(term: str, ndim: int) -> Labels:
+def _labels(term: str, ndim: int) -> Subscripts:
     """The axes under an ellipsis are numbered from the last, as they broadcast."""
     before, _, after = term.partition("...")
     return [*before, *map(str, range(ndim - len(before + after), 0, -1)), *after]

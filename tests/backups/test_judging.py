@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dask_coded.backups.workers import judging
-from dask_coded.backups.workers.judging import Limits, Pulse, Record, Signs, WorkerPhase
+from dask_coded.backups.workers.judging import Limits, Pulse, Signs, WorkerPhase, WorkerRecord
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
@@ -39,7 +39,7 @@ def test_a_busy_worker_is_not_a_starved_one():
 
 
 def test_probation_ends_and_doubles_on_each_relapse():
-    record, now, lengths = Record(), 0.0, []
+    record, now, lengths = WorkerRecord(), 0.0, []
     for _ in range(6):
         record.observe(Signs(pace=SLOW), now)
         record.observe(Signs(), now + 1)
@@ -59,7 +59,7 @@ _SIGNS = st.builds(Signs, st.booleans(), st.booleans(), st.sampled_from([HEALTHY
 @seeded
 @given(st.lists(st.tuples(_SIGNS, st.floats(0, 5)), max_size=30))
 def test_after_any_signs_the_phase_fits_the_last_and_a_well_worker_is_cleared(history):
-    record, now = Record(), 0.0
+    record, now = WorkerRecord(), 0.0
     for signs, pause in history:
         now += pause
         record.observe(signs, now)

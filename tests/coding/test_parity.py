@@ -107,20 +107,20 @@ CHUNKS = {
 @pytest.mark.parametrize("name", CHUNKS)
 def test_a_chunk_comes_back_whole_and_its_seal_outlives_use_and_travel(name):
     packed = Packed(chunk := settled(CHUNKS[name]))
-    seal = packed.seal()
-    again = unpacked(packed.header, packed.read(0, seal.size).copy())
+    digest = packed.digest()
+    again = unpacked(packed.header, packed.read(0, digest.size).copy())
     assert_same_bits(again, CHUNKS[name])
     for each in chunk, again:
         for moved in pickle.loads(pickle.dumps(each)), deserialize_bytes(serialize_bytes(each)):
             repr(moved.max() if sparse.issparse(moved) and moved.format == "csr" else moved)
-            assert seal.matches(Packed(moved).seal())
+            assert digest.matches(Packed(moved).digest())
 
 
 def test_one_flipped_bit_or_changed_object_breaks_a_seal():
     frame = pd.DataFrame({"x": [1.0, 2.0], "y": pd.Series(["a", 1], dtype=object)})
-    seal = Packed(frame).seal()
-    assert not seal.matches(Packed(frame.assign(x=[1.0, np.nextafter(2, 3)])).seal())
-    assert not seal.matches(Packed(frame.assign(y=pd.Series(["a", 2], dtype=object))).seal())
+    digest = Packed(frame).digest()
+    assert not digest.matches(Packed(frame.assign(x=[1.0, np.nextafter(2, 3)])).digest())
+    assert not digest.matches(Packed(frame.assign(y=pd.Series(["a", 2], dtype=object))).digest())
 
 
 NORMAL, W = RNG.normal(size=(6, 80, 500)), RNG.normal(size=(500, 1))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dask_coded import AccuracyError, Code, TooFewShardsError
-from dask_coded.coding.code import Step, after
+from dask_coded.coding.code import CodeStep, after
 from dask_coded.coding.decoding import Goal
 from dask_coded.coding.padding import spans
 from dask_coded.coding.quorum import Quorum, dealt
@@ -29,7 +29,7 @@ def test_a_singular_set_is_refused_however_large():
 
 
 def test_after_a_split_it_matters_which_shards_arrive():
-    quorum = Quorum(Goal(after(Code(6, 1, 1, 8), Step("split", "p", 2))))
+    quorum = Quorum(Goal(after(Code(6, 1, 1, 8), CodeStep("split", "p", 2))))
     assert quorum.accepts(range(12))  # the children of six workers
     assert not quorum.accepts({*range(16)} - {0, 2, 4, 6})
     assert all(map(quorum.accepts, itertools.combinations(range(16), 13)))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dask_coded.backups.workers.judging import WorkerPhase
-from dask_coded.matmul.any_k.home_choice import Candidate, Request, choose
+from dask_coded.matmul.any_k.home_choice import Candidate, HomeRequest, choose
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 
@@ -21,7 +21,7 @@ def request(shards, spare=0, stragglers=0, **options):
         lost = [shards - len(homes) + sum(loads[: count + 1]) for count in range(stragglers)]
         return sum(each > spare for each in lost)
 
-    return Request(shards, shortfall, **options)
+    return HomeRequest(shards, shortfall, **options)
 
 
 def test_shards_spread_evenly_with_neighbours_on_different_hosts():

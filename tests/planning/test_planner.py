@@ -12,7 +12,7 @@ import pytest
 import dask_coded as dc
 from dask_coded.cost.model import shipped_model
 from dask_coded.planning.planner import Planner
-from dask_coded.planning.sizes import Axis, Cluster, Problem
+from dask_coded.planning.sizes import Axis, Cluster, MatmulProblem
 
 PLAIN = dc.Code(1, 1, 1, 2)
 
@@ -20,7 +20,7 @@ PLAIN = dc.Code(1, 1, 1, 2)
 def planner(rows, inner, columns, *, fixed=False, memory=2e9, workers=8, threads=1, code=PLAIN):
     axes = Axis((rows,), fixed), Axis((inner,)), Axis((columns,), fixed)
     cluster = Cluster(workers, threads, workers * threads, memory)
-    return Planner(Problem(*axes, np.dtype(float)), cluster, shipped_model(), 1, code)
+    return Planner(MatmulProblem(*axes, np.dtype(float)), cluster, shipped_model(), 1, code)
 
 
 def tile_bytes(plan):

@@ -62,9 +62,9 @@ def test_appends_that_nobody_waits_for_outlive_a_fault(shared, fault):
 
 def test_an_append_makes_parity_for_the_new_rows_only_and_cancelling_it_spares_the_rest(shared):
     X, watcher = encoded(big := dense(1, (4000, 80))), shared.watch()
-    parity = shared.ask(lambda _: set(shared.plugin.keeper.laying.blocks))
+    parity = shared.ask(lambda _: set(shared.plugin.keeper.striping.blocks))
     wait(grown := X.append(A).persist())
-    assert parity < shared.ask(lambda _: set(shared.plugin.keeper.laying.blocks))
+    assert parity < shared.ask(lambda _: set(shared.plugin.keeper.striping.blocks))
     assert watcher.finished["coded-chunk"] == len(grown.chunks[0]) - 4
     assert_close(grown.matvec(W), np.vstack([big, A]) @ W)
     shared.client.cancel(grown)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import dask_coded as dc
 from dask_coded import Code
-from dask_coded.coding.code import Step, after, circle, steps
+from dask_coded.coding.code import CodeStep, after, circle, steps
 from dask_coded.coding.refinement import usual_homes
 from dask_coded.stored.shards import shard_graphs as graphs
 from dask_coded.stored.shards.storage import ShardStorage
@@ -119,14 +119,14 @@ def test_a_repair_needs_enough_survivors():
 def test_added_shards_stand_in_for_the_first_ones():
     a, b = matrices()
     X, Y = partners(a, b, Code(2, 1, 1, 3))
-    longer = graphs.rebuilt(X._shards, after(X.code, Step("extend", "m", 2)), {})
+    longer = graphs.rebuilt(X._shards, after(X.code, CodeStep("extend", "m", 2)), {})
     X = dc.CodedArray(ShardStorage(longer)).persist()
     Y = Y.reencode(like=X).persist()
     assert relative_error((X @ Y).compute(scheduler=losing({0, 1, 2})), a @ b) < 1e-12
 
 
 def test_refining_p_keeps_the_angles_spread():
-    points = circle(after(Code(1, 1, 1, 9), Step("refine", "p", 2)))
+    points = circle(after(Code(1, 1, 1, 9), CodeStep("refine", "p", 2)))
     assert set(np.diff(np.sort(points.ticks))) == {2}
 
 

@@ -67,13 +67,13 @@ def _remembered(scheduler):
     tables = [plugin.lineage.related, plugin.lineage.originals, plugin.live, plugin.edits.holds]
     tables += [tiles.by_decode, tiles.by_product, tiles.by_input, tiles.active]
     tables += [tiles.window.ready, tiles.window.weights, plugin.placement.pins, workloads.assigned]
-    tables += [shards.chunks, shards.layouts, shards.keepers, plugin.watchdog.timings]
+    tables += [shards.chunks, shards.layouts, shards.holders, plugin.watchdog.timings]
     tables += [plugin.backups.of, plugin.backups.failures, plugin.backups.losers, plugin.faults]
     tables += [plugin.lineage.owners, plugin.checkpoints.graph_of, plugin.checkpoints.kept]
-    tables += [plugin.repeats.verdicts, plugin.repeats.pure, plugin.repeats.held]
+    tables += [plugin.repeats.verdicts, plugin.repeats.pure, plugin.repeats.delivered]
     tables += [plugin.permits.unstarted, plugin.permits.moved]
     keeper = plugin.keeper
-    tables += [keeper.groups, keeper.chunks, keeper.withheld, keeper.laying.blocks]
+    tables += [keeper.groups, keeper.chunks, keeper.withheld, keeper.striping.blocks]
     tables += [keeper.rebuilding.of, keeper.rebuilding.attempts, keeper.rebuilding.stand_ins]
     tables += vars(plugin.lineage.stored).values()
     return [repr(table) for table in tables if table]

@@ -58,7 +58,7 @@ class Repeats:
         self.verdicts: dict[Key, _Verdict] = {}
         # Declared by `protect(pure=True)`. True for a block's own tasks, False for their inputs.
         self.pure: dict[Key, bool] = {}
-        self.held: set[Key] = set()  # a client has wanted their results
+        self.delivered: set[Key] = set()  # a client has wanted their results
         self._delayed = WeakSet[TaskState]()  # their names may show `delayed(pure=True)`
 
     def refusal(self, ts: TaskState, *, replaces_snapshot: bool = False) -> Refusal | None:
@@ -89,7 +89,7 @@ class Repeats:
 
     def is_snapshot(self, ts: TaskState) -> bool:
         """Return whether a client has had this result, and so may rely on its value."""
-        return ts.key in self.held and ts.state not in ACTIVE
+        return ts.key in self.delivered and ts.state not in ACTIVE
 
     def can_remake(self, ts: TaskState) -> bool:
         """Return whether a result may be dropped and made again, with all that it then needs."""
@@ -119,7 +119,7 @@ class Repeats:
         for ts in tasks:
             is_exempt = SCRATCH in (ts.annotations or ()) or isinstance(role_of(ts), Keep)
             if ts.who_wants and not is_exempt:  # a stored chunk has its seal instead
-                self.held.add(ts.key)
+                self.delivered.add(ts.key)
         if pure:
             self._declare(tasks)
         elif self.pure:
@@ -143,7 +143,7 @@ class Repeats:
     def forget(self, ts: TaskState) -> None:
         self.verdicts.pop(ts.key, None)
         self.pure.pop(ts.key, None)
-        self.held.discard(ts.key)
+        self.delivered.discard(ts.key)
 
     def _judge(self, ts: TaskState) -> _Verdict:
         annotations = ts.annotations or {}

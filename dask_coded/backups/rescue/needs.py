@@ -48,7 +48,7 @@ class Needs:
 
     def _is_awaited(self, ts: TaskState) -> bool:
         lineage = self._lineage
-        if ts not in lineage or ts in lineage.originals or ts in lineage.stored.sealed:
+        if ts not in lineage or ts in lineage.originals or ts in lineage.stored.with_parity:
             return False
         return not self._coded.is_product(ts) or self._coded.awaits(ts)
 

@@ -82,10 +82,10 @@ class Prerequisites:
     def _check(self, ts: TaskState, is_fixed: bool) -> None:
         """Raise `NotRepeatableError` unless this task may run again."""
         stored = self._lineage.stored
-        if ts in stored.sealed:
+        if ts in stored.with_parity:
             stored.needed.add(ts)  # so it is rebuilt from parity instead
         is_shard = self._coded.is_shard(ts) and not self._coded.is_decode(ts)
-        if ts in stored.sealed or is_shard or ts.state == "erred":
+        if ts in stored.with_parity or is_shard or ts.state == "erred":
             raise NotRepeatableError(Refusal(ts, Reason.NO_SOURCE))
         if refusal := self._repeats.refusal(ts, replaces_snapshot=is_fixed):
             raise NotRepeatableError(refusal)
@@ -96,7 +96,7 @@ class Prerequisites:
     def _is_out_of_reach(self, needed: TaskState, reader: TaskState) -> bool:
         """A slow worker takes long to send a step's input, so one that is cheap is made again."""
         reach, stored = self._watchdog.reach(needed), self._lineage.stored
-        if reach is SLOW and needed in stored.sealed:
+        if reach is SLOW and needed in stored.with_parity:
             stored.needed.add(needed)
             return needed in stored.being_copied
         if reach is SLOW and followed_input(reader) is needed:

@@ -84,7 +84,7 @@ def starved(pulses: Mapping[Worker, Pulse], patience: float) -> set[Worker]:
 
 
 @dataclass
-class Record:
+class WorkerRecord:
     """A late worker stays so for a probation, which doubles with each relapse."""
 
     phase: WorkerPhase = WorkerPhase.HEALTHY

@@ -26,9 +26,9 @@ from dask_coded.backups.workers.judging import (
     SLOW,
     Limits,
     Pulse,
-    Record,
     Signs,
     WorkerPhase,
+    WorkerRecord,
 )
 from dask_coded.backups.workers.nannies import Nannies
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
@@ -101,7 +101,7 @@ class Watchdog:
         self.limits = limits()
         self.suspects: dict[WorkerState, WorkerPhase] = {}
         self.timings: dict[TaskState, Timing] = {}
-        self._records: defaultdict[WorkerState, Record] = defaultdict(Record)
+        self._records: defaultdict[WorkerState, WorkerRecord] = defaultdict(WorkerRecord)
         self._kinds: dict[Hashable, _Kind] = {}
         self._finished: dict[WorkerState, float] = {}
         self._warm: set[WorkerState] = set()  # they have imported what our tasks need

@@ -12,15 +12,14 @@ from dask_coded.coding.kernels.records import Shard
 _BROKEN = -1  # which no checksum is
 
 
-def sealed(shard: Any, *sources: Shard) -> Any:
+def with_checksum(shard: Any, *sources: Shard) -> Any:
     """What is made from a damaged shard is damaged too."""
-    return replace(shard, seal=_seal(shard) if all(map(is_intact, sources)) else _BROKEN)
+    return replace(shard, checksum=_checksum_of(shard) if all(map(is_intact, sources)) else _BROKEN)
 
 
 def is_intact(shard: Shard) -> bool:
-    return shard.seal == _seal(shard)
+    return shard.checksum == _checksum_of(shard)
 
 
-def _seal(shard: Shard) -> int:
-    seal = checksum(shard.payload)
-    return zlib.crc32(shard.marks.exponents.tobytes(), seal)
+def _checksum_of(shard: Shard) -> int:
+    return zlib.crc32(shard.info.exponents.tobytes(), checksum(shard.payload))

@@ -8,9 +8,9 @@ import numpy as np
 
 from dask_coded.coding import precision
 from dask_coded.coding.code import cuts, table
-from dask_coded.coding.kernels import arrivals, blocks, integers, scaling, swamping
+from dask_coded.coding.kernels import arrivals, blocks, integers, scaling, tiny_entries
 from dask_coded.coding.kernels.encode import operand_cuts
-from dask_coded.coding.kernels.records import Margin, Product
+from dask_coded.coding.kernels.records import Margin, ShardProduct
 from dask_coded.coding.quorum import Quorum
 
 Warn = Callable[[str], None]
@@ -18,7 +18,7 @@ Warn = Callable[[str], None]
 
 @np.errstate(over="ignore", invalid="ignore")
 def tile(
-    *products: Product | None,
+    *products: ShardProduct | None,
     quorum: Quorum,
     dtype: np.dtype,
     across: bool = False,
@@ -35,7 +35,7 @@ def tile(
 
 
 def _of_mixtures(
-    used: Mapping[int, Product],
+    used: Mapping[int, ShardProduct],
     quorum: Quorum,
     dtype: np.dtype,
     across: bool,
@@ -57,25 +57,25 @@ def _of_mixtures(
 
 
 def _check(
-    values: np.ndarray, product: Product, error: float, dtype: np.dtype, warn: Warn | None
+    values: np.ndarray, product: ShardProduct, error: float, dtype: np.dtype, warn: Warn | None
 ) -> None:
     if not warn or precision.is_exact(dtype) or not values.size:
         return
     live = _live(product.rows)[:, None] & _live(product.columns)
-    if swamping.is_swamped(values if live.all() else values[live], error):
-        warn(swamping.MESSAGE)
+    if tiny_entries.are_lost_in_rounding(values if live.all() else values[live], error):
+        warn(tiny_entries.MESSAGE)
 
 
 def _live(margin: Margin) -> np.ndarray:
     """Those whose entries come from the decode. Higher planes of integers are mostly zero."""
     live = (margin.exponents != scaling.ZERO) & (len(margin.planes) < 2)
-    for settled in (margin.void, margin.infinite):
+    for settled in (margin.all_nan, margin.infinite):
         if settled is not None:
             live[settled] = False
     return live
 
 
-def _finish(values: np.ndarray, product: Product, dtype: np.dtype, error: float) -> np.ndarray:
+def _finish(values: np.ndarray, product: ShardProduct, dtype: np.dtype, error: float) -> np.ndarray:
     """Undo what `survey` did to both operands."""
     rows, columns = product.rows, product.columns
     row_planes, column_planes = rows.planes or (0,), columns.planes or (0,)
@@ -93,10 +93,10 @@ def _finish(values: np.ndarray, product: Product, dtype: np.dtype, error: float)
         if columns.infinite is not None:
             values[:, columns.infinite] = rows.signs @ columns.signs[columns.infinite].T
     nan = complex(np.nan, np.nan) if values.dtype.kind == "c" else np.nan
-    if rows.void is not None:
-        values[rows.void] = nan
-    if columns.void is not None:
-        values[:, columns.void] = nan
+    if rows.all_nan is not None:
+        values[rows.all_nan] = nan
+    if columns.all_nan is not None:
+        values[:, columns.all_nan] = nan
     if product.patch is not None:
         values += product.patch
     if rows.planes or columns.planes:

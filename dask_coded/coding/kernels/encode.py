@@ -13,9 +13,9 @@ import numpy as np
 from dask_coded.coding import precision
 from dask_coded.coding.chunks import check_bare, is_sparse, stored_arrays
 from dask_coded.coding.code import Code, Side, cuts, outer_axis, table
-from dask_coded.coding.kernels import blocks, integers, scaling, swamping
-from dask_coded.coding.kernels.nonfinite import Holes, signs_of
-from dask_coded.coding.kernels.records import Marked, Marks, Notes, Shard
+from dask_coded.coding.kernels import blocks, integers, scaling, tiny_entries
+from dask_coded.coding.kernels.nonfinite import NonFinite, signs_of
+from dask_coded.coding.kernels.records import ChunkInfo, ColumnSummary, Prepared, Shard
 from dask_coded.errors import CodedTypeError, CodedValueError
 
 
@@ -35,15 +35,17 @@ def checksum(matrix: np.ndarray) -> int:
     return zlib.crc32(np.concatenate([words.sum(1, words.dtype), few]).tobytes())
 
 
-def mark(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Marked:
+def measure(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Prepared:
     """Take the holes out of a matrix of floats, and find its rows' scales."""
-    input_checksum, holes = checksum(matrix), None
+    input_checksum, nonfinite = checksum(matrix), None
     squares = scaling.row_squares(matrix)
     if not np.isfinite(squares).all():
-        matrix, holes = Holes.take(matrix)
+        matrix, nonfinite = NonFinite.take(matrix)
         squares = scaling.row_squares(matrix)
     exponents = scaling.row_exponents(matrix, squares)
-    return Marked(matrix, Marks(matrix.shape, exponents, (input_checksum,), holes, None, planes))
+    return Prepared(
+        matrix, ChunkInfo(matrix.shape, exponents, (input_checksum,), nonfinite, None, planes)
+    )
 
 
 def as_matrix(chunk: np.ndarray, side: Side) -> np.ndarray:
@@ -57,65 +59,69 @@ def as_matrix(chunk: np.ndarray, side: Side) -> np.ndarray:
     return matrix if side == "left" else matrix.T
 
 
-def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Marked:
+def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Prepared:
     """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
     matrix = as_matrix(chunk, side)
     if precision.is_exact(dtype):
         bits = integers.plane_bits(matrix.shape[1])
         planes = integers.to_planes(matrix if paired else matrix.astype(dtype, copy=False), bits)
-        marked = mark(integers.stacked(planes), tuple(planes))
+        prepared = measure(integers.stacked(planes), tuple(planes))
     else:
-        marked = mark(precision.as_partial(matrix, dtype))
-    return replace(marked, notes=_take_notes(marked)) if paired else marked
+        prepared = measure(precision.as_partial(matrix, dtype))
+    return replace(prepared, notes=_summarise_columns(prepared)) if paired else prepared
 
 
-def _take_notes(marked: Marked) -> Notes:
-    marks = marked.marks
-    if marks.planes or not marked.values.size:  # balancing would spoil the proof of exactness
-        columns = np.zeros((2, marks.shape[1]), np.int16, like=marked.values)
+def _summarise_columns(prepared: Prepared) -> ColumnSummary:
+    info = prepared.info
+    if info.planes or not prepared.values.size:  # balancing would spoil the proof of exactness
+        columns = np.zeros((2, info.shape[1]), np.int16, like=prepared.values)
     else:
-        columns = scaling.column_exponents(marked.values, marks.exponents)
-    infinite = np.unique(marks.holes.inf_columns) if marks.holes else columns[0, :0].astype(np.intp)
-    return Notes(marks.input_checksum[0], columns, infinite)
+        columns = scaling.column_exponents(prepared.values, info.exponents)
+    infinite = (
+        np.unique(info.nonfinite.inf_columns) if info.nonfinite else columns[0, :0].astype(np.intp)
+    )
+    return ColumnSummary(info.input_checksum[0], columns, infinite)
 
 
-def notes(marked: Marked) -> Notes | None:
-    return marked.notes
+def notes(prepared: Prepared) -> ColumnSummary | None:
+    return prepared.notes
 
 
-def cut(marked: Marked, partner: Notes | None = None, *, code: Code, side: Side) -> Marked:
+def cut(
+    prepared: Prepared, partner: ColumnSummary | None = None, *, code: Code, side: Side
+) -> Prepared:
     """Scale a surveyed chunk, and stack its blocks."""
-    matrix, marks, own = marked.values, marked.marks, marked.notes
-    scales = scaling.inverse(marks.exponents)
+    matrix, info, own = prepared.values, prepared.info, prepared.notes
+    scales = scaling.inverse(info.exponents)
     if own and partner:
         left, right = (own, partner) if side == "left" else (partner, own)
         check_inner(left.column_exponents.shape[1], right.column_exponents.shape[1])
-        marks = _paired(marked, left, right)
+        info = _paired(prepared, left, right)
         balance = scaling.balance(left.column_exponents, right.column_exponents)
         if balance is not None:
             matrix = scaling.shift(matrix, scales[:, None])
             matrix = scaling.shift(matrix, balance[int(side == "right")], out=matrix)
             rest = scaling.row_exponents(matrix)
             scales = scaling.inverse(rest)
-            marks = replace(marks, exponents=scaling.plus(rest, marks.exponents))
-    return Marked(blocks.cut(matrix, operand_cuts(code, side), scales), marks)
+            info = replace(info, exponents=scaling.plus(rest, info.exponents))
+    return Prepared(blocks.cut(matrix, operand_cuts(code, side), scales), info)
 
 
-def prepare(chunk: np.ndarray, *, code: Code, side: Side, dtype: np.dtype) -> Marked:
+def prepare(chunk: np.ndarray, *, code: Code, side: Side, dtype: np.dtype) -> Prepared:
     """`survey` and `cut` a chunk whose partners are not known."""
     stack = cut(survey(chunk, side=side, dtype=dtype), code=code, side=side)
-    faint = any(map(swamping.has_faint_entries, stack.values))
-    return replace(stack, marks=replace(stack.marks, faint=faint))
+    has_tiny_entries = any(map(tiny_entries.any_tiny, stack.values))
+    return replace(stack, info=replace(stack.info, has_tiny_entries=has_tiny_entries))
 
 
-def _paired(marked: Marked, left: Notes, right: Notes) -> Marks:
+def _paired(prepared: Prepared, left: ColumnSummary, right: ColumnSummary) -> ChunkInfo:
     columns = np.unique(np.concatenate([left.inf_columns, right.inf_columns]))
-    signs, holes = None, marked.marks.holes
+    signs, nonfinite = None, prepared.info.nonfinite
     if columns.size:
-        signs = signs_of(marked.values[:, columns])
-        signs = holes.place_infinities(signs, columns) if holes else signs
+        signs = signs_of(prepared.values[:, columns])
+        signs = nonfinite.place_infinities(signs, columns) if nonfinite else signs
     return replace(
-        marked.marks, input_checksum=(left.input_checksum, right.input_checksum), signs=signs
+        prepared.info, input_checksum=(left.input_checksum, right.input_checksum), signs=signs
     )
 
 
@@ -127,6 +133,6 @@ def check_inner(one: int, other: int) -> None:
         )
 
 
-def encode(stack: Marked, *, code: Code, side: Side, slot: int) -> Shard:
+def encode(stack: Prepared, *, code: Code, side: Side, slot: int) -> Shard:
     weights = table(code, side)[slot].reshape(1, -1)
-    return Shard(blocks.mix(weights, stack.values)[0], stack.marks)
+    return Shard(blocks.mix(weights, stack.values)[0], stack.info)

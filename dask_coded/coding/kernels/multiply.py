@@ -11,43 +11,43 @@ import numpy as np
 from dask_coded.coding import precision
 from dask_coded.coding.chunks import check_bare, is_sparse
 from dask_coded.coding.kernels import blocks, integers, plain, scaling
-from dask_coded.coding.kernels.encode import check_inner, checksum, mark
-from dask_coded.coding.kernels.nonfinite import Holes, signs_of
-from dask_coded.coding.kernels.records import Margin, Marked, Marks, Product, Shard
+from dask_coded.coding.kernels.encode import check_inner, checksum, measure
+from dask_coded.coding.kernels.nonfinite import NonFinite, signs_of
+from dask_coded.coding.kernels.records import ChunkInfo, Margin, Prepared, Shard, ShardProduct
 from dask_coded.coding.padding import spans
 
 
-def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> Product:
+def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> ShardProduct:
     """A shard times its partner."""
-    check_inner(left.marks.shape[1], right.marks.shape[1])
-    exact = left.marks.planes and right.marks.planes
-    if exact and _largest(left.marks) + _largest(right.marks) > precision.EXACT_BITS:
+    check_inner(left.info.shape[1], right.info.shape[1])
+    exact = left.info.planes and right.info.planes
+    if exact and _largest(left.info) + _largest(right.info) > precision.EXACT_BITS:
         raise integers.inexact()
     # Shards that were cut with each other's notes name both chunks, and must name the same two.
     agree = len(left.input_checksum) == 1 or left.input_checksum == right.input_checksum
-    return Product(
+    return ShardProduct(
         (precision.at_least(left.payload, dtype) @ right.payload.T)[None],
-        _margin(left.marks),
-        _margin(right.marks),
+        _margin(left.info),
+        _margin(right.info),
         left.input_checksum + right.input_checksum if agree else (),
         left.repair_error + right.repair_error,
     )
 
 
-def _largest(marks: Marks) -> int:
+def _largest(info: ChunkInfo) -> int:
     """The exponent of the largest row of integers."""
-    return max(0, int(marks.exponents.max())) if marks.exponents.size else 0
+    return max(0, int(info.exponents.max())) if info.exponents.size else 0
 
 
-def _margin(marks: Marks) -> Margin:
-    margin = Margin(marks.exponents, marks.planes, signs=marks.signs)
-    if not marks.holes:
+def _margin(info: ChunkInfo) -> Margin:
+    margin = Margin(info.exponents, info.planes, signs=info.signs)
+    if not info.nonfinite:
         return margin
-    void, infinite = marks.holes.nan_rows.copy(), np.unique(marks.holes.inf_rows)
-    if marks.signs is None:  # what the infinities meet is unknown
-        void[infinite] = True
-        return replace(margin, void=void)
-    return replace(margin, void=void, infinite=infinite)
+    all_nan, infinite = info.nonfinite.nan_rows.copy(), np.unique(info.nonfinite.inf_rows)
+    if info.signs is None:  # what the infinities meet is unknown
+        all_nan[infinite] = True
+        return replace(margin, all_nan=all_nan)
+    return replace(margin, all_nan=all_nan, infinite=infinite)
 
 
 def _as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
@@ -72,38 +72,38 @@ def one_sided(
     across: bool,
     flip: bool,
     dtype: np.dtype,
-) -> Product:
+) -> ShardProduct:
     """Return an uncoded chunk times a shard. With ``flip`` that chunk is on the right.
 
     The sum runs along the shard's inner axis, or ``across`` its rows. The shard meets every one of
     the blocks that ``cuts`` makes along that axis; decoding picks the pairs that belong together.
     """
-    marks, rows = shard.marks, _as_rows(other, shard.payload, flip)
+    info, rows = shard.info, _as_rows(other, shard.payload, flip)
     input_checksum = *shard.input_checksum, checksum_of(rows)
-    check_inner(rows.shape[1], marks.rows if across else marks.shape[1])
-    holes, columns = marks.holes, Margin(marks.exponents, marks.planes)
+    check_inner(rows.shape[1], info.rows if across else info.shape[1])
+    nonfinite, columns = info.nonfinite, Margin(info.exponents, info.planes)
     if across:
-        holes = holes and holes.T
-        columns = Margin(np.zeros(marks.shape[1], np.int16, like=marks.exponents))
+        nonfinite = nonfinite and nonfinite.T
+        columns = Margin(np.zeros(info.shape[1], np.int16, like=info.exponents))
     if is_sparse(rows):
         if precision.is_exact(dtype):
             raise integers.inexact_sparse()
         payload, rows = shard.payload, precision.at_least(rows, dtype)
-        values, margin, patch = _by_sparse(payload, marks, rows, holes, cuts, across)
-        return Product(values, margin, columns, input_checksum, shard.repair_error, patch)
+        values, margin, patch = _by_sparse(payload, info, rows, nonfinite, cuts, across)
+        return ShardProduct(values, margin, columns, input_checksum, shard.repair_error, patch)
 
     rows = precision.as_partial(rows, dtype)
-    marked, offsets = _fit(rows, marks, across, dtype)
-    stack = blocks.cut(marked.values, ((), cuts), scaling.inverse(marked.marks.exponents))
+    prepared, offsets = _fit(rows, info, across, dtype)
+    stack = blocks.cut(prepared.values, ((), cuts), scaling.inverse(prepared.info.exponents))
     stack = precision.at_least(stack, shard.payload.dtype)
     count, height, width = stack.shape
     values = _times(stack.reshape(count * height, width), shard.payload, across)
     values = values.reshape(count, height, values.shape[1])
-    margin = _margin(marked.marks)
+    margin = _margin(prepared.info)
     margin = replace(margin, exponents=scaling.plus(margin.exponents, offsets))
-    if holes:
-        margin, columns = _meet_holes(rows, holes, margin, columns)
-    return Product(values, margin, columns, input_checksum, shard.repair_error)
+    if nonfinite:
+        margin, columns = _with_nonfinite(rows, nonfinite, margin, columns)
+    return ShardProduct(values, margin, columns, input_checksum, shard.repair_error)
 
 
 def _times(rows: np.ndarray, payload: np.ndarray, across: bool) -> np.ndarray:
@@ -117,15 +117,15 @@ def _times(rows: np.ndarray, payload: np.ndarray, across: bool) -> np.ndarray:
 
 
 def _fit(
-    other: np.ndarray, marks: Marks, across: bool, dtype: np.dtype
-) -> tuple[Marked, np.ndarray | int]:
+    other: np.ndarray, info: ChunkInfo, across: bool, dtype: np.dtype
+) -> tuple[Prepared, np.ndarray | int]:
     """The uncoded operand as floats that the shard can multiply, exactly if need be.
 
     Each of its rows is too small by a power of two, whose exponent is returned with it.
     """
     planes = {0: other}
     if precision.is_exact(dtype):
-        size = _norms(marks).sum() if across else 2 ** _largest(marks) * marks.shape[1] ** 0.5
+        size = _norms(info).sum() if across else 2 ** _largest(info) * info.shape[1] ** 0.5
         bits = precision.EXACT_BITS - 1 - int(size).bit_length()
         if bits < 1:
             raise integers.inexact()
@@ -133,50 +133,50 @@ def _fit(
     matrix = integers.stacked(planes)
     lows = tuple(planes) if precision.is_exact(dtype) else ()
     if not across:
-        return mark(matrix, lows), 0
-    if len(marks.planes) > 1:  # each stored plane meets its own copy
+        return measure(matrix, lows), 0
+    if len(info.planes) > 1:  # each stored plane meets its own copy
         with np.errstate(invalid="ignore"):
-            matrix = np.kron(matrix, np.eye(len(marks.planes), like=matrix))
-        lows = tuple(low + stored for low in planes for stored in marks.planes)
-    matrix, offsets = scaling.weighted(matrix, marks.exponents)
-    return mark(matrix, lows), offsets
+            matrix = np.kron(matrix, np.eye(len(info.planes), like=matrix))
+        lows = tuple(low + stored for low in planes for stored in info.planes)
+    matrix, offsets = scaling.weighted(matrix, info.exponents)
+    return measure(matrix, lows), offsets
 
 
-def _norms(marks: Marks) -> np.ndarray:
-    return np.ldexp(np.float64(1), marks.exponents)
+def _norms(info: ChunkInfo) -> np.ndarray:
+    return np.ldexp(np.float64(1), info.exponents)
 
 
-def _meet_holes(
-    other: np.ndarray, holes: Holes, rows: Margin, columns: Margin
+def _with_nonfinite(
+    other: np.ndarray, nonfinite: NonFinite, rows: Margin, columns: Margin
 ) -> tuple[Margin, Margin]:
-    columns = replace(columns, void=holes.nan_rows)
-    if not holes.inf_rows.size:
+    columns = replace(columns, all_nan=nonfinite.nan_rows)
+    if not nonfinite.inf_rows.size:
         return rows, columns
-    met = np.unique(holes.inf_columns)
-    signs = np.zeros((len(holes.nan_rows), len(met)), holes.inf_values.dtype, like=other)
-    signs, infinite = holes.place_infinities(signs, met), np.unique(holes.inf_rows)
+    met = np.unique(nonfinite.inf_columns)
+    signs = np.zeros((len(nonfinite.nan_rows), len(met)), nonfinite.inf_values.dtype, like=other)
+    signs, infinite = nonfinite.place_infinities(signs, met), np.unique(nonfinite.inf_rows)
     rows = replace(rows, signs=signs_of(other[:, met]))
     return rows, replace(columns, infinite=infinite, signs=signs)
 
 
 def _by_sparse(
     payload: np.ndarray,
-    marks: Marks,
+    info: ChunkInfo,
     rows: Any,
-    holes: Holes | None,
+    nonfinite: NonFinite | None,
     cuts: tuple[int, ...],
     across: bool,
 ) -> tuple[np.ndarray, Margin, np.ndarray | None]:
     """As in SciPy, a hole in the dense operand reaches only the rows that have an entry for it."""
     patch = scales = None
-    if holes:
-        only_holes = np.zeros((len(holes.nan_rows), rows.shape[1]), payload.dtype)
-        patch = rows @ holes.restore(only_holes).T
+    if nonfinite:
+        zeros = np.zeros((len(nonfinite.nan_rows), rows.shape[1]), payload.dtype)
+        patch = rows @ nonfinite.restore(zeros).T
     if across:
         from scipy.sparse import kron  # slow to import, and loaded by now
 
-        lows = marks.planes or (0,)
-        scales = marks.exponents + np.tile(lows, len(marks.exponents) // len(lows))
+        lows = info.planes or (0,)
+        scales = info.exponents + np.tile(lows, len(info.exponents) // len(lows))
         rows = kron(rows, np.ones((1, len(lows)), rows.dtype), format="csr").astype(rows.dtype)
         rows.resize(rows.shape[0], len(scales))
     rows, exponents = scaling.weighted_sparse(rows, scales)

@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Holes:
+class NonFinite:
     """Where a matrix was not finite. Masks of NaN are large and regular; infinities are few."""
 
     nan_rows: np.ndarray
@@ -22,7 +22,7 @@ class Holes:
     flipped: bool = False
 
     @classmethod
-    def take(cls, matrix: np.ndarray) -> tuple[np.ndarray, Holes | None]:
+    def take(cls, matrix: np.ndarray) -> tuple[np.ndarray, NonFinite | None]:
         """The matrix with zeros in its holes, and the holes."""
         finite = np.isfinite(matrix)
         if finite.all():
@@ -32,7 +32,7 @@ class Holes:
         return np.where(finite, matrix, 0), cls._of(nan, rows, columns, matrix[rows, columns])
 
     @classmethod
-    def _of(cls, nan: Any, rows: np.ndarray, columns: np.ndarray, inf: np.ndarray) -> Holes:
+    def _of(cls, nan: Any, rows: np.ndarray, columns: np.ndarray, inf: np.ndarray) -> NonFinite:
         mask = zlib.compress(np.packbits(nan.ravel()).tobytes(), level=1)
         return cls(nan.any(axis=1), nan.any(axis=0), rows, columns, inf, mask)
 
@@ -44,7 +44,7 @@ class Holes:
         return nan.T if self.flipped else nan
 
     @property
-    def T(self) -> Holes:
+    def T(self) -> NonFinite:
         return replace(
             self,
             nan_rows=self.nan_columns,

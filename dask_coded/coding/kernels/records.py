@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dask_coded.coding.chunks import is_sparse, stored_arrays
-from dask_coded.coding.kernels.nonfinite import Holes
+from dask_coded.coding.kernels.nonfinite import NonFinite
 
 _SMALL_BYTES = 2**19
 
@@ -53,13 +53,13 @@ def _nbytes(value: Any) -> int:
         return sum(map(_nbytes, value))
     if is_sparse(value):
         return _nbytes(stored_arrays(value))
-    if isinstance(value, Holes):
+    if isinstance(value, NonFinite):
         return sum(map(_nbytes, vars(value).values()))
     return len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0)
 
 
 @dataclass(frozen=True, eq=False)
-class Marks(Record):
+class ChunkInfo(Record):
     """What was taken out of a chunk to make it fit for coding.
 
     Shards whose ``input_checksum`` differs come from different values, and must not be mixed.
@@ -68,10 +68,10 @@ class Marks(Record):
     shape: tuple[int, int]  # with an integer chunk's planes interleaved as rows
     exponents: np.ndarray
     input_checksum: tuple[int, ...]
-    holes: Holes | None = None
+    nonfinite: NonFinite | None = None
     signs: np.ndarray | None = None  # of the columns in which either operand has an infinity
     planes: tuple[int, ...] = ()  # the lowest bit of each; none for floats
-    faint: bool = True  # whether it may have entries that rounding cannot tell from zero
+    has_tiny_entries: bool = True  # whether it may have entries that rounding cannot tell from zero
 
     @property
     def rows(self) -> int:
@@ -80,7 +80,7 @@ class Marks(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Notes(Record):
+class ColumnSummary(Record):
     """The little that the other operand of a single product needs to know of a chunk."""
 
     input_checksum: int
@@ -89,12 +89,12 @@ class Notes(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Marked(Record):
+class Prepared(Record):
     """A chunk as finite floats, or the stack of its scaled blocks."""
 
     values: np.ndarray
-    marks: Marks
-    notes: Notes | None = None
+    info: ChunkInfo
+    notes: ColumnSummary | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +102,13 @@ class Shard(Record):
     """A mixture of scaled blocks."""
 
     payload: np.ndarray
-    marks: Marks
+    info: ChunkInfo
     repair_error: float = 0.0  # rounding that repairs added; see `Quorum`
-    seal: int | None = None  # see `seals`
+    checksum: int | None = None  # see `seals`
 
     @property
     def input_checksum(self) -> tuple[int, ...]:
-        return self.marks.input_checksum
+        return self.info.input_checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +117,13 @@ class Margin(Record):
 
     exponents: np.ndarray
     planes: tuple[int, ...] = ()
-    void: np.ndarray | None = None  # selects those that are all NaN
+    all_nan: np.ndarray | None = None  # selects those that are all NaN
     infinite: np.ndarray | None = None  # those whose entries follow from `signs`
     signs: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Record):
+class ShardProduct(Record):
     values: np.ndarray  # stacked, one for each block of an uncoded operand's inner axis
     rows: Margin
     columns: Margin

@@ -24,7 +24,7 @@ def refine(shard: Shard, *, side: Side, path: Sequence[tuple[Code, int]]) -> Sha
         payload = _recombine(payload, weights)
     if payload is shard.payload:
         return shard
-    return checksums.sealed(replace(shard, payload=payload), shard)
+    return checksums.with_checksum(replace(shard, payload=payload), shard)
 
 
 def _divides(weights: np.ndarray, payload: np.ndarray) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dask_coded.coding.kernels import arrivals, blocks, checksums, integers, scaling, swamping
+from dask_coded.coding.kernels import arrivals, blocks, checksums, integers, scaling, tiny_entries
 from dask_coded.coding.kernels.decode import Warn
 from dask_coded.coding.kernels.encode import operand_cuts
-from dask_coded.coding.kernels.records import Marks, Shard
+from dask_coded.coding.kernels.records import ChunkInfo, Shard
 from dask_coded.coding.quorum import Quorum
 
 
@@ -25,28 +25,30 @@ def _matrix(
     used: Mapping[int, Shard], quorum: Quorum, dtype: np.dtype, warn: Warn | None
 ) -> np.ndarray:
     cuts = operand_cuts(quorum.goal.code, quorum.goal.side or "left")
-    marks, weights = next(iter(used.values())).marks, quorum.goal.weights(tuple(used))
-    payloads = [shard.payload[: marks.shape[0]] for shard in used.values()]
-    values = blocks.assemble(weights, payloads, marks.shape, cuts)
+    info, weights = next(iter(used.values())).info, quorum.goal.weights(tuple(used))
+    payloads = [shard.payload[: info.shape[0]] for shard in used.values()]
+    values = blocks.assemble(weights, payloads, info.shape, cuts)
     error = arrivals.error(weights, used.values(), values.dtype)
-    is_settled = marks.planes or (not marks.faint and swamping.restore_zeros(values, error))
+    is_settled = info.planes or (
+        not info.has_tiny_entries and tiny_entries.restore_zeros(values, error)
+    )
     if warn and not is_settled:
-        _check(values, marks, error, warn)
-    values = scaling.shift(values, marks.exponents[:, None], out=values)
-    if marks.exponents.size and marks.exponents.max() >= np.finfo(values.dtype).maxexp:
+        _check(values, info, error, warn)
+    values = scaling.shift(values, info.exponents[:, None], out=values)
+    if info.exponents.size and info.exponents.max() >= np.finfo(values.dtype).maxexp:
         values = np.nan_to_num(values, copy=False)  # rounding overflowed the largest float
-    if marks.holes:
-        marks.holes.restore(values)
-    if marks.planes and values.size:
-        values = integers.from_planes(values, marks.planes, (0,), dtype)
-    return values[: marks.rows].astype(dtype, copy=False)
+    if info.nonfinite:
+        info.nonfinite.restore(values)
+    if info.planes and values.size:
+        values = integers.from_planes(values, info.planes, (0,), dtype)
+    return values[: info.rows].astype(dtype, copy=False)
 
 
-def _check(values: np.ndarray, marks: Marks, error: float, warn: Warn) -> None:
-    values = marks.holes.restore(values.copy()) if marks.holes else values
-    live = (marks.exponents != scaling.ZERO)[:, None] & np.isfinite(values)
-    if swamping.is_swamped(values[live], error):
-        warn(swamping.MESSAGE)
+def _check(values: np.ndarray, info: ChunkInfo, error: float, warn: Warn) -> None:
+    values = info.nonfinite.restore(values.copy()) if info.nonfinite else values
+    live = (info.exponents != scaling.ZERO)[:, None] & np.isfinite(values)
+    if tiny_entries.are_lost_in_rounding(values[live], error):
+        warn(tiny_entries.MESSAGE)
 
 
 def shard(*shards: Shard | None, quorum: Quorum) -> Shard:
@@ -59,4 +61,4 @@ def shard(*shards: Shard | None, quorum: Quorum) -> Shard:
     )
     payloads = [each.payload for each in used.values()]
     payload = blocks.assemble(weights, payloads, first.payload.shape, ((), ()))
-    return checksums.sealed(Shard(payload, first.marks, repair_error), *used.values())
+    return checksums.with_checksum(Shard(payload, first.info, repair_error), *used.values())

@@ -20,7 +20,7 @@ _STRIP = 2**15  # entries that stay in the cache while they are measured and mix
 _ROUNDINGS = 4  # of mixing, multiplying and solving, in units of the norms of row and operand
 
 
-class Sizes(NamedTuple):
+class RowSizes(NamedTuple):
     """The sum and the largest of the absolute values in each row of a piece."""
 
     total: np.ndarray
@@ -40,9 +40,9 @@ def weights(data: int, mixtures: int) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def add(mixtures: Sequence[np.ndarray], factors: np.ndarray, piece: np.ndarray) -> list[Sizes]:
+def add(mixtures: Sequence[np.ndarray], factors: np.ndarray, piece: np.ndarray) -> list[RowSizes]:
     """Add a multiple of a piece to each mixture. Return the sizes of its rows, and its columns."""
-    rows, columns = (Sizes(*np.zeros((2, n), piece.real.dtype)) for n in piece.shape)
+    rows, columns = (RowSizes(*np.zeros((2, n), piece.real.dtype)) for n in piece.shape)
     step = min(len(piece), max(1, _STRIP // piece.shape[1]))
     ones = np.ones(max(step, piece.shape[1]), piece.real.dtype)
     # A worker's allocator would map fresh memory for each temporary, which costs more than its use.
@@ -63,7 +63,7 @@ def add(mixtures: Sequence[np.ndarray], factors: np.ndarray, piece: np.ndarray) 
 def recovered(
     wanted: int,
     products: Mapping[int, np.ndarray],
-    sizes: Sequence[Sizes],
+    sizes: Sequence[RowSizes],
     spare: int,
     operand: np.ndarray,
     tol: float,
@@ -92,7 +92,7 @@ def recovered(
     return np.where(is_zero, 0, values) if is_sure.all() else None
 
 
-def _least_sum(rows: Sizes, magnitudes: np.ndarray) -> np.ndarray:
+def _least_sum(rows: RowSizes, magnitudes: np.ndarray) -> np.ndarray:
     """Bound ``abs(piece) @ magnitudes`` from below: at worst, peaks meet the smallest entries."""
     smallest = np.cumsum(np.sort(magnitudes, axis=0), axis=0)
     peaks = np.nan_to_num(0.999 * rows.total / rows.peak, posinf=0).astype(int)

@@ -25,7 +25,7 @@ _ALIGNMENT = 16
 _SMALL_HEADER_BYTES = 2**12
 
 
-class Seal(NamedTuple):
+class Digest(NamedTuple):
     """What is remembered of a chunk, by which a change shows."""
 
     size: int  # its length in stripes
@@ -78,18 +78,18 @@ class Packed:
 
     def checksum(self) -> int:
         """Return a 64-bit hash of the buffers, with the zeros between them."""
-        digest, end = xxhash.xxh3_64(), 0
+        hasher, end = xxhash.xxh3_64(), 0
         for offset, buffer in self.buffers:
-            digest.update(bytes(offset - end))
-            digest.update(buffer.data)
+            hasher.update(bytes(offset - end))
+            hasher.update(buffer.data)
             end = offset + len(buffer)
-        return digest.intdigest()
+        return hasher.intdigest()
 
-    def seal(self) -> Seal:
+    def digest(self) -> Digest:
         # A large header counts in part, so that its copies too spread over many stripes.
         ballast = len(self.header) // 4 if len(self.header) > _SMALL_HEADER_BYTES else 0
         fingerprint = xxhash.xxh3_64_intdigest(tokenize(self._others).encode())
-        return Seal(self.nbytes + ballast, self.nbytes, self.checksum(), fingerprint)
+        return Digest(self.nbytes + ballast, self.nbytes, self.checksum(), fingerprint)
 
 
 def unpacked(header: bytes, buffers: np.ndarray) -> Any:

@@ -33,7 +33,7 @@ class Span(NamedTuple):
     stop: int
 
 
-class Tape:
+class Concatenation:
     """Spans that are set end to end."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
@@ -56,7 +56,7 @@ class Tape:
 class Stripe:
     """Pieces of data that each lie on one worker, and the workers that are to hold their parity."""
 
-    data: tuple[Tape, ...]
+    data: tuple[Concatenation, ...]
     parity: tuple[Worker, ...]
     strip: int  # bytes that are coded together, and so can only be rebuilt together
 
@@ -91,20 +91,22 @@ def lay_out(
     if not spare:
         return []
     holders = sorted(chunks, key=domain_of.__getitem__)
-    tape = Tape(Span(chunk, 0, size) for worker in holders for chunk, size in chunks[worker])
+    line = Concatenation(
+        Span(chunk, 0, size) for worker in holders for chunk, size in chunks[worker]
+    )
     sizes = [sum(size for _, size in chunks[worker]) for worker in holders]
     edges, by_domain = list(itertools.accumulate(sizes)), Counter[Hashable]()
     for worker, size in zip(holders, sizes):
         by_domain[domain_of[worker]] += size
     width, _ = shape(helpers, asked)
-    length = max(-(-len(tape) // (width * unit)) * unit, *by_domain.values())
-    usual, stripes = statistics.median(span.stop for span in tape.spans), []
+    length = max(-(-len(line) // (width * unit)) * unit, *by_domain.values())
+    usual, stripes = statistics.median(span.stop for span in line.spans), []
     for start, stop in _columns(edges, length, unit):
-        starts = range(start, len(tape), length)
+        starts = range(start, len(line), length)
         taken = {domain_of[holders[bisect.bisect_right(edges, each)]] for each in starts}
         parity = _least_loaded(helpers, domain_of, taken, spare, loads)
         loads.update(dict.fromkeys(parity, stop - start))
-        data = tuple(Tape(tape.cut(each, each + stop - start)) for each in starts)
+        data = tuple(Concatenation(line.cut(each, each + stop - start)) for each in starts)
         stripes.append(Stripe(data, parity, _strip(min(usual, stop - start))))
     return stripes
 

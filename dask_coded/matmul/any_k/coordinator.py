@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from distributed.scheduler import TaskState
 
 from dask_coded.backups.lineage import role_of
-from dask_coded.backups.roles import Decode, Shard
+from dask_coded.backups.roles import Decode, ShardRole
 from dask_coded.compat.edits import ACTIVE
 from dask_coded.matmul.any_k.housing import Housing
 from dask_coded.matmul.any_k.moves import Moves
-from dask_coded.matmul.any_k.shards import Shards
+from dask_coded.matmul.any_k.shards import ShardTracker
 from dask_coded.matmul.any_k.tiles import Tiles
 from dask_coded.matmul.any_k.workloads import Workloads
 
@@ -28,7 +28,7 @@ class Coordinator:
     def __init__(self, plugin: CodedPlugin) -> None:
         scheduler, edits, watchdog = plugin.scheduler, plugin.edits, plugin.watchdog
         self._edits, self._ledger = edits, plugin.ledger
-        self.shards = shards = Shards(scheduler, edits, watchdog)
+        self.shards = shards = ShardTracker(scheduler, edits, watchdog)
         self.housing = Housing(plugin, shards)
         self.moves = Moves(plugin, shards, self.housing)
         self.workloads = Workloads(scheduler, plugin.lineage, watchdog, plugin.placement, shards)
@@ -48,7 +48,7 @@ class Coordinator:
 
     def add(self, submitted: Collection[TaskState], now: float) -> None:
         """Take in the shards and the decodes of a graph that is being submitted."""
-        shards = (ts for ts in submitted if isinstance(role_of(ts), Shard))
+        shards = (ts for ts in submitted if isinstance(role_of(ts), ShardRole))
         self.tiles.shards_were_persisted(self.shards.add(shards))
         self.moves.review(now)  # shards that have their inputs are about to be placed
         decodes = list(filter(self._is_new_decode, submitted))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dask_coded.backups.workers.judging import WorkerPhase
 
-Homes = dict[int, str]  # in the order in which they were given
+SlotHomes = dict[int, str]  # in the order in which they were given
 
 
 class Candidate(NamedTuple):
@@ -21,15 +21,15 @@ class Candidate(NamedTuple):
     is_new: bool = False  # it joined after the shards were placed
 
 
-class Request(NamedTuple):
+class HomeRequest(NamedTuple):
     shards: int
-    shortfall: Callable[[Homes], int]  # how much tolerance they lack there
+    shortfall: Callable[[SlotHomes], int]  # how much tolerance they lack there
     owed: Collection[int] = ()  # slots whose homes have yet to be sent a shard
     may_stray: bool = False  # to workers that are not allowed
     start: int = 0  # in the ring of workers
 
 
-def choose(homes: Homes, workers: Mapping[str, Candidate], request: Request) -> Homes:
+def choose(homes: SlotHomes, workers: Mapping[str, Candidate], request: HomeRequest) -> SlotHomes:
     """Among workers that can take a shard now if they give the tolerance, and else wait for more.
 
     So a slow or cold worker gets its own shard, and a frozen one only if none can stand in.
@@ -41,12 +41,12 @@ def choose(homes: Homes, workers: Mapping[str, Candidate], request: Request) -> 
     # Each has the workers that may be given a slot, keep one that is owed, and keep any other.
     tiers = [(running, awake, allowed), (allowed & patient, allowed & patient, allowed)]
     tiers += [(patient, patient, set(workers))] * request.may_stray
-    options: list[tuple[bool, int, int, int, Homes]] = []
-    for takers, awaited, keepers in tiers:
+    options: list[tuple[bool, int, int, int, SlotHomes]] = []
+    for takers, awaited, holders in tiers:
         kept = {
             slot: home
             for slot, home in homes.items()
-            if home in (awaited if takers and slot in request.owed else keepers)
+            if home in (awaited if takers and slot in request.owed else holders)
         }
         ring = _interleaved({name: workers[name].host for name in takers}, request.start)
         dealt = _spread(_filled(kept, ring, workers, request.shards), ring, workers, request)
@@ -70,7 +70,7 @@ def _interleaved(hosts: Mapping[str, str], start: int) -> list[str]:
 class _Loads:
     """How many slots each worker has, and its host."""
 
-    def __init__(self, homes: Homes, workers: Mapping[str, Candidate]) -> None:
+    def __init__(self, homes: SlotHomes, workers: Mapping[str, Candidate]) -> None:
         self._workers, self._own = workers, Counter(homes.values())
         self._hosts = Counter(workers[home].host for home in homes.values())
 
@@ -82,7 +82,9 @@ class _Loads:
         self._hosts[self._workers[worker].host] += count
 
 
-def _filled(homes: Homes, ring: list[str], workers: Mapping[str, Candidate], shards: int) -> Homes:
+def _filled(
+    homes: SlotHomes, ring: list[str], workers: Mapping[str, Candidate], shards: int
+) -> SlotHomes:
     homes, loads = dict(homes), _Loads(homes, workers)
     for slot in range(shards if ring else 0):
         if slot not in homes:
@@ -92,8 +94,8 @@ def _filled(homes: Homes, ring: list[str], workers: Mapping[str, Candidate], sha
 
 
 def _spread(
-    homes: Homes, ring: list[str], workers: Mapping[str, Candidate], request: Request
-) -> Homes:
+    homes: SlotHomes, ring: list[str], workers: Mapping[str, Candidate], request: HomeRequest
+) -> SlotHomes:
     """Relieve the crowded: for tolerance, or else to use workers that have joined."""
     lacking = request.shortfall(homes)
     takers = ring if lacking else [each for each in ring if workers[each].is_new]

@@ -10,15 +10,15 @@ from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of, is_handed_over, sent_with
 from dask_coded.matmul.any_k import home_choice as policy
-from dask_coded.matmul.any_k.home_choice import Candidate, Homes, Request
-from dask_coded.matmul.any_k.shards import Chunk, ChunkPhase, Layout, Shards
+from dask_coded.matmul.any_k.home_choice import Candidate, HomeRequest, SlotHomes
+from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk, ShardLayout, ShardTracker
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 
 class Housing:
-    def __init__(self, plugin: CodedPlugin, shards: Shards) -> None:
+    def __init__(self, plugin: CodedPlugin, shards: ShardTracker) -> None:
         self._scheduler, self._edits, self._watchdog = (
             plugin.scheduler,
             plugin.edits,
@@ -26,7 +26,7 @@ class Housing:
         )
         self._attachments, self._scaling, self._shards = plugin.attachments, plugin.scaling, shards
 
-    def review(self, layout: Layout, now: float) -> bool:
+    def review(self, layout: ShardLayout, now: float) -> bool:
         """Say whether any home has yet to be sent its shard."""
         chunks = [chunk for chunk in layout.chunks if chunk.phase is not ChunkPhase.LAZY]
         needs = {(chunk.storage.quorum, chunk.storage.tolerance) for chunk in chunks}
@@ -35,7 +35,7 @@ class Housing:
             for chunk in chunks
             for slot, ts in chunk.shards.items()
             if (
-                self._scaling.is_leaving(self._shards.keeper(ts))
+                self._scaling.is_leaving(self._shards.holder(ts))
                 if ts.who_has
                 else ts.state != "erred"
             )
@@ -44,13 +44,15 @@ class Housing:
         is_stored = any(chunk.phase is ChunkPhase.STORED for chunk in chunks)
         is_homeless = is_stored and not any(each.allowed for each in workers.values())
 
-        def shortfall(homes: Homes) -> int:
+        def shortfall(homes: SlotHomes) -> int:
             return sum(
                 sum(asked) - sum(self._kept(quorum, asked, homes)) for quorum, asked in needs
             )
 
         storage, may_stray = layout.storage, layout.restriction.is_loose or is_homeless
-        request = Request(storage.shards, shortfall, owed, may_stray, storage.band * storage.shards)
+        request = HomeRequest(
+            storage.shards, shortfall, owed, may_stray, storage.band * storage.shards
+        )
         layout.homes = policy.choose(layout.homes, workers, request)
         layout.known.intersection_update(workers)
         if not owed:
@@ -71,7 +73,7 @@ class Housing:
         }
         return max((_workers_needed(*need) for need in needs), default=0)
 
-    def _candidates(self, layout: Layout, now: float) -> dict[str, Candidate]:
+    def _candidates(self, layout: ShardLayout, now: float) -> dict[str, Candidate]:
         watchdog = self._watchdog
         return {
             address: Candidate(
@@ -85,14 +87,14 @@ class Housing:
             if not self._scaling.is_leaving(ws) and ws not in self._attachments.refused
         }
 
-    def _await_workers(self, layout: Layout, is_short: bool, now: float) -> None:
+    def _await_workers(self, layout: ShardLayout, is_short: bool, now: float) -> None:
         """On a cluster that is starting or adapts, give the other workers time to come."""
         if layout.expects_until is None or not layout.homes:
             is_growing = not layout.homes or now < self._scaling.adaptive_until
             layout.expects_until = now + self._watchdog.limits.grace * is_growing
         layout.is_open = not is_short or now >= layout.expects_until
 
-    def _redirect(self, chunks: list[Chunk]) -> None:
+    def _redirect(self, chunks: list[CodedChunk]) -> None:
         """The last step of making a shard only carries it home, so a new home takes it over."""
         for chunk in chunks:
             for ts in chunk.shards.values():
@@ -102,7 +104,7 @@ class Housing:
                 self._shards.changed_chunks.add(chunk)
 
     def _kept(
-        self, quorum: Quorum, asked: Tolerance, homes: Homes, repair_error: float = 0
+        self, quorum: Quorum, asked: Tolerance, homes: SlotHomes, repair_error: float = 0
     ) -> Tolerance:
         workers = self._scheduler.workers
         hosts = {slot: workers[home].host for slot, home in homes.items()}
@@ -111,7 +113,7 @@ class Housing:
             min(asked.hosts, _can_lose(quorum, hosts, repair_error)) if asked.hosts else 0,
         )
 
-    def _warn(self, layout: Layout, chunks: list[Chunk]) -> None:
+    def _warn(self, layout: ShardLayout, chunks: list[CodedChunk]) -> None:
         messages, homes = set(), layout.homes
         kept_by = functools.cache(functools.partial(self._kept, homes=homes))  # chunks are alike
         for chunk in chunks:

@@ -11,7 +11,7 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.compat import cluster
 from dask_coded.matmul.any_k.housing import Housing
-from dask_coded.matmul.any_k.shards import Chunk, ChunkPhase, Layout, Shards
+from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk, ShardLayout, ShardTracker
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
@@ -22,16 +22,16 @@ _LOOK_SECONDS, _SECONDS_A_SHARD = 0.05, 1e-4
 
 
 class Moves:
-    def __init__(self, plugin: CodedPlugin, shards: Shards, housing: Housing) -> None:
+    def __init__(self, plugin: CodedPlugin, shards: ShardTracker, housing: Housing) -> None:
         self._scheduler, self._watchdog, self._scaling = (
             plugin.scheduler,
             plugin.watchdog,
             plugin.scaling,
         )
         self._shards, self._housing = shards, housing
-        self.unsettled: dict[Layout, float] = {}  # with the time of the next look
+        self.unsettled: dict[ShardLayout, float] = {}  # with the time of the next look
         self.surplus: set[TaskState] = set()  # shards whose other copies should go
-        self._requested: dict[Layout, dict[TaskState, float]] = {}
+        self._requested: dict[ShardLayout, dict[TaskState, float]] = {}
 
     @property
     def is_busy(self) -> bool:
@@ -53,7 +53,7 @@ class Moves:
                 shards = len(layout.chunks) * layout.storage.shards
                 self.unsettled[layout] = now + _LOOK_SECONDS + _SECONDS_A_SHARD * shards
         for ts in list(self.surplus):
-            others = ts.who_has - {self._shards.keeper(ts)} if ts.who_has else set()
+            others = ts.who_has - {self._shards.holder(ts)} if ts.who_has else set()
             if cluster.drop_copies(self._scheduler, ts, others):
                 self.surplus.discard(ts)
 
@@ -61,16 +61,16 @@ class Moves:
         """Whether this copy must stay. Then the others go, which frees as much memory."""
         if not (self._shards.is_persisted(ts) and ts.who_has) or self._scaling.is_leaving(ws):
             return False
-        if self._shards.keeper(ts) is ws:
+        if self._shards.holder(ts) is ws:
             self.surplus.add(ts)
-        return self._shards.keeper(ts) is ws
+        return self._shards.holder(ts) is ws
 
     def is_vacating(self, ws: WorkerState) -> bool:
         """Return whether a worker that is to retire has shards that will soon be elsewhere."""
         return any(self._is_departing(ts, ws) for ts in ws.has_what)
 
     def _is_departing(self, ts: TaskState, ws: WorkerState) -> bool:
-        if not self._shards.is_persisted(ts) or self._shards.keeper(ts) is not ws:
+        if not self._shards.is_persisted(ts) or self._shards.holder(ts) is not ws:
             return False
         home, watchdog, now = self._shards.home(ts), self._watchdog, time()
         is_stored = self._shards.phase(ts) is ChunkPhase.STORED  # or else Dask can make it again
@@ -80,7 +80,7 @@ class Moves:
         return all(watchdog.away(each, now) <= watchdog.limits.grace for each in needed)
 
     def _carry(
-        self, layout: Layout, earlier: dict[TaskState, float], now: float
+        self, layout: ShardLayout, earlier: dict[TaskState, float], now: float
     ) -> dict[TaskState, float]:
         """The shards that are on their way, and when each was last asked for."""
         requested, wanted = {}, defaultdict(list)
@@ -95,22 +95,22 @@ class Moves:
             cluster.copy_to(self._scheduler, home, tasks)
         return requested
 
-    def _strays(self, chunk: Chunk) -> list[tuple[TaskState, WorkerState]]:
+    def _strays(self, chunk: CodedChunk) -> list[tuple[TaskState, WorkerState]]:
         """No step may crowd a worker more than the one that it relieves."""
         shards = self._shards
         present = [ts for ts in chunk.shards.values() if ts.who_has]
-        loads = Counter(map(shards.keeper, present))
+        loads = Counter(map(shards.holder, present))
 
         def may_go(ts: TaskState, home: WorkerState) -> bool:
-            keeper = shards.keeper(ts)
-            return self._scaling.is_leaving(keeper) or loads[home] < loads[keeper]
+            holder = shards.holder(ts)
+            return self._scaling.is_leaving(holder) or loads[home] < loads[holder]
 
         homes = {ts: home for ts in present if (home := shards.home(ts))}
         for ts, home in homes.items():
             if home in ts.who_has and may_go(ts, home):
-                loads.subtract([shards.keeper(ts)])
+                loads.subtract([shards.holder(ts)])
                 loads.update([home])
-                shards.keepers[ts] = home
+                shards.holders[ts] = home
                 self.surplus.add(ts)
         is_stored = chunk.phase is ChunkPhase.STORED
         return [(ts, home) for ts, home in homes.items() if is_stored and may_go(ts, home)]

@@ -14,12 +14,12 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.lineage import first_input, role_of, upstream
 from dask_coded.backups.restrictions import Restriction
-from dask_coded.backups.roles import Storage
+from dask_coded.backups.roles import ShardSpec
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.edits import Edits, clients_of, sent_with
-from dask_coded.matmul.any_k.home_choice import Homes
+from dask_coded.matmul.any_k.home_choice import SlotHomes
 
 logger = logging.getLogger(__name__)
 
@@ -31,36 +31,36 @@ class ChunkPhase(Enum):
 
 
 @dataclass(eq=False)
-class Layout:
+class ShardLayout:
     """Chunks whose equal slots share a home, so that partners meet where they lie."""
 
-    storage: Storage
+    storage: ShardSpec
     restriction: Restriction
     known: set[str]  # the workers that were there when it got its homes
-    homes: Homes = field(default_factory=dict)
-    chunks: set[Chunk] = field(default_factory=set)
+    homes: SlotHomes = field(default_factory=dict)
+    chunks: set[CodedChunk] = field(default_factory=set)
     is_open: bool = True  # or else its homes are too few, and more workers are expected
     expects_until: float | None = None
 
 
 @dataclass(eq=False)
-class Chunk:
-    storage: Storage
-    layout: Layout
+class CodedChunk:
+    storage: ShardSpec
+    layout: ShardLayout
     shards: dict[int, TaskState] = field(default_factory=dict)
     phase: ChunkPhase = ChunkPhase.LAZY
     parents: list[TaskState] = field(default_factory=list)  # held while it is being persisted
     told: Tolerance | None = None  # what its owner last heard of
 
 
-class Shards:
+class ShardTracker:
     def __init__(self, scheduler: Scheduler, edits: Edits, watchdog: Watchdog) -> None:
         self._scheduler, self._edits, self._watchdog = scheduler, edits, watchdog
-        self.chunks: dict[Key, Chunk] = {}  # by the key of each shard
-        self.layouts: dict[Hashable, Layout] = {}
-        self.keepers: dict[TaskState, WorkerState] = {}  # of several copies, the one that counts
-        self.changed_chunks: set[Chunk] = set()
-        self.changed_layouts: set[Layout] = set()
+        self.chunks: dict[Key, CodedChunk] = {}  # by the key of each shard
+        self.layouts: dict[Hashable, ShardLayout] = {}
+        self.holders: dict[TaskState, WorkerState] = {}  # of several copies, the one that counts
+        self.changed_chunks: set[CodedChunk] = set()
+        self.changed_layouts: set[ShardLayout] = set()
         self.lost: list[TaskState] = []  # stored shards that wait to be rebuilt
         self.beyond_repair = 0  # how many have been
 
@@ -75,19 +75,19 @@ class Shards:
         address = layout.homes.get(shard.key[-1]) if layout.is_open else None
         return self._scheduler.workers.get(address)
 
-    def keeper(self, shard: TaskState) -> WorkerState:
+    def holder(self, shard: TaskState) -> WorkerState:
         """Of one that is in memory."""
-        if self.keepers.get(shard) not in shard.who_has:
+        if self.holders.get(shard) not in shard.who_has:
             home = self.home(shard)
-            self.keepers[shard] = min(shard.who_has, key=lambda ws: (ws is not home, ws.address))
-        return self.keepers[shard]
+            self.holders[shard] = min(shard.who_has, key=lambda ws: (ws is not home, ws.address))
+        return self.holders[shard]
 
     def place(self, shard: TaskState) -> WorkerState | None:
         """Where it is best read, or else where it will be made."""
         if not shard.who_has:
             return self.home(shard)
-        keeper = self.keeper(shard)
-        return min(shard.who_has, key=lambda ws: (self._watchdog.phase(ws), ws is not keeper))
+        holder = self.holder(shard)
+        return min(shard.who_has, key=lambda ws: (self._watchdog.phase(ws), ws is not holder))
 
     def anchor(self, ts: TaskState) -> TaskState | None:
         """The persisted shard that decides where this task runs, if one does."""
@@ -101,7 +101,7 @@ class Shards:
 
     def add(self, shards: Iterable[TaskState]) -> list[TaskState]:
         """Take in the shards of a graph that is being submitted. Return the newly persisted."""
-        fresh: dict[Any, Chunk] = {}
+        fresh: dict[Any, CodedChunk] = {}
         wanted = []
         for ts in sorted(shards, key=lambda each: len(role_of(each).storage.ancestors)):
             if ts.key not in self.chunks:
@@ -126,22 +126,22 @@ class Shards:
                 self._edits.hold(parent)
         return [ts for chunk in wanted for ts in chunk.shards.values()]
 
-    def _chunk_for(self, ts: TaskState, fresh: dict[Any, Chunk]) -> Chunk:
+    def _chunk_for(self, ts: TaskState, fresh: dict[Any, CodedChunk]) -> CodedChunk:
         position, storage = ts.key[:-1], role_of(ts).storage
         if position not in fresh:
             known = (self.chunks.get((*position, slot)) for slot in range(storage.shards))
-            chunk = next(filter(None, known), None) or Chunk(storage, self._layout_for(ts))
+            chunk = next(filter(None, known), None) or CodedChunk(storage, self._layout_for(ts))
             chunk.layout.chunks.add(chunk)
             fresh[position] = chunk
         return fresh[position]
 
-    def _layout_for(self, ts: TaskState) -> Layout:
+    def _layout_for(self, ts: TaskState) -> ShardLayout:
         storage, restriction = role_of(ts).storage, Restriction.of(ts)
         if (storage.layout, restriction) not in self.layouts:
             older = (self.layouts.get((each, restriction)) for each in storage.ancestors)
             parent = next(filter(None, older), None)
             known = set(parent.known if parent else self._scheduler.workers)
-            self.layouts[storage.layout, restriction] = Layout(storage, restriction, known)
+            self.layouts[storage.layout, restriction] = ShardLayout(storage, restriction, known)
         return self.layouts[storage.layout, restriction]
 
     def transition(self, ts: TaskState, start: str, finish: str) -> None:
@@ -159,7 +159,7 @@ class Shards:
             elif finish == "released" and start in ("memory", "erred"):
                 self._lose(ts)
         if finish == "memory":
-            (self.keepers[ts],) = ts.who_has
+            (self.holders[ts],) = ts.who_has
 
     def _lose(self, ts: TaskState) -> None:
         self._edits.link(ts, self._edits.gate())
@@ -167,9 +167,9 @@ class Shards:
         logger.info("Rebuilding the shard %r from the others, because it was lost.", ts.key)
         self.changed_layouts.add(self.chunks[ts.key].layout)
 
-    def _remove(self, ts: TaskState, chunk: Chunk) -> None:
+    def _remove(self, ts: TaskState, chunk: CodedChunk) -> None:
         del self.chunks[ts.key], chunk.shards[ts.key[-1]]
-        self.keepers.pop(ts, None)
+        self.holders.pop(ts, None)
         if not chunk.shards:
             self._end_persisting(chunk, ChunkPhase.LAZY)
             layout = chunk.layout
@@ -210,7 +210,7 @@ class Shards:
         is_frozen = parent is not None and self._watchdog.reach(parent) is FROZEN
         return is_frozen and parent is not None and self.home(ts) not in parent.who_has
 
-    def _end_persisting(self, chunk: Chunk, phase: ChunkPhase) -> None:
+    def _end_persisting(self, chunk: CodedChunk, phase: ChunkPhase) -> None:
         chunk.phase = phase
         while chunk.parents:
             self._edits.unhold(chunk.parents.pop())

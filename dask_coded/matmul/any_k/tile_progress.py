@@ -15,7 +15,7 @@ from dask_coded.backups.workers.judging import FROZEN, HEALTHY, LATE, SLOW, Work
 from dask_coded.backups.workers.urgency import Urgency
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import sent_with
-from dask_coded.matmul.any_k.shards import Shards
+from dask_coded.matmul.any_k.shards import ShardTracker
 from dask_coded.matmul.any_k.tile_state import ProductStatus, Progress, TileState
 from dask_coded.matmul.any_k.workloads import Workloads
 
@@ -38,7 +38,7 @@ class Tile:
     earlier_deaths: int = 0  # before that
 
     @property
-    def held(self) -> Collection[TaskState]:
+    def shards_to_hold(self) -> Collection[TaskState]:
         return () if self.heals else self.shards
 
     @property
@@ -50,7 +50,7 @@ class Tile:
 @dataclass
 class TileProgress:
     watchdog: Watchdog
-    shards: Shards
+    shards: ShardTracker
     workloads: Workloads
 
     def of(self, tile: Tile, now: float) -> dict[int, ProductStatus]:

@@ -14,10 +14,10 @@ from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import token_of
 from dask_coded.backups.lineage import role_of, upstream
-from dask_coded.backups.roles import ALIAS, Decode, Keep, Output, RoleTask, Shard
+from dask_coded.backups.roles import ALIAS, Decode, Keep, Output, RoleTask, ShardRole
 from dask_coded.backups.workers.judging import LATE
 from dask_coded.compat.edits import ACTIVE, GATE
-from dask_coded.matmul.any_k.shards import ChunkPhase, Shards
+from dask_coded.matmul.any_k.shards import ChunkPhase, ShardTracker
 from dask_coded.matmul.any_k.tile_progress import Tile, TileProgress
 from dask_coded.matmul.any_k.tile_state import Event, Instruction, TilePhase, TileState, Verb
 from dask_coded.matmul.any_k.window import Window
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Tiles:
-    def __init__(self, plugin: CodedPlugin, shards: Shards, workloads: Workloads) -> None:
+    def __init__(self, plugin: CodedPlugin, shards: ShardTracker, workloads: Workloads) -> None:
         self._scheduler, self._edits, self._lineage = plugin.scheduler, plugin.edits, plugin.lineage
         self._watchdog, self._journal, self._repeats = (
             plugin.watchdog,
@@ -87,16 +87,16 @@ class Tiles:
             fresh = {each for each in ts.dependents - seen if role_of(each)}
             seen |= fresh
             tasks += [
-                each for each in fresh if not isinstance(role_of(each), Output | Shard | Keep)
+                each for each in fresh if not isinstance(role_of(each), Output | ShardRole | Keep)
             ]
         for tile in tiles:
-            held, inputs = set(tile.held), tile.inputs
+            held, inputs = set(tile.shards_to_hold), tile.inputs
             self._unindex(tile)
             self._trace(tile)
             self._index(tile)
-            for shard in set(tile.held) - held if tile.job else ():
+            for shard in set(tile.shards_to_hold) - held if tile.job else ():
                 self._edits.hold(shard)
-            for shard in held - set(tile.held) if tile.job else ():
+            for shard in held - set(tile.shards_to_hold) if tile.job else ():
                 self._edits.unhold(shard)
             for each in inputs - tile.inputs:
                 self._edits.cut(tile.decode, each)
@@ -216,7 +216,7 @@ class Tiles:
                 self._remove(tile)
             return
         self._tell(tile, Event.WANTED, now)
-        for shard in tile.held:
+        for shard in tile.shards_to_hold:
             self._edits.start(shard)  # if it was dropped before its siblings, and submitted again
         if decode.state == "waiting" and state.phase is TilePhase.DECODING:
             self._tell(tile, Event.LOST, now)
@@ -270,7 +270,7 @@ class Tiles:
         tile.job = self._journal.open(tile.decode.key, tile.role, now)
         tile.earlier_deaths = tile.deaths
         self.active.add(tile)
-        for shard in tile.held:
+        for shard in tile.shards_to_hold:
             self._edits.hold(shard)
 
     def _close(self, tile: Tile, now: float) -> None:
@@ -278,7 +278,7 @@ class Tiles:
         self.active.discard(tile)
         self.window.withdraw(tile, token_of(tile.decode.key))
         self.window.weigh(tile, token_of(tile.decode.key), 0, now)
-        for shard in tile.held:
+        for shard in tile.shards_to_hold:
             self._edits.unhold(shard)
         for ts in (*tile.products.values(), *tile.steps):
             self._edits.forgive(ts)  # or a retry would never run it

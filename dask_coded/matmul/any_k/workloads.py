@@ -10,9 +10,9 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.lineage import Lineage, first_input, role_of
 from dask_coded.backups.rescue.placement import Placement, bytes_at_hand
-from dask_coded.backups.roles import Decode, Product
+from dask_coded.backups.roles import Decode, ProductRole
 from dask_coded.backups.workers.watchdog import Watchdog
-from dask_coded.matmul.any_k.shards import Shards
+from dask_coded.matmul.any_k.shards import ShardTracker
 
 # Dask's own guess for a kind of task that has not run yet.
 UNKNOWN_SECONDS = 0.5
@@ -27,7 +27,7 @@ class Workloads:
         lineage: Lineage,
         watchdog: Watchdog,
         placement: Placement,
-        shards: Shards,
+        shards: ShardTracker,
     ) -> None:
         self._scheduler, self._lineage, self._watchdog = scheduler, lineage, watchdog
         self._placement, self._shards = placement, shards
@@ -66,10 +66,13 @@ class Workloads:
     def workers_for(self, ts: TaskState) -> set[WorkerState] | None:
         """Return where a shard, a product or a decode may run, and None for any other task."""
         role, shards = role_of(ts), self._shards
-        if role is None or not (shards.chunks or isinstance(role, Product | Decode)):
+        if role is None or not (shards.chunks or isinstance(role, ProductRole | Decode)):
             return None
         pool = self._placement.pool(ts)
-        best, is_free = self._watchdog.best(pool), isinstance(role, Product) and not role.follows
+        best, is_free = (
+            self._watchdog.best(pool),
+            isinstance(role, ProductRole) and not role.follows,
+        )
         if ts.processing_on:  # Dask asks whether another worker may steal it
             return best if is_free else None
         if shards.is_persisted(shard := self._lineage.original(ts)):

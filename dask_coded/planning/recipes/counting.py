@@ -87,7 +87,7 @@ class _Tally:
             self._make_room(read + stage.nbytes)
         is_result = stage is (recipe.product if recipe.last.is_view else recipe.last)
         if not (stage.is_view or is_result):
-            under_way = np.minimum(1, 4 * self.cluster.lanes / self.units)
+            under_way = np.minimum(1, 4 * self.cluster.total_threads / self.units)
             self.spread = self.spread + started * stage.nbytes * under_way
 
     def _fan(self, stage: Stage, read: Source | Stage) -> Any:
@@ -145,9 +145,11 @@ class _Tally:
         cluster, recipe = self.cluster, self.recipe
         rows, inner, columns, weight, stacked = recipe.arithmetic
         # The last wave of products may leave cores idle.
-        cores = min(cluster.cores, cluster.lanes)
-        waves, rest = np.divmod(self.products, cluster.lanes)
-        turns = waves * cluster.lanes / cores + np.where(rest, np.maximum(1, rest / cores), 0)
+        cores = min(cluster.cores, cluster.total_threads)
+        waves, rest = np.divmod(self.products, cluster.total_threads)
+        turns = waves * cluster.total_threads / cores + np.where(
+            rest, np.maximum(1, rest / cores), 0
+        )
         busy, volume = np.minimum(cores, self.products), 1.0 * rows * inner * columns
         amounts = {
             "lr": rows,

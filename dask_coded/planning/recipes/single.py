@@ -25,7 +25,7 @@ from dask_coded.coding.decoding import Goal
 from dask_coded.coding.kernels import decode, encode, multiply, plain
 from dask_coded.coding.quorum import Quorum
 from dask_coded.planning.recipes.recipe import SLOT, Arithmetic, Recipe, Source, Stage
-from dask_coded.planning.sizes import THINNEST, Axis, Chunks, Problem
+from dask_coded.planning.sizes import THINNEST, Axis, Chunks, MatmulProblem
 
 _SIDES: tuple[Side, Side] = "left", "right"
 
@@ -39,7 +39,7 @@ def piece_size(inner: Axis, size: Any) -> Any:
     return np.minimum(size, -(-chunks // pieces) * inner.largest)
 
 
-def ours(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
+def ours(problem: MatmulProblem, code: Code, sizes: np.ndarray) -> Recipe:
     """``sizes`` has a tile's height, its parts' inner length and its width, along its last axis."""
     if is_plain(code) and problem.is_symmetric:
         return _Tiling(problem, sizes, joins=True).triangle(code)
@@ -48,7 +48,7 @@ def ours(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
     return _Tiling(problem, sizes).coded(code)
 
 
-def dasks(problem: Problem, code: Code, sizes: np.ndarray) -> Recipe:
+def dasks(problem: MatmulProblem, code: Code, sizes: np.ndarray) -> Recipe:
     """What ``a @ b`` does. A product that needs no sum is renamed by a task."""
     recipe = _Tiling(problem, sizes).plain(code)
     product = recipe.last
@@ -67,7 +67,7 @@ def settled(recipe: Recipe, rows: Chunks, parts: Sequence[Chunks], columns: Chun
 
 
 class _Tiling:
-    def __init__(self, problem: Problem, sizes: np.ndarray, joins: bool = False) -> None:
+    def __init__(self, problem: MatmulProblem, sizes: np.ndarray, joins: bool = False) -> None:
         self.problem, dtype = problem, problem.dtype
         self.height, self.length, self.width = sizes.T.astype(float)
         self.piece = piece_size(problem.inner, self.length) if joins else self.length

@@ -31,14 +31,14 @@ class OneSided:
     free: Chunks  # of the other operand's axis that is not summed
     dtype: np.dtype
     across: bool = False  # the sum runs along the shards' outer axis
-    flip: bool = True  # the stored matrix is on the left
+    stored_is_left: bool = True
     tol: float | None = None
     other: Literal["inline", "chunks"] = "inline"
 
     @property
     def order(self) -> slice:
         """Puts a pair in the order of the product, from what belongs to the stored matrix."""
-        return slice(None, None, 1 if self.flip else -1)
+        return slice(None, None, 1 if self.stored_is_left else -1)
 
     @property
     def summed(self) -> Chunks:
@@ -46,8 +46,10 @@ class OneSided:
 
     @property
     def quorum(self) -> Quorum:
-        held = self.encoding
-        return Quorum(Goal(held.code, held.side), held.headroom_for(self.dtype, self.tol))
+        encoding = self.encoding
+        return Quorum(
+            Goal(encoding.code, encoding.side), encoding.headroom_for(self.dtype, self.tol)
+        )
 
     @property
     def chunks(self) -> tuple[Chunks, ...]:
@@ -56,27 +58,29 @@ class OneSided:
         return (kept, self.free)[self.order]
 
     def recipe(self) -> Recipe:
-        held, across, width = self.encoding, self.across, Axis(self.free).largest
-        item = precision.working(np.promote_types(self.dtype, held.coded_as)).itemsize
-        rows, columns = Axis(held.outer).largest, Axis(held.inner).largest
-        height, length = math.ceil(rows / held.blocks), math.ceil(columns / held.code.p)
+        encoding, across, width = self.encoding, self.across, Axis(self.free).largest
+        item = precision.working(np.promote_types(self.dtype, encoding.coded_as)).itemsize
+        rows, columns = Axis(encoding.outer).largest, Axis(encoding.inner).largest
+        height, length = math.ceil(rows / encoding.blocks), math.ceil(columns / encoding.code.p)
         kept, summed = (length, height) if across else (height, length)
-        met = held.blocks if across else held.code.p  # the blocks that each shard multiplies
+        met = (
+            encoding.blocks if across else encoding.code.p
+        )  # the blocks that each shard multiplies
         output = kept * width * met * item
         tile_bytes = (columns if across else rows) * width * item
 
         kept_axis, summed_axis = ("inner", "outer") if across else ("outer", "inner")
         other = Source("other", (summed_axis, "free"), Axis(self.summed).largest * width * item)
-        how: dict[str, Any] = {"across": across, "flip": self.flip}
-        met_cuts = cuts(held.code, outer_axis(held.side) if across else "p")
+        how: dict[str, Any] = {"across": across, "flip": self.stored_is_left}
+        met_cuts = cuts(encoding.code, outer_axis(encoding.side) if across else "p")
         times = partial(multiply.one_sided, cuts=met_cuts, dtype=self.dtype, **how)
         unit = "outer", "inner", "free"
-        product = Stage("multiply", (*unit, SLOT), (_shards(held), other), times, output)
+        product = Stage("multiply", (*unit, SLOT), (_shards(encoding), other), times, output)
         copies = 2 * self.quorum.fewest * output + 3 * tile_bytes
         last = Stage("decode", unit, (product,), partial(decode.tile, **how), tile_bytes, copies)
         arithmetic = Arithmetic(kept, summed, width * met, _weight(self.dtype, item))
-        tile = ((kept_axis,), ("free",)) if self.flip else (("free",), (kept_axis,))
-        return _recipe(held, last, self.quorum, tile, arithmetic, len(self.free))
+        tile = ((kept_axis,), ("free",)) if self.stored_is_left else (("free",), (kept_axis,))
+        return _recipe(encoding, last, self.quorum, tile, arithmetic, len(self.free))
 
 
 def paired(left: Encoding, right: Encoding, dtype: np.dtype, tol: float | None) -> Recipe:
@@ -95,17 +99,17 @@ def paired(left: Encoding, right: Encoding, dtype: np.dtype, tol: float | None) 
     return _recipe(left, last, quorum, (("outer",), ("free",)), arithmetic, len(right.outer))
 
 
-def decoded(held: Encoding) -> Recipe:
+def decoded(encoding: Encoding) -> Recipe:
     """The matrix itself."""
-    unit, nbytes = ("outer", "inner"), held.shard_bytes * held.quorum.fewest
-    send = Stage("alias", (*unit, SLOT), (_shards(held),), identity, held.shard_bytes)
+    unit, nbytes = ("outer", "inner"), encoding.shard_bytes * encoding.quorum.fewest
+    send = Stage("alias", (*unit, SLOT), (_shards(encoding),), identity, encoding.shard_bytes)
     last = Stage("decode", unit, (send,), restore.chunk, nbytes, 2 * nbytes)
-    tile = (("outer",), ("inner",))[:: 1 if held.side == "left" else -1]
-    return _recipe(held, last, held.quorum, tile, Arithmetic(1, 1, 1, 0))
+    tile = (("outer",), ("inner",))[:: 1 if encoding.side == "left" else -1]
+    return _recipe(encoding, last, encoding.quorum, tile, Arithmetic(1, 1, 1, 0))
 
 
-def _shards(held: Encoding) -> Source:
-    return Source("shards", ("outer", "inner", SLOT), held.shard_bytes, stored=True)
+def _shards(encoding: Encoding) -> Source:
+    return Source("shards", ("outer", "inner", SLOT), encoding.shard_bytes, stored=True)
 
 
 def _partner(nbytes: float) -> Stage:
@@ -119,13 +123,13 @@ def _weight(dtype: np.dtype, item: int) -> float:
 
 
 def _recipe(
-    held: Encoding,
+    encoding: Encoding,
     last: Stage,
     quorum: Quorum,
     tile: tuple[tuple[str, ...], ...],
     arithmetic: Arithmetic,
     free: int = 1,
 ) -> Recipe:
-    counts = {"outer": len(held.outer), "inner": len(held.inner)}
-    counts |= {"free": free, SLOT: held.code.shards}
+    counts = {"outer": len(encoding.outer), "inner": len(encoding.inner)}
+    counts |= {"free": free, SLOT: encoding.code.shards}
     return Recipe(last, quorum, tile, counts, arithmetic)

@@ -12,7 +12,7 @@ from dask_coded.backups.rescue.placement import bytes_at_hand
 from dask_coded.backups.workers.judging import FROZEN, PAUSED
 from dask_coded.coding.parity import stripes
 from dask_coded.compat import cluster
-from dask_coded.stored.durability.records import Chunk, Group, Stored
+from dask_coded.stored.durability.records import Group, StoredChunk, StoredResult
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
@@ -25,7 +25,7 @@ _SHORT_ABSENCE = 2.5
 class Homes:
     def __init__(self, plugin: CodedPlugin) -> None:
         self._plugin, self._scheduler, self._watchdog = plugin, plugin.scheduler, plugin.watchdog
-        self._requested: dict[Stored, tuple[WorkerState, float]] = {}  # copies on their way
+        self._requested: dict[StoredResult, tuple[WorkerState, float]] = {}  # copies on their way
 
     def is_abandoned(self, ws: WorkerState, now: float) -> bool:
         """Return whether this worker's chunks need new homes: it is gone, going or long frozen."""
@@ -61,7 +61,7 @@ class Homes:
         is_short = stripes.attainable(helpers, group.role.tolerance) != group.role.tolerance
         return not helpers or (is_short and now < group.patient_until)
 
-    def first_home(self, chunk: Chunk, now: float) -> WorkerState | None:
+    def first_home(self, chunk: StoredChunk, now: float) -> WorkerState | None:
         """Return where a chunk should be made: beside its input, if that worker has room."""
         group = chunk.group
         if group.room is None:
@@ -91,7 +91,7 @@ class Homes:
         able = self._watchdog.best(filter(self.can_work, self.helpers(group, now)))
         return min(able, key=lambda ws: (ws.nbytes + coming[ws], ws.address), default=None)
 
-    def settle(self, stored: Stored, now: float) -> bool:
+    def settle(self, stored: StoredResult, now: float) -> bool:
         """Give a result another of its holders for a home, if it needs one. Say if it has one."""
         holders, home, phase = stored.task.who_has or (), stored.home, self._watchdog.phase
         can_be_copied = stored.group.layout is not None or phase(home) < FROZEN
@@ -105,7 +105,7 @@ class Homes:
                 stored.group.layout.tolerance = None
         return bool(good)
 
-    def evacuate(self, chunks: Collection[Chunk], now: float) -> None:
+    def evacuate(self, chunks: Collection[StoredChunk], now: float) -> None:
         """Have these chunks copied off workers that are leaving, but still answer."""
         coming = Counter[WorkerState]()
         for chunk in chunks:
@@ -117,7 +117,7 @@ class Homes:
                     cluster.copy_to(self._scheduler, ws, [chunk.task])
             coming[ws] += chunk.task.nbytes
 
-    def forget(self, stored: Stored) -> None:
+    def forget(self, stored: StoredResult) -> None:
         self._requested.pop(stored, None)
 
 

@@ -20,11 +20,11 @@ from dask_coded.coding.parity import stripes
 from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE, clients_of
-from dask_coded.stored.durability import laying, tasks
+from dask_coded.stored.durability import striping, tasks
 from dask_coded.stored.durability.homes import Homes
-from dask_coded.stored.durability.laying import Laying
 from dask_coded.stored.durability.rebuilding import Rebuilding
-from dask_coded.stored.durability.records import Chunk, Group, Layout, Stored
+from dask_coded.stored.durability.records import Group, StoredChunk, StoredResult, StripeLayout
+from dask_coded.stored.durability.striping import Striping
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
@@ -37,10 +37,10 @@ class Keeper:
         self._plugin, self._scheduler = plugin, plugin.scheduler
         self._edits, self._watchdog = plugin.edits, plugin.watchdog
         self._known = plugin.lineage.stored  # what backups need to know
-        self.homes, self.laying = Homes(plugin), Laying(plugin)
+        self.homes, self.striping = Homes(plugin), Striping(plugin)
         self.rebuilding = Rebuilding(plugin, self.homes)
         self.groups: set[Group] = set()
-        self.chunks: dict[Key, Chunk] = {}
+        self.chunks: dict[Key, StoredChunk] = {}
         self.withheld: set[Key] = set()  # no client hears yet that these are done
         self._unannounced = Counter[str | None]()  # groups, by batch
         self._due: set[Group] = set()  # for a review at once
@@ -74,7 +74,7 @@ class Keeper:
             patience = self._watchdog.limits.grace * is_growing
             group = self._open(Group(role_of(batch[0]), restriction, now + patience))
             for ts in batch:
-                self.chunks[ts.key] = chunk = Chunk(ts, group)
+                self.chunks[ts.key] = chunk = StoredChunk(ts, group)
                 group.chunks.add(chunk)
                 group.unmade.update([] if ts.who_has else [chunk])
                 self.withheld.add(ts.key)
@@ -85,22 +85,22 @@ class Keeper:
         """Follow a task, if it is a chunk, a block of parity or an attempt at a rebuild."""
         if chunk := self.chunks.get(key):
             self._follow(chunk, start, finish)
-        elif key in self.laying.blocks:
-            self._due.update(filter(None, [self.laying.transition(key, start, finish)]))
+        elif key in self.striping.blocks:
+            self._due.update(filter(None, [self.striping.transition(key, start, finish)]))
         elif key in self.rebuilding.attempts and finish not in ACTIVE:
             self.rebuilding.changed.add(self.rebuilding.attempts[key])
 
-    def _follow(self, chunk: Chunk, start: str, finish: str) -> None:
+    def _follow(self, chunk: StoredChunk, start: str, finish: str) -> None:
         group, ts = chunk.group, chunk.task
         if finish == "memory":
             group.unmade.discard(chunk)
-            if chunk.seal:
+            if chunk.digest:
                 self.rebuilding.changed.add(chunk)
         elif finish in ("erred", "forgotten") or not ts.who_wants:
             self._remove(chunk)
         elif finish == "released":
             group.unmade.add(chunk)
-            if chunk.seal:
+            if chunk.digest:
                 self.rebuilding.lose(chunk)
             if start == "memory" and group.next_layout:
                 group.next_layout.is_spoiled = True
@@ -126,22 +126,22 @@ class Keeper:
         chunk = self.chunks.get(ts.key)
         if chunk is None or ts in self._plugin.placement.pins:
             return None
-        if chunk.seal:
+        if chunk.digest:
             rebuild = self.rebuilding.of.get(chunk)
             home = rebuild.handed_over[0] if rebuild and rebuild.handed_over else None
         else:
             home = None if ts.processing_on else self.homes.first_home(chunk, now)
         return {home} & self._scheduler.running
 
-    def recipe_for(self, ts: TaskState) -> tasks.Recipe | None:
+    def recipe_for(self, ts: TaskState) -> tasks.RebuildRecipe | None:
         """Return how to rebuild a task's input, if the task is to store a stored chunk again."""
         source = first_input(ts) if isinstance(role_of(ts), Keep) else None
         chunk = self.chunks.get(source.key) if source else None
-        return self.rebuilding.recipe(chunk)[0] if chunk and chunk.seal else None
+        return self.rebuilding.recipe(chunk)[0] if chunk and chunk.digest else None
 
     def defends(self, key: Key, ws: WorkerState, now: float) -> bool:
         """Return whether this copy must stay. Then the others go, which frees as much memory."""
-        stored = self.chunks.get(key) or self.laying.blocks.get(key, (None,))[0]
+        stored = self.chunks.get(key) or self.striping.blocks.get(key, (None,))[0]
         if stored is None or not self.homes.settle(stored, now):
             return False
         stand_in, _ = self.rebuilding.stand_ins.get(stored, (None, 0.0))  # type: ignore[call-overload]
@@ -154,7 +154,9 @@ class Keeper:
         if self._watchdog.away(ws, now) > self._watchdog.limits.grace:
             return False
         chunks = (self.chunks[ts.key] for ts in ws.has_what if ts.key in self.chunks)
-        blocks = (self.laying.blocks[x.key][0] for x in ws.has_what if x.key in self.laying.blocks)
+        blocks = (
+            self.striping.blocks[x.key][0] for x in ws.has_what if x.key in self.striping.blocks
+        )
         groups = {each.group for each in itertools.chain(chunks, blocks) if each.home is ws}
         return any(
             group.layout and group.failures < _TRIES and self.homes.helpers(group, now)
@@ -198,7 +200,7 @@ class Keeper:
         watchdog, needed = self._watchdog, self._known.needed
         for ws, phase in watchdog.suspects.items():
             if phase is FROZEN or (phase is SLOW and not watchdog.is_doubtful(ws)):
-                for ts in self._known.sealed.intersection(ws.has_what):
+                for ts in self._known.with_parity.intersection(ws.has_what):
                     is_needed = ts.waiters or ts in needed or ts in self._plugin.gathers.wanted
                     if is_needed and watchdog.reach(ts) is phase:
                         self.rebuilding.want(self.chunks[ts.key])
@@ -223,7 +225,7 @@ class Keeper:
             self._announce(group)
         return is_laid and group.is_announced and not is_read
 
-    def _house(self, group: Group, wanted: set[Chunk], now: float) -> bool:
+    def _house(self, group: Group, wanted: set[StoredChunk], now: float) -> bool:
         """Look after the chunks that have no home. Return whether all can be read at theirs."""
         homeless = [chunk for chunk in wanted if not self.homes.settle(chunk, now)]
         self._known.awaited.difference_update(chunk.task for chunk in group.chunks)
@@ -231,15 +233,15 @@ class Keeper:
         for chunk in (each for each in homeless if each.task.who_has):
             if self._watchdog.reach(chunk.task) < FROZEN:
                 leaving.append(chunk)
-            elif chunk.seal:
+            elif chunk.digest:
                 self.rebuilding.want(chunk)
             else:  # only a backup can help
                 self._known.awaited.add(chunk.task)
         self.homes.evacuate(leaving, now)
         return not homeless
 
-    def _review_next_layout(self, group: Group, layout: Layout, now: float) -> None:
-        stored: list[Stored] = [*layout.seals, *layout.all_blocks()]
+    def _review_next_layout(self, group: Group, layout: StripeLayout, now: float) -> None:
+        stored: list[StoredResult] = [*layout.digests, *layout.all_blocks()]
         makers = {stripe.parity[0] for stripe in layout.blocks}
         workers = makers | {block.home for block in layout.unmade}
         has_stalled = layout.unmade and (
@@ -248,26 +250,26 @@ class Keeper:
         )
         if layout.is_spoiled or has_stalled:
             group.failures += layout.is_spoiled
-            self.laying.drop(layout)
+            self.striping.drop(layout)
             group.next_layout = None
         elif not layout.unmade:
-            self.laying.drop(group.layout)
+            self.striping.drop(group.layout)
             group.layout, group.next_layout, group.failures = layout, None, 0
-            for chunk in group.chunks - layout.seals.keys():
+            for chunk in group.chunks - layout.digests.keys():
                 self._remove(chunk)
             for chunk in group.chunks:
-                self._seal(chunk, layout)
+                self._secure(chunk, layout)
 
     def _is_out_of_reach(self, ws: WorkerState, now: float) -> bool:
         is_gone = self._scheduler.workers.get(ws.address) is not ws
         return is_gone or (self._watchdog.phase(ws) is FROZEN and self.homes.is_absent(ws, now))
 
-    def _lay(self, group: Group, wanted: set[Chunk], loads: Counter[Any], now: float) -> bool:
+    def _lay(self, group: Group, wanted: set[StoredChunk], loads: Counter[Any], now: float) -> bool:
         """Begin a new layout if that would be better. Return whether there is nothing to do."""
         helpers, layout = self.homes.helpers(group, now), group.layout
         goal = stripes.attainable(helpers, group.role.tolerance)
         if layout and self._is_whole(layout, wanted, now):
-            kept = laying.tolerance_of(layout)
+            kept = striping.tolerance_of(layout)
             if kept.workers >= goal.workers and kept.hosts >= goal.hosts:
                 self._tell(group, kept, helpers)
                 return True
@@ -281,31 +283,31 @@ class Keeper:
             not layout and self.homes.awaits_workers(group, helpers, now)
         ):
             return False
-        for band in [] if layout else laying.bands(wanted, max(goal))[1:]:
+        for band in [] if layout else striping.bands(wanted, max(goal))[1:]:
             self._split_off(group, band)
             wanted -= band
-        group.next_layout = self.laying.begin(group, wanted, helpers, loads)
+        group.next_layout = self.striping.begin(group, wanted, helpers, loads)
         if not group.next_layout.unmade:
             self._due.add(group)
         return False
 
-    def _is_whole(self, layout: Layout, wanted: set[Chunk], now: float) -> bool:
-        if layout.is_spoiled or layout.seals.keys() != wanted:
+    def _is_whole(self, layout: StripeLayout, wanted: set[StoredChunk], now: float) -> bool:
+        if layout.is_spoiled or layout.digests.keys() != wanted:
             return False
         return all(self.homes.settle(block, now) for block in layout.all_blocks())
 
-    def _split_off(self, group: Group, chunks: set[Chunk]) -> None:
+    def _split_off(self, group: Group, chunks: set[StoredChunk]) -> None:
         band = self._open(replace(group, chunks=chunks, unmade=set(), jobs=list(group.jobs)))
         group.chunks -= chunks
         for chunk in chunks:
             chunk.group = band
 
-    def _seal(self, chunk: Chunk, layout: Layout) -> None:
+    def _secure(self, chunk: StoredChunk, layout: StripeLayout) -> None:
         """From now on the chunk is data, and only a rebuild may stand for it."""
         ts = chunk.task
-        if chunk.seal is None:
-            chunk.seal = layout.seals[chunk]
-            self._known.sealed.add(ts)
+        if chunk.digest is None:
+            chunk.digest = layout.digests[chunk]
+            self._known.with_parity.add(ts)
             if not ts.has_lost_dependencies:
                 key = f"coded-source-{token_of(ts.key)}", next(self._numbers)
                 chunk.source = self._edits.new_task(key, ts.run_spec, ts.dependencies, like=ts)
@@ -363,13 +365,13 @@ class Keeper:
     def _close(self, group: Group) -> None:
         for chunk in list(group.chunks):
             self._remove(chunk)
-        self.laying.drop(group.layout)
-        self.laying.drop(group.next_layout)
+        self.striping.drop(group.layout)
+        self.striping.drop(group.next_layout)
         self.groups.remove(group)
         self._unannounced -= Counter([group.role.batch] * (not group.is_announced))
         self._due.update(each for each in self._unsettled if each.jobs)
 
-    def _remove(self, chunk: Chunk) -> None:
+    def _remove(self, chunk: StoredChunk) -> None:
         """Hand a chunk back to Dask, as the ordinary task that it was."""
         ts, source, group = chunk.task, chunk.source, chunk.group
         del self.chunks[ts.key]
@@ -381,7 +383,7 @@ class Keeper:
         self.homes.forget(chunk)
         self._known.forget(ts)
         self._report(ts)
-        if chunk.seal and ts.state != "forgotten":
+        if chunk.digest and ts.state != "forgotten":
             self._edits.restore_inputs(ts, like=source)
         if source:
             self._edits.unhold(source)

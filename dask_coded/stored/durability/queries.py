@@ -18,7 +18,7 @@ from dask_coded.backups.workers.watchdog import responsive
 from dask_coded.plugin.installation import install, plugin_of
 from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.stored.durability import tasks
-from dask_coded.stored.durability.records import Group, Stored
+from dask_coded.stored.durability.records import Group, StoredResult
 from dask_coded.stored.health import Health
 from dask_coded.stored.passes.calls import unless_frozen
 from dask_coded.stored.passes.rounds import Pass, Round, Sums
@@ -48,14 +48,14 @@ def health(keys: Sequence[Key], scheduler: Scheduler) -> Health | None:
     if plain := [ts for ts in chunks if ts.key not in known and ts.who_wants]:
         is_whole = all(awake.intersection(ts.who_has or ()) for ts in plain)
         holders = awake.intersection(ws for ts in plain for ws in ts.who_has or ())
-        found.append(_Found(is_whole - 1, is_whole - 1, 1, 1 - is_whole, holders))
+        found.append(_GroupHealth(is_whole - 1, is_whole - 1, 1, 1 - is_whole, holders))
     return _weakest(found) if found else None
 
 
 def everything(scheduler: Scheduler) -> dict[str, Health]:
     """Return the health of all stored chunks, by the name of what they were persisted as."""
     plugin, awake = plugin_of(scheduler), responsive(scheduler)
-    found = defaultdict[str, list[_Found]](list)
+    found = defaultdict[str, list[_GroupHealth]](list)
     for group in plugin.keeper.groups if plugin else ():
         found[str(group.role.batch)].append(_health(group, awake))
     return {name: _weakest(each) for name, each in sorted(found.items())}
@@ -65,11 +65,11 @@ def nbytes(keys: Sequence[Key], scheduler: Scheduler) -> int | None:
     """Return the bytes of these chunks and their parity, or None if some are yet to be made."""
     plugin = plugin_of(scheduler)
     known = plugin.keeper.chunks if plugin else {}
-    seals = [seal for key in keys if key in known and (seal := known[key].seal)]
-    if len(seals) < len(keys):
+    digests = [digest for key in keys if key in known and (digest := known[key].digest)]
+    if len(digests) < len(keys):
         return None
     blocks = (block for group in {known[key].group for key in keys} for block in group.blocks())
-    return sum(seal.size for seal in seals) + sum(block.task.nbytes for block in blocks)
+    return sum(digest.size for digest in digests) + sum(block.task.nbytes for block in blocks)
 
 
 async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> Findings | None:
@@ -78,8 +78,8 @@ async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> F
         return None
     chunks = [chunk for key in keys if (chunk := plugin.keeper.chunks.get(key))]
     blocks = [block for group in {chunk.group for chunk in chunks} for block in group.blocks()]
-    held = defaultdict[WorkerState, list[Stored]](list)
-    for stored in [*(chunk for chunk in chunks if chunk.seal), *blocks]:
+    held = defaultdict[WorkerState, list[StoredResult]](list)
+    for stored in [*(chunk for chunk in chunks if chunk.digest), *blocks]:
         for ws in stored.task.who_has or ():
             held[ws].append(stored)
     verdicts = await asyncio.gather(*(_is_sound(scheduler, ws, each) for ws, each in held.items()))
@@ -89,7 +89,7 @@ async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> F
     return Findings(sorted(by_verdict[False]), sorted(by_verdict[None]))
 
 
-async def _is_sound(scheduler: Scheduler, ws: WorkerState, held: list[Stored]) -> bool | None:
+async def _is_sound(scheduler: Scheduler, ws: WorkerState, held: list[StoredResult]) -> bool | None:
     """Return whether a worker's copies are intact, or None if it does not say."""
     while held:
         batch, total = [], 0
@@ -117,7 +117,7 @@ def _is_chunk(role: object) -> bool:
     return isinstance(role, Keep) and role.batch is not None
 
 
-class _Found(NamedTuple):
+class _GroupHealth(NamedTuple):
     can_lose: int
     can_lose_hosts: int
     pieces: int  # of the widest stripe
@@ -125,18 +125,18 @@ class _Found(NamedTuple):
     holders: set[WorkerState]
 
 
-def _health(group: Group, awake: set[WorkerState]) -> _Found:
+def _health(group: Group, awake: set[WorkerState]) -> _GroupHealth:
     @functools.cache
-    def holder(stored: Stored) -> WorkerState | None:
+    def holder(stored: StoredResult) -> WorkerState | None:
         readable = awake.intersection(stored.task.who_has or ())
         return stored.home if stored.home in readable else min(readable, key=str, default=None)
 
     holders, layout = set(map(holder, [*group.chunks, *group.blocks()])), group.layout
     if layout is None or not layout.blocks:
         lacks = None in holders
-        return _Found(-lacks, -lacks, 1, int(lacks), holders - {None})
+        return _GroupHealth(-lacks, -lacks, 1, int(lacks), holders - {None})
     stripes = [layout.pieces(stripe) for stripe in layout.blocks]
-    return _Found(
+    return _GroupHealth(
         layout.can_lose(holder),
         layout.can_lose(lambda stored: (ws := holder(stored)) and ws.host),
         max(map(len, stripes)),
@@ -145,7 +145,7 @@ def _health(group: Group, awake: set[WorkerState]) -> _Found:
     )
 
 
-def _weakest(found: Collection[_Found]) -> Health:
+def _weakest(found: Collection[_GroupHealth]) -> Health:
     missing = max(each.missing for each in found)
     return Health(
         can_lose=min(each.can_lose for each in found),

@@ -25,7 +25,12 @@ from dask_coded.compat.edits import ACTIVE, clients_of, sent_with
 from dask_coded.errors import TooFewShardsError
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.homes import Homes
-from dask_coded.stored.durability.records import Chunk, Layout, Place, Stored
+from dask_coded.stored.durability.records import (
+    SpanLocation,
+    StoredChunk,
+    StoredResult,
+    StripeLayout,
+)
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
@@ -52,15 +57,15 @@ class Rebuilding:
     def __init__(self, plugin: CodedPlugin, homes: Homes) -> None:
         self._plugin, self._homes = plugin, homes
         self._edits, self._watchdog = plugin.edits, plugin.watchdog
-        self.of: dict[Chunk, Rebuild] = {}
-        self.attempts: dict[object, Chunk] = {}  # by their tasks' keys
-        self.changed: set[Chunk] = set()
+        self.of: dict[StoredChunk, Rebuild] = {}
+        self.attempts: dict[object, StoredChunk] = {}  # by their tasks' keys
+        self.changed: set[StoredChunk] = set()
         # The second copy of each chunk that has one, and when it was last of use.
-        self.stand_ins: dict[Chunk, tuple[WorkerState, float]] = {}
+        self.stand_ins: dict[StoredChunk, tuple[WorkerState, float]] = {}
         self._coming = Counter[WorkerState]()
         self._numbers = itertools.count()
 
-    def want(self, chunk: Chunk) -> None:
+    def want(self, chunk: StoredChunk) -> None:
         """Have a copy of a sealed chunk made on a sound worker."""
         if chunk not in self.of:
             self.of[chunk] = Rebuild()
@@ -70,7 +75,7 @@ class Rebuilding:
             self.changed.add(chunk)
             self._plugin.lineage.stored.being_copied.add(chunk.task)
 
-    def lose(self, chunk: Chunk) -> None:
+    def lose(self, chunk: StoredChunk) -> None:
         """Keep Dask from running a lost chunk's own task, and rebuild it."""
         self._edits.link(chunk.task, self._edits.gate())
         self.stand_ins.pop(chunk, None)
@@ -81,7 +86,7 @@ class Rebuilding:
         for rebuild in self.of.values():
             rebuild.failures = 0
 
-    def review(self, chunk: Chunk, now: float) -> None:
+    def review(self, chunk: StoredChunk, now: float) -> None:
         """Take the next step towards a copy of this chunk."""
         if (rebuild := self.of.get(chunk)) is None:
             return
@@ -100,7 +105,7 @@ class Rebuilding:
             else:
                 self._begin(chunk, rebuild, now)
 
-    def _has_recovered(self, chunk: Chunk, attempt: TaskState | None, now: float) -> bool:
+    def _has_recovered(self, chunk: StoredChunk, attempt: TaskState | None, now: float) -> bool:
         """After an attempt has failed, another is made only for a worker that is still bad."""
         return attempt is not None and self._watchdog.reach(chunk.task) < SLOW
 
@@ -113,13 +118,15 @@ class Rebuilding:
             any(is_gone) or any(is_stuck) or (target and self._homes.is_absent(target, now))
         )
 
-    def _holder_of_result(self, chunk: Chunk, attempt: TaskState) -> WorkerState | None:
-        if not (attempt.who_has and chunk.seal and chunk.seal.matches(sent_with(attempt)[0])):
+    def _holder_of_result(self, chunk: StoredChunk, attempt: TaskState) -> WorkerState | None:
+        if not (attempt.who_has and chunk.digest and chunk.digest.matches(sent_with(attempt)[0])):
             return None
         return next(filter(self._homes.can_work, attempt.who_has), None)
 
-    def _note_failure(self, chunk: Chunk, rebuild: Rebuild, attempt: TaskState) -> None:
-        is_wrong = attempt.who_has and chunk.seal and not chunk.seal.matches(sent_with(attempt)[0])
+    def _note_failure(self, chunk: StoredChunk, rebuild: Rebuild, attempt: TaskState) -> None:
+        is_wrong = (
+            attempt.who_has and chunk.digest and not chunk.digest.matches(sent_with(attempt)[0])
+        )
         if rebuild.workers:
             rebuild.failures += bool(is_wrong) or attempt.state == "erred"
         elif attempt.state == "erred":
@@ -130,7 +137,7 @@ class Rebuilding:
             rebuild.verdict = "Its source now gives other values."
         self._end_attempt(chunk, rebuild)
 
-    def _begin(self, chunk: Chunk, rebuild: Rebuild, now: float) -> None:
+    def _begin(self, chunk: StoredChunk, rebuild: Rebuild, now: float) -> None:
         ts, source = chunk.task, chunk.source
         key = f"coded-rebuild-{token_of(ts.key)}", next(self._numbers)
         recipe, holders = self.recipe(chunk)
@@ -143,7 +150,7 @@ class Rebuilding:
             spec = Task(key, functools.partial(tasks.rebuild, recipe))
             rebuild.task = self._edits.errand(key, spec, (), ts, ws, rank=-1)
             rebuild.workers = frozenset({ws, *holders})
-            self._coming[ws] += recipe.seal.size
+            self._coming[ws] += recipe.digest.size
         elif source and self._can_read(chunk, source) and not rebuild.verdict:
             rebuild.task = self._edits.new_task(key, source.run_spec, source.dependencies, like=ts)
             self._edits.restrict(rebuild.task, like=source)
@@ -155,7 +162,7 @@ class Rebuilding:
         self._edits.hold(rebuild.task)
         self._edits.start(rebuild.task)
 
-    def _can_read(self, chunk: Chunk, source: TaskState) -> bool:
+    def _can_read(self, chunk: StoredChunk, source: TaskState) -> bool:
         """Dask too would compute a lost chunk again. One that is only late must be harmless."""
         ancestors, seen = [source], {source}
         for ts in ancestors:
@@ -165,7 +172,7 @@ class Rebuilding:
             seen |= fresh
         return not chunk.task.who_has or self._plugin.repeats.can_remake(source)
 
-    def _give_up(self, chunk: Chunk, rebuild: Rebuild, recipe: tasks.Recipe) -> None:
+    def _give_up(self, chunk: StoredChunk, rebuild: Rebuild, recipe: tasks.RebuildRecipe) -> None:
         """Fail a lost chunk, unless frozen workers have what it needs. Then say that jobs wait."""
         ts, would_do = chunk.task, _is_complete(self.recipe(chunk, with_frozen=True)[0])
         if ts.who_has and self._watchdog.reach(ts) < FROZEN:
@@ -189,7 +196,9 @@ class Rebuilding:
             for client in clients_of(ts):
                 cluster.warn(self._plugin.scheduler, client, message)
 
-    def _hand_over(self, chunk: Chunk, attempt: TaskState, ws: WorkerState, now: float) -> None:
+    def _hand_over(
+        self, chunk: StoredChunk, attempt: TaskState, ws: WorkerState, now: float
+    ) -> None:
         ts, rebuild = chunk.task, self.of[chunk]
         last_ws, last = rebuild.handed_over or (None, 0.0)
         is_recent = ts.who_has and now < last + _SECONDS_BETWEEN_HAND_OVERS
@@ -201,7 +210,7 @@ class Rebuilding:
             self._edits.make_data(ts)  # which opens the gate
             self._edits.run(ts)
 
-    def _finish(self, chunk: Chunk, ws: WorkerState, now: float) -> None:
+    def _finish(self, chunk: StoredChunk, ws: WorkerState, now: float) -> None:
         layout = chunk.group.layout
         if layout and not self.of[chunk].workers:  # its parity may be of other bytes
             layout.is_spoiled = True
@@ -209,7 +218,7 @@ class Rebuilding:
             self.stand_ins[chunk] = ws, now
         self.cancel(chunk)
 
-    def cancel(self, chunk: Chunk) -> None:
+    def cancel(self, chunk: StoredChunk) -> None:
         """Stop rebuilding a chunk, and free what was made for that."""
         if rebuild := self.of.pop(chunk, None):
             self._end_attempt(chunk, rebuild)
@@ -217,7 +226,7 @@ class Rebuilding:
         if not self.of:
             self._coming.clear()
 
-    def _end_attempt(self, chunk: Chunk, rebuild: Rebuild) -> None:
+    def _end_attempt(self, chunk: StoredChunk, rebuild: Rebuild) -> None:
         if rebuild.task:
             del self.attempts[rebuild.task.key]
             self._edits.unhold(rebuild.task)
@@ -239,25 +248,25 @@ class Rebuilding:
                 self._plugin.copies.keep_only(chunk.task, {home})
 
     def recipe(
-        self, chunk: Chunk, with_frozen: bool = False
-    ) -> tuple[tasks.Recipe, set[WorkerState]]:
+        self, chunk: StoredChunk, with_frozen: bool = False
+    ) -> tuple[tasks.RebuildRecipe, set[WorkerState]]:
         """Return how to rebuild a chunk from the pieces that can be read, and their workers."""
         layout, holders = chunk.group.layout, set[WorkerState]()
         assert layout is not None
-        assert chunk.seal is not None
+        assert chunk.digest is not None
         segments = [
             self._segment(layout, place, holders, with_frozen)
             for place in layout.places.get(chunk, ())
         ]
-        return tasks.Recipe(chunk.task.key, chunk.seal, segments), holders
+        return tasks.RebuildRecipe(chunk.task.key, chunk.digest, segments), holders
 
     def _segment(
-        self, layout: Layout, place: Place, used: set[WorkerState], with_frozen: bool
+        self, layout: StripeLayout, place: SpanLocation, used: set[WorkerState], with_frozen: bool
     ) -> tasks.Segment:
         stripe, own, offset, span = place
         end = offset + span.stop - span.start
         start, stop = offset - offset % stripe.strip, end + -end % stripe.strip
-        ranges = [list(tape.cut(start, stop)) for tape in stripe.data]
+        ranges = [list(piece.cut(start, stop)) for piece in stripe.data]
         ranges += [[Span(block, start, stop)] for block in layout.blocks[stripe]]
         pieces, phases = {}, {}
         for slot, spans in enumerate(ranges):
@@ -274,17 +283,17 @@ class Rebuilding:
         within = slice(offset - start, end - start)
         return tasks.Segment(best, *shape, own, stripe.strip, stop - start, within)
 
-    def best_holder(self, stored: Stored) -> WorkerState | None:
+    def best_holder(self, stored: StoredResult) -> WorkerState | None:
         """Return the worker from which a result is best read: its home, unless that is worse."""
         ready = (ws for ws in stored.task.who_has or () if ws in self._plugin.attachments.ready)
         standing = self._watchdog.standing
         return min(ready, key=lambda ws: (standing(ws), ws is not stored.home), default=None)
 
 
-def checksum_of(stored: Stored) -> int | None:
+def checksum_of(stored: StoredResult) -> int | None:
     """Return a chunk's checksum. A block has none here, since it carries its own."""
-    return stored.seal.checksum if isinstance(stored, Chunk) and stored.seal else None
+    return stored.digest.checksum if isinstance(stored, StoredChunk) and stored.digest else None
 
 
-def _is_complete(recipe: tasks.Recipe) -> bool:
+def _is_complete(recipe: tasks.RebuildRecipe) -> bool:
     return bool(recipe.segments) and all(len(x.pieces) >= x.data for x in recipe.segments)

@@ -12,13 +12,13 @@ from distributed.scheduler import TaskState, WorkerState
 from dask_coded.backups.restrictions import Restriction
 from dask_coded.backups.roles import Keep
 from dask_coded.coding.parity import stripes
-from dask_coded.coding.parity.packing import Seal
+from dask_coded.coding.parity.packing import Digest
 from dask_coded.coding.parity.stripes import Span, Stripe
 from dask_coded.coding.quorum import Tolerance
 
 
 @dataclass(eq=False)
-class Stored:
+class StoredResult:
     """A result that has a home: a chunk, or a block of parity."""
 
     task: TaskState
@@ -27,14 +27,14 @@ class Stored:
 
 
 @dataclass(eq=False)
-class Chunk(Stored):
+class StoredChunk(StoredResult):
     """A chunk. It has a seal from the moment that its first parity is there."""
 
-    seal: Seal | None = None
+    digest: Digest | None = None
     source: TaskState | None = None  # a parked copy of the task, which keeps its ancestors known
 
 
-class Place(NamedTuple):
+class SpanLocation(NamedTuple):
     """Where a span of a chunk lies among the stripes."""
 
     stripe: Stripe
@@ -44,32 +44,32 @@ class Place(NamedTuple):
 
 
 @dataclass(eq=False)
-class Layout:
+class StripeLayout:
     """Stripes over some chunks, and the blocks of their parity."""
 
-    seals: dict[Chunk, Seal]
-    blocks: dict[Stripe, list[Stored]] = field(default_factory=dict)
-    places: dict[Chunk, list[Place]] = field(default_factory=dict)
-    unmade: set[Stored] = field(default_factory=set)
+    digests: dict[StoredChunk, Digest]
+    blocks: dict[Stripe, list[StoredResult]] = field(default_factory=dict)
+    places: dict[StoredChunk, list[SpanLocation]] = field(default_factory=dict)
+    unmade: set[StoredResult] = field(default_factory=set)
     is_spoiled: bool = False  # it must be replaced, whatever it seems to tolerate
     tolerance: Tolerance | None = None  # by the homes, until one of them changes
 
-    def all_blocks(self) -> Iterator[Stored]:
+    def all_blocks(self) -> Iterator[StoredResult]:
         return (block for blocks in self.blocks.values() for block in blocks)
 
-    def pieces(self, stripe: Stripe) -> list[list[Stored]]:
+    def pieces(self, stripe: Stripe) -> list[list[StoredResult]]:
         """Return, for each slot, the results that its bytes are in."""
-        data = [[span.chunk for span in tape.spans] for tape in stripe.data]
+        data = [[span.chunk for span in piece.spans] for piece in stripe.data]
         return [*data, *([block] for block in self.blocks[stripe])]
 
-    def can_lose(self, place_of: Callable[[Stored], Hashable | None]) -> int:
+    def can_lose(self, place_of: Callable[[StoredResult], Hashable | None]) -> int:
         """Return how many more places may go. A result whose place is None has gone."""
         worst = []
         for stripe in self.blocks:
             places = [set(map(place_of, piece)) for piece in self.pieces(stripe)]
             left = [each for each in places if None not in each]
             worst.append(stripes.can_lose(left, len(left) - len(stripe.data)))
-        return min(worst) if worst else -(None in map(place_of, self.seals))
+        return min(worst) if worst else -(None in map(place_of, self.digests))
 
 
 @dataclass(eq=False)
@@ -79,16 +79,16 @@ class Group:
     role: Keep
     restriction: Restriction
     patient_until: float  # for workers that are expected
-    chunks: set[Chunk] = field(default_factory=set)
-    unmade: set[Chunk] = field(default_factory=set)
+    chunks: set[StoredChunk] = field(default_factory=set)
+    unmade: set[StoredChunk] = field(default_factory=set)
     room: Counter[WorkerState] | None = None  # for how many more of the unmade chunks
-    layout: Layout | None = None
-    next_layout: Layout | None = None  # while its parity is being made
+    layout: StripeLayout | None = None
+    next_layout: StripeLayout | None = None  # while its parity is being made
     failures: int = 0  # of layouts in a row
     is_announced: bool = False  # clients have heard that its chunks are done
     told: Tolerance | None = None  # the shortfall that they last heard of
     jobs: list[list[TaskState]] = field(default_factory=list)  # the outputs of those that read it
 
-    def blocks(self) -> Iterator[Stored]:
+    def blocks(self) -> Iterator[StoredResult]:
         """Yield the blocks of its parity, without those that are being made."""
         return self.layout.all_blocks() if self.layout else iter(())

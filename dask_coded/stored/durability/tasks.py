@@ -21,7 +21,7 @@ from dask.typing import Key
 from tlz import identity
 
 from dask_coded.coding.parity import galois, mixtures
-from dask_coded.coding.parity.packing import Packed, Seal, settled, unpacked
+from dask_coded.coding.parity.packing import Digest, Packed, settled, unpacked
 from dask_coded.compat import worker
 from dask_coded.errors import CodedValueError, CodedWarning
 
@@ -51,29 +51,29 @@ class Segment(NamedTuple):
     span: slice  # within those
 
 
-class Recipe(NamedTuple):
+class RebuildRecipe(NamedTuple):
     """How to rebuild a chunk."""
 
     key: Key
-    seal: Seal
+    digest: Digest
     segments: Sequence[Segment]
 
 
 @dataclass
-class Block:
+class ParityBlock:
     """One piece of a stripe's parity."""
 
     parity: np.ndarray
     headers: dict[Key, bytes]  # of the chunks that begin in the stripe
     mixture: np.ndarray | None = None
-    sizes: Sequence[Sequence[mixtures.Sizes]] = ()  # of each piece's rows, and of its columns
+    sizes: Sequence[Sequence[mixtures.RowSizes]] = ()  # of each piece's rows, and of its columns
     checksum: int = 0
 
-    def digest(self) -> int:
-        digest = xxhash.xxh3_64(self.parity.data)
+    def compute_checksum(self) -> int:
+        hasher = xxhash.xxh3_64(self.parity.data)
         for each in [*self.headers.values(), b"" if self.mixture is None else self.mixture.data]:
-            digest.update(each)
-        return digest.intdigest()
+            hasher.update(each)
+        return hasher.intdigest()
 
     def __sizeof__(self) -> int:
         """Dask goes by this when it spills."""
@@ -90,22 +90,22 @@ def keep(chunk: Any, convert: Callable[[Any], Any] = identity) -> Any:
     if not worker.is_in_a_task():
         return settled(convert(chunk))
     recipe = worker.note_from_scheduler()
-    if recipe and not is_intact(chunk, recipe.seal.checksum):
+    if recipe and not is_intact(chunk, recipe.digest.checksum):
         news = f"The stored chunk {recipe.key!r} has changed since it was persisted"
         if (chunk := rebuild(recipe)) is None:
             raise CodedValueError(f"{news}, and cannot be rebuilt. Persist it from its source.")
         distributed.warn(f"{news}. The new array gets it as it was, from parity.", CodedWarning)
     chunk = settled(convert(chunk))
-    worker.send_with_result(tuple(Packed(chunk).seal()), 0.0)
+    worker.send_with_result(tuple(Packed(chunk).digest()), 0.0)
     return chunk
 
 
 def make_parity(
     pieces: Sequence[Piece], *, count: int, strip: int, rows: tuple[str, int] | None
-) -> list[Block]:
+) -> list[ParityBlock]:
     """Return the blocks of a stripe. With the type and length of its ``rows``, mixtures too."""
     longest = max(sum(read.stop - read.start for read in piece) for piece in pieces)
-    blocks = [Block(np.zeros(longest + -longest % strip, np.uint8), {}) for _ in range(count)]
+    blocks = [ParityBlock(np.zeros(longest + -longest % strip, np.uint8), {}) for _ in range(count)]
     weights, sizes = galois.parity_weights(len(pieces), count), []
     mixed = [np.zeros(longest, np.uint8).view(rows[0]).reshape(-1, rows[1]) for _ in blocks if rows]
     for slot, found in enumerate(_fetched(pieces)):
@@ -119,38 +119,38 @@ def make_parity(
             sizes.append(mixtures.add(mixed, mixtures.weights(len(pieces), count)[:, slot], matrix))
     for block, mixture in itertools.zip_longest(blocks, mixed):
         block.mixture, block.sizes = mixture, sizes
-        block.checksum = block.digest()
+        block.checksum = block.compute_checksum()
     return blocks
 
 
-def rebuild(recipe: Recipe) -> Any:
+def rebuild(recipe: RebuildRecipe) -> Any:
     """Return a chunk, and send its seal to the scheduler. If that fails, do neither.
 
     The pieces are first taken on trust. If the result is wrong, their workers check them.
     """
-    for is_wary in False, True:
-        buffers, headers = np.empty(recipe.seal.size, np.uint8), dict[Key, bytes]()
+    for verify in False, True:
+        buffers, headers = np.empty(recipe.digest.size, np.uint8), dict[Key, bytes]()
         offset = 0
         for segment in recipe.segments:
-            if (span := _rebuilt(segment, recipe.key, headers, is_wary)) is None:
+            if (span := _rebuilt(segment, recipe.key, headers, verify)) is None:
                 return None
             buffers[offset : offset + len(span)] = span
             offset += len(span)
-        if xxhash.xxh3_64_intdigest(buffers[: recipe.seal.nbytes].data) == recipe.seal.checksum:
-            worker.send_with_result(tuple(recipe.seal), 0.0)
+        if xxhash.xxh3_64_intdigest(buffers[: recipe.digest.nbytes].data) == recipe.digest.checksum:
+            worker.send_with_result(tuple(recipe.digest), 0.0)
             return unpacked(headers[recipe.key], buffers)
     return None
 
 
 def _rebuilt(
-    segment: Segment, key: Key, headers: dict[Key, bytes], is_wary: bool
+    segment: Segment, key: Key, headers: dict[Key, bytes], verify: bool
 ) -> np.ndarray | None:
     """Return a span from the first pieces that can be had. Add the chunk's header, if it is met."""
     slots, shape = list(segment.pieces), (segment.data, segment.parity)
     while len(known := tuple(slots[: segment.data])) == segment.data:
         total = np.zeros(segment.length, np.uint8)
         weights = galois.rebuilding_weights(*shape, known, segment.slot)
-        pieces = _fetched([segment.pieces[slot] for slot in known], key, is_wary)
+        pieces = _fetched([segment.pieces[slot] for slot in known], key, verify)
         for slot, weight, found in zip(known, weights, pieces):
             if found is None:
                 slots.remove(slot)
@@ -162,14 +162,14 @@ def _rebuilt(
     return None
 
 
-class _Found(NamedTuple):
+class _FetchedPiece(NamedTuple):
     data: np.ndarray
     headers: dict[Key, bytes]
 
 
 def _fetched(
-    pieces: Sequence[Piece], header_of: Key | None = None, is_wary: bool = False
-) -> Iterator[_Found | None]:
+    pieces: Sequence[Piece], header_of: Key | None = None, verify: bool = False
+) -> Iterator[_FetchedPiece | None]:
     """Yield each piece, or None if it cannot be had. The next is on its way meanwhile."""
 
     def request(piece: Piece) -> list[Any]:
@@ -177,7 +177,7 @@ def _fetched(
         return [
             worker.request(
                 run[0].address,
-                functools.partial(_served, run, header_of, is_wary),
+                functools.partial(_served, run, header_of, verify),
                 [read.key for read in run],
             )
             for run in runs
@@ -189,18 +189,18 @@ def _fetched(
             yield None
         else:
             headers = dict(pair for _, found in replies for pair in pickle.loads(found).items())
-            yield _Found(_joined([data for data, _ in replies]), headers)
+            yield _FetchedPiece(_joined([data for data, _ in replies]), headers)
 
 
 def _served(
-    reads: Piece, header_of: Key | None, is_wary: bool, *values: Any
+    reads: Piece, header_of: Key | None, verify: bool, *values: Any
 ) -> tuple[np.ndarray, bytes] | None:
     """Return ranges of this worker's values, with one chunk's header or else with all."""
-    if is_wary and not all(is_intact(x, read.checksum) for read, x in zip(reads, values)):
+    if verify and not all(is_intact(x, read.checksum) for read, x in zip(reads, values)):
         return None
     parts, headers = [], {}
     for read, value in zip(reads, values):
-        if isinstance(value, Block):
+        if isinstance(value, ParityBlock):
             parts.append(value.parity[read.start : read.stop])
             headers = {key: x for key, x in value.headers.items() if key == header_of}
         else:
@@ -217,14 +217,14 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def is_intact(value: Any, checksum: int | None) -> bool:
     """Return whether the bytes of a chunk, or of a block, are as they were made."""
-    if isinstance(value, Block):
-        return value.digest() == value.checksum
+    if isinstance(value, ParityBlock):
+        return value.compute_checksum() == value.checksum
     return Packed(value).checksum() == checksum
 
 
-def are_intact(seals: Sequence[Seal | None], *values: Any) -> bool:
+def are_intact(digests: Sequence[Digest | None], *values: Any) -> bool:
     """Return whether these chunks and blocks are unchanged, their Python objects too."""
     return all(
-        is_intact(value, None) if seal is None else seal.matches(Packed(value).seal())
-        for seal, value in zip(seals, values)
+        is_intact(value, None) if digest is None else digest.matches(Packed(value).digest())
+        for digest, value in zip(digests, values)
     )

@@ -17,9 +17,9 @@ from dask_coded.coding.parity import mixtures
 from dask_coded.coding.parity.stripes import Stripe
 from dask_coded.compat import cluster
 from dask_coded.stored.durability import tasks
-from dask_coded.stored.durability.laying import row_bytes
 from dask_coded.stored.durability.rebuilding import checksum_of
-from dask_coded.stored.durability.records import Chunk, Layout
+from dask_coded.stored.durability.records import StoredChunk, StripeLayout
+from dask_coded.stored.durability.striping import row_bytes
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
@@ -46,7 +46,7 @@ class _Order(NamedTuple):
 class _Target(NamedTuple):
     """A late piece."""
 
-    layout: Layout
+    layout: StripeLayout
     stripe: Stripe
     slot: int
     row_bytes: int
@@ -93,12 +93,12 @@ async def recover(
     return sums, 0.0
 
 
-def _runs(target: _Target, slot: int) -> list[tuple[Chunk, slice, int]]:
+def _runs(target: _Target, slot: int) -> list[tuple[StoredChunk, slice, int]]:
     """Return the runs of rows in one of a stripe's pieces of data."""
-    tape, unit = target.stripe.data[slot], target.row_bytes
+    piece, unit = target.stripe.data[slot], target.row_bytes
     return [
         (chunk, slice(start // unit, stop // unit), offset // unit)
-        for (chunk, start, stop), offset in zip(tape.spans, tape.offsets)
+        for (chunk, start, stop), offset in zip(piece.spans, piece.offsets)
     ]
 
 
@@ -163,7 +163,7 @@ def _products(
         parts, sizes = [], None
         for key, rows, offset in runs:
             value = by_key[key]
-            if isinstance(value, tasks.Block):
+            if isinstance(value, tasks.ParityBlock):
                 sizes = [each[across] for each in value.sizes]
             matrix: Any = getattr(value, "mixture", value)
             matrix = matrix[rows]
@@ -186,7 +186,7 @@ def _add(
         return
     for chunk, rows, offset in _runs(target, target.slot):
         if chunk in terms:
-            height = target.layout.seals[chunk].nbytes // target.row_bytes
+            height = target.layout.digests[chunk].nbytes // target.row_bytes
             total = sums.setdefault(
                 terms[chunk].output, np.zeros_like(product, shape=(height, product.shape[1]))
             )

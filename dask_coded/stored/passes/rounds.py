@@ -172,14 +172,14 @@ class Round:
 
     def _can_recover(self, ts: TaskState) -> bool:
         chunk = self._plugin.keeper.chunks.get(ts.key)
-        return bool(self._request.tol and chunk and chunk.seal and chunk.group.role.rows)
+        return bool(self._request.tol and chunk and chunk.digest and chunk.group.role.rows)
 
     def _copy(self, ts: TaskState) -> bool:
         """Ask for a second copy of a chunk. Return whether it has parity to make one from."""
         chunk = self._plugin.keeper.chunks.get(ts.key)
-        if chunk and chunk.seal:
+        if chunk and chunk.digest:
             self._plugin.keeper.rebuilding.want(chunk)
-        return bool(chunk and chunk.seal)
+        return bool(chunk and chunk.digest)
 
     def _batches(self, ws: WorkerState, terms: Sequence[int]) -> Iterator[list[int]]:
         """Yield runs of a worker's terms: one for each thread, or more if they are large."""

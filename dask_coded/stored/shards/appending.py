@@ -45,8 +45,8 @@ def _joined(head: Shards, axis: int, matrix: da.Array) -> Shards:
     outer, inner = matrix.chunks[:: 1 if head.side == "left" else -1]
     start = len(getattr(head, _AXES[axis]))
     bands = (start + np.indices((len(outer), len(inner))).sum(axis=0)) % head.bands
-    held = replace(head.encoding, outer=outer, inner=inner, banded=_tuples(bands))
-    tail = graphs.encoded(matrix, held, (Environment.find(code=head.code).losses, head.name))
+    encoding = replace(head.encoding, outer=outer, inner=inner, banded=_tuples(bands))
+    tail = graphs.encoded(matrix, encoding, (Environment.find(code=head.code).losses, head.name))
     if not start:
         return tail
     name = f"coded-shard-{tokenize(head.name, tail.name)}"

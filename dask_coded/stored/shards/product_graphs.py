@@ -48,7 +48,7 @@ def one_sided(
     def piece(*index: int) -> Any:
         return pieces[index[order]] if pieces else read(other, index[order])
 
-    settled = product.across, product.flip, product.dtype, product.tol
+    settled = product.across, product.stored_is_left, product.dtype, product.tol
     return tiled(
         Builder(shards.name, other, chunks, *settled, drop),
         product.recipe(),

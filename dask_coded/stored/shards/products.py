@@ -31,7 +31,7 @@ from dask_coded.planning.planner import Planner
 from dask_coded.planning.recipes import stored as recipes
 from dask_coded.planning.recipes.recipe import Recipe
 from dask_coded.planning.recipes.stored import OneSided
-from dask_coded.planning.sizes import Axis, Chunks, Problem
+from dask_coded.planning.sizes import Axis, Chunks, MatmulProblem
 from dask_coded.planning.storage import stored_plan
 from dask_coded.stored.shards import product_graphs, recoding
 from dask_coded.stored.shards.shard_graphs import Shards
@@ -40,12 +40,12 @@ from dask_coded.stored.shards.shard_graphs import Shards
 _PIECE_ENTRIES = 2**24
 
 
-class _Way(NamedTuple):
-    """``describe`` and ``held`` are values, so that a prediction serves each product like this."""
+class _Method(NamedTuple):
+    """A way to multiply. Its fields are values, so that like products share one prediction."""
 
     describe: Callable[..., Recipe]
     arguments: tuple[Any, ...]
-    held: Encoding
+    encoding: Encoding
     build: Callable[..., da.Array]  # takes the plan
 
 
@@ -53,29 +53,32 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, tol: float | None = None) -> da
     a, b, dtype = checked(a, b, dtype)
     if max(a.ndim, b.ndim) > 2:
         return _by_stack(a, b, functools.partial(matmul, dtype=dtype, tol=tol))
-    way = _way(a, b, dtype, tol)
-    return way.build(_forecast(*way[:3], cost_model()))
+    method = _choose_method(a, b, dtype, tol)
+    return method.build(_forecast(*method[:3], cost_model()))
 
 
 @functools.lru_cache(maxsize=64)
 def _forecast(
-    describe: Callable[..., Recipe], arguments: tuple[Any, ...], held: Encoding, model: LatencyModel
+    describe: Callable[..., Recipe],
+    arguments: tuple[Any, ...],
+    encoding: Encoding,
+    model: LatencyModel,
 ) -> Plan:
-    return stored_plan(describe(*arguments), held, (), held.cluster, model)
+    return stored_plan(describe(*arguments), encoding, (), encoding.cluster, model)
 
 
-def _way(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Way:
+def _choose_method(a: Any, b: Any, dtype: np.dtype, tol: float | None) -> _Method:
     if not (has_shards(a) and has_shards(b)):
         product, shards, other, drop = one_sided(a, b, dtype, tol)
         build = functools.partial(product_graphs.one_sided, product, shards, other, drop)
-        return _Way(OneSided.recipe, (product,), product.encoding, build)
+        return _Method(OneSided.recipe, (product,), product.encoding, build)
     if partners := _partners(a, b):
-        way = _of_partners(*partners, dtype, tol)
-        return way._replace(build=lambda plan: way.build(plan).T) if a._transposed else way
+        method = _of_partners(*partners, dtype, tol)
+        return method._replace(build=lambda plan: method.build(plan).T) if a._transposed else method
     # One stays coded: that whose shards hold whole sums, or else the larger.
     if (a._inner_axis == 1, a.shape[0]) >= (b._inner_axis == 0, b.shape[1]):
-        return _way(a, decoded(b, warns=tol is None), dtype, tol)
-    return _way(decoded(a, warns=tol is None), b, dtype, tol)
+        return _choose_method(a, decoded(b, warns=tol is None), dtype, tol)
+    return _choose_method(decoded(a, warns=tol is None), b, dtype, tol)
 
 
 def decoded(matrix: View, **options: bool) -> da.Array:
@@ -88,28 +91,31 @@ def one_sided(
     a: Any, b: Any, dtype: np.dtype, tol: float | None
 ) -> tuple[OneSided, Shards, Operand, tuple[int, ...]]:
     """Also the uncoded operand as a matrix, and the axis that this has added to the result."""
-    flip = has_shards(a)
-    coded, other = (a, b) if flip else (b, a)
-    shards, drop = coded._shards, (int(flip),) * (other.ndim == 1)
+    stored_is_left = has_shards(a)
+    coded, other = (a, b) if stored_is_left else (b, a)
+    shards, drop = coded._shards, (int(stored_is_left),) * (other.ndim == 1)
     _check_accuracy(shards, shards.side, dtype, tol)
     if drop:
-        other = other[:, None] if flip else other[None, :]
-    across, free = coded._inner_axis != int(flip), _free_chunks(coded, other, flip)
-    product = OneSided(shards.encoding, free, dtype, across, flip, tol, "chunks")
-    chunking.check_aligned(product.summed, chunking.chunks_of(other)[1 - flip])
+        other = other[:, None] if stored_is_left else other[None, :]
+    across, free = (
+        coded._inner_axis != int(stored_is_left),
+        _free_chunks(coded, other, stored_is_left),
+    )
+    product = OneSided(shards.encoding, free, dtype, across, stored_is_left, tol, "chunks")
+    chunking.check_aligned(product.summed, chunking.chunks_of(other)[1 - stored_is_left])
     if product_graphs.fits_in_tasks(other, product.summed):
         product = replace(product, other="inline")
     return product, shards, other, drop
 
 
-def _of_partners(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> _Way:
+def _of_partners(left: Shards, right: Shards, dtype: np.dtype, tol: float | None) -> _Method:
     for shards in left, right:
         _check_accuracy(shards, None, dtype, tol)
     arguments = left.encoding, right.encoding, dtype, tol
     build = functools.partial(
         product_graphs.paired, recipes.paired(*arguments), left, right, dtype, tol
     )
-    return _Way(recipes.paired, arguments, left.encoding, build)
+    return _Method(recipes.paired, arguments, left.encoding, build)
 
 
 def _by_stack(a: Any, b: Any, multiply: Callable[..., da.Array]) -> da.Array:
@@ -138,14 +144,16 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     if a.ndim > 2 or b.ndim > 2:  # a stack's matrices are set side by side
         a = a if a.ndim < 3 else da.empty((math.prod(a.shape[:-1]), b.shape[0]), dtype=a.dtype)
         b = b if b.ndim < 3 else da.empty((a.shape[1], b.size // max(1, a.shape[1])), dtype=b.dtype)
-    (describe, arguments, held, _), model = _way(a, b, dtype, None), cost_model()
-    cluster = Environment.find(code=held.code, workers=workers).cluster
+    (describe, arguments, encoding, _), model = _choose_method(a, b, dtype, None), cost_model()
+    cluster = Environment.find(code=encoding.code, workers=workers).cluster
     (*rows, inner), (summed, *columns) = chunking.chunks_of(a), chunking.chunks_of(b)
     inner = inner if has_shards(a) else summed
     axes = (Axis(each, fixed=True) for each in (*(rows or [(1,)]), inner, *(columns or [(1,)])))
-    problem = Problem(next(axes), next(axes), next(axes), np.promote_types(dtype, held.coded_as))
-    theirs = Planner(problem, cluster, model, held.stragglers, held.code).plain_dask()
-    ours = stored_plan(describe(*arguments), held, (), cluster, model)
+    problem = MatmulProblem(
+        next(axes), next(axes), next(axes), np.promote_types(dtype, encoding.coded_as)
+    )
+    theirs = Planner(problem, cluster, model, encoding.stragglers, encoding.code).plain_dask()
+    ours = stored_plan(describe(*arguments), encoding, (), cluster, model)
     return replace(ours, dask_seconds=theirs.seconds)
 
 
@@ -163,11 +171,11 @@ def checked(a: Any, b: Any, dtype: Any) -> tuple[Any, Any, np.dtype]:
     return a, b, dtype
 
 
-def _free_chunks(coded: View, other: Operand, flip: bool) -> Chunks:
-    chunks, shards = chunking.chunks_of(other)[-1 if flip else -2], coded._shards
+def _free_chunks(coded: View, other: Operand, stored_is_left: bool) -> Chunks:
+    chunks, shards = chunking.chunks_of(other)[-1 if stored_is_left else -2], coded._shards
     if validation.is_unknown(chunks) or is_sparse(validation.sample_of(other)):
         return chunks
-    axis = outer_axis(shards.side) if coded._inner_axis != int(flip) else "p"
+    axis = outer_axis(shards.side) if coded._inner_axis != int(stored_is_left) else "p"
     met = math.prod(cuts(shards.code, axis))
     size = max(64, _PIECE_ENTRIES // (max(Axis(sizes).largest for sizes in coded.chunks) * met))
     check_size(shards.count * (sum(chunks) // size))

@@ -62,8 +62,8 @@ def _guarantee(shards: Shards, environment: Environment, stragglers: int | None)
 def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> Code:
     if not guarantee.holds(shards.code):
         return guarantee.extended(shards.code)
-    held = replace(shards.encoding, cluster=environment.cluster)
-    return best_refinement(held, cost_model(), guarantee)
+    encoding = replace(shards.encoding, cluster=environment.cluster)
+    return best_refinement(encoding, cost_model(), guarantee)
 
 
 def recoded(
@@ -86,9 +86,11 @@ def recoded(
     found = Environment.find(code=code)
     source = chunking.in_chunks(source, chunks)
     bands = max(1, found.cluster.workers // code.shards)
-    held = replace(shards.encoding, code=code, inner=source.chunks[shards.side == "left"])
-    held = replace(held, stragglers=stragglers, bands=bands, cluster=found.cluster, banded=())
-    return graphs.encoded(source, held, found.losses)
+    encoding = replace(shards.encoding, code=code, inner=source.chunks[shards.side == "left"])
+    encoding = replace(
+        encoding, stragglers=stragglers, bands=bands, cluster=found.cluster, banded=()
+    )
+    return graphs.encoded(source, encoding, found.losses)
 
 
 def advanced(shards: Shards, code: Code) -> Shards:

@@ -12,7 +12,7 @@ import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from dask_coded.backups.roles import ALIAS, Decode, Shard, Step, Storage, alias
+from dask_coded.backups.roles import ALIAS, Decode, ShardRole, ShardSpec, Step, alias
 from dask_coded.coding.code import Code, lineage
 from dask_coded.coding.kernels import checksums, encode, refine, restore
 from dask_coded.coding.quorum import Tolerance
@@ -70,7 +70,7 @@ class Shards(Encoding):
         return isinstance(self.node, Task)
 
 
-class _Keeper:
+class _ShardTasks:
     """Adds the tasks that are the shards of ``target``, which lacks only its graph."""
 
     def __init__(self, builder: Builder, target: Shards) -> None:
@@ -78,7 +78,7 @@ class _Keeper:
         self._builder, self._target = builder, target
         history = [repr(code) for code in lineage(target.code)[::-1]]
         self._storages = [
-            Storage(
+            ShardSpec(
                 layout=(history[0], band),
                 ancestors=tuple((code, band) for code in history[1:]),
                 band=band,
@@ -89,13 +89,13 @@ class _Keeper:
             )
             for band in range(target.bands)
         ]
-        self._roles: dict[tuple[Any, ...], Shard] = {}
+        self._roles: dict[tuple[Any, ...], ShardRole] = {}
 
     def keep(
         self, position: Position, slot: int, function: Any, source: TaskRef, *, follows: bool
     ) -> None:
         band = self._target.band(position)
-        role = Shard(function, follows, Installer(), storage=self._storages[band])
+        role = ShardRole(function, follows, Installer(), storage=self._storages[band])
         role = self._roles.setdefault((function, follows, band), role)
         self._builder.add("shard", (*position, slot), role, source)
 
@@ -104,37 +104,39 @@ class _Keeper:
         return replace(self._target, graph=graph, name=self._builder.name("shard"), prefixes={})
 
 
-def _rebuilder(held: Encoding, slot: int, barred: frozenset[int] = frozenset()) -> Decode:
-    quorum = replace(held.quorum, goal=replace(held.quorum.goal, slot=slot), barred=barred)
+def _rebuilder(encoding: Encoding, slot: int, barred: frozenset[int] = frozenset()) -> Decode:
+    quorum = replace(encoding.quorum, goal=replace(encoding.quorum.goal, slot=slot), barred=barred)
     return Decode(kernel(restore.shard, quorum=quorum), quorum=quorum)
 
 
-def encoded(matrix: da.Array, held: Encoding, history: Any = 0) -> Shards:
+def encoded(matrix: da.Array, encoding: Encoding, history: Any = 0) -> Shards:
     """Each chunk is encoded where it lies, and each worker is sent only its shard.
 
     ``history``, such as the cluster's count of losses, keeps it from getting a dead array's keys.
     """
-    meta = chunking.empty_like(matrix, 2, held.dtype)
-    target = Shards(**vars(held), graph=matrix.dask, name="", meta=meta)
-    types, tolerance = (held.dtype, held.coded_as), (held.stragglers, held.hosts)
-    builder = Builder(matrix, held.code, held.side, types, tolerance, held.bands, history)
-    keeper = _Keeper(builder, target)
-    how: dict[str, Any] = {"code": held.code, "side": held.side}
-    cut = Step(kernel(encode.prepare, dtype=held.coded_as, **how))
-    roles = [Step(kernel(encode.encode, slot=slot, **how)) for slot in range(held.code.shards)]
+    meta = chunking.empty_like(matrix, 2, encoding.dtype)
+    target = Shards(**vars(encoding), graph=matrix.dask, name="", meta=meta)
+    types, tolerance = (encoding.dtype, encoding.coded_as), (encoding.stragglers, encoding.hosts)
+    builder = Builder(
+        matrix, encoding.code, encoding.side, types, tolerance, encoding.bands, history
+    )
+    tasks = _ShardTasks(builder, target)
+    how: dict[str, Any] = {"code": encoding.code, "side": encoding.side}
+    cut = Step(kernel(encode.prepare, dtype=encoding.coded_as, **how))
+    roles = [Step(kernel(encode.encode, slot=slot, **how)) for slot in range(encoding.code.shards)]
     for position in target.positions:
-        chunk = read(matrix, position if held.side == "left" else position[::-1])
+        chunk = read(matrix, position if encoding.side == "left" else position[::-1])
         stack = builder.add("cut", position, cut, chunk)
         for slot, role in enumerate(roles):
             shard = builder.add("encode", (*position, slot), role, stack)
-            keeper.keep(position, slot, checksums.sealed, shard, follows=False)
-    return keeper.finish(matrix)
+            tasks.keep(position, slot, checksums.with_checksum, shard, follows=False)
+    return tasks.finish(matrix)
 
 
 def refined(shards: Shards, code: Code) -> Shards:
     """Take the steps, all of them local, that lead from the shards' code to ``code``."""
     builder = Builder(shards.name, code, shards.stragglers)
-    keeper = _Keeper(builder, replace(shards, code=code))
+    tasks = _ShardTasks(builder, replace(shards, code=code))
     later = lineage(code)[len(lineage(shards.code)) :]
     for slot in range(code.shards):
         path: list[tuple[Code, int]] = []
@@ -144,8 +146,8 @@ def refined(shards: Shards, code: Code) -> Shards:
             origin = parent_slot(descendant, origin) or 0
         function = kernel(refine.refine, side=shards.side, path=path)
         for position in shards.positions:
-            keeper.keep(position, slot, function, shards.ref(*position, origin), follows=True)
-    return keeper.finish(shards)
+            tasks.keep(position, slot, function, shards.ref(*position, origin), follows=True)
+    return tasks.finish(shards)
 
 
 def rebuilt(shards: Shards, code: Code, missing: Slots, damaged: Slots | None = None) -> Shards:
@@ -154,17 +156,17 @@ def rebuilt(shards: Shards, code: Code, missing: Slots, damaged: Slots | None = 
     faults = [sorted((key, sorted(x)) for key, x in each.items()) for each in (missing, damaged)]
     builder = Builder(shards.name, code, shards.stragglers, faults)
     target = replace(shards, code=code)
-    keeper = _Keeper(builder, target)
+    tasks = _ShardTasks(builder, target)
     rebuilder = functools.cache(functools.partial(_rebuilder, target.encoding))
     for position, slot in itertools.product(shards.positions, range(code.shards)):
         barred = frozenset(damaged.get(position, ()))
         if slot < shards.code.shards and slot not in barred.union(missing.get(position, ())):
-            keeper.keep(position, slot, alias, shards.ref(*position, slot), follows=True)
+            tasks.keep(position, slot, alias, shards.ref(*position, slot), follows=True)
         else:
             every = _aliases(builder, shards, position, slot)
             shard = builder.add("rebuild", (*position, slot), rebuilder(slot, barred), *every)
-            keeper.keep(position, slot, alias, shard, follows=False)
-    return keeper.finish(shards)
+            tasks.keep(position, slot, alias, shard, follows=False)
+    return tasks.finish(shards)
 
 
 def _aliases(builder: Builder, shards: Shards, position: Position, *to: int) -> list[TaskRef]:

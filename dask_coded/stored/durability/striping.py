@@ -16,44 +16,52 @@ from distributed.scheduler import TaskState, WorkerState
 from tlz import identity
 
 from dask_coded.coding.parity import stripes
-from dask_coded.coding.parity.packing import Seal
+from dask_coded.coding.parity.packing import Digest
 from dask_coded.coding.parity.stripes import Stripe
 from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.edits import sent_with
 from dask_coded.stored.durability import tasks
-from dask_coded.stored.durability.records import Chunk, Group, Layout, Place, Stored
+from dask_coded.stored.durability.records import (
+    Group,
+    SpanLocation,
+    StoredChunk,
+    StoredResult,
+    StripeLayout,
+)
 
 if TYPE_CHECKING:
     from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 
-class Laying:
+class Striping:
     def __init__(self, plugin: CodedPlugin) -> None:
         self._edits = plugin.edits
-        self.blocks: dict[Key, tuple[Stored, Layout]] = {}
+        self.blocks: dict[Key, tuple[StoredResult, StripeLayout]] = {}
 
     def begin(
         self,
         group: Group,
-        chunks: Collection[Chunk],
+        chunks: Collection[StoredChunk],
         helpers: Sequence[WorkerState],
         loads: Counter[WorkerState],
-    ) -> Layout:
+    ) -> StripeLayout:
         """Return a layout of these chunks, whose parity is now being made."""
         unit = row_bytes(group)
-        layout = Layout({chunk: _seal(chunk, unit) for chunk in sorted(chunks, key=_order)})
-        sizes = defaultdict[WorkerState, list[tuple[Chunk, int]]](list)
-        for chunk, seal in layout.seals.items():
-            sizes[chunk.home].append((chunk, seal.size))
+        layout = StripeLayout({chunk: _digest(chunk, unit) for chunk in sorted(chunks, key=_order)})
+        sizes = defaultdict[WorkerState, list[tuple[StoredChunk, int]]](list)
+        for chunk, digest in layout.digests.items():
+            sizes[chunk.home].append((chunk, digest.size))
         token = uuid.uuid4().hex
         for stripe in stripes.lay_out(sizes, helpers, group.role.tolerance, loads, unit):
-            for slot, tape in enumerate(stripe.data):
-                for span, offset in zip(tape.spans, tape.offsets):
+            for slot, piece in enumerate(stripe.data):
+                for span, offset in zip(piece.spans, piece.offsets):
                     layout.places.setdefault(span.chunk, []).append(
-                        Place(stripe, slot, offset, span)
+                        SpanLocation(stripe, slot, offset, span)
                     )
             made = self._make(stripe, group, token, len(layout.blocks))
-            layout.blocks[stripe] = [Stored(ts, group, ws) for ts, ws in zip(made, stripe.parity)]
+            layout.blocks[stripe] = [
+                StoredResult(ts, group, ws) for ts, ws in zip(made, stripe.parity)
+            ]
         for places in layout.places.values():
             places.sort(key=lambda place: place.span.start)
         for block in layout.all_blocks():
@@ -107,14 +115,14 @@ class Laying:
             return block.group
         return None
 
-    def drop(self, layout: Layout | None) -> None:
+    def drop(self, layout: StripeLayout | None) -> None:
         """Free a layout's parity, or stop making it."""
         for block in layout.all_blocks() if layout else ():
             del self.blocks[block.task.key]
             self._edits.unhold(block.task)
 
 
-def tolerance_of(layout: Layout) -> Tolerance:
+def tolerance_of(layout: StripeLayout) -> Tolerance:
     """Return what the layout tolerates while each result is at its home."""
     if layout.tolerance is None:
         workers = layout.can_lose(lambda stored: stored.home)
@@ -123,9 +131,9 @@ def tolerance_of(layout: Layout) -> Tolerance:
     return layout.tolerance
 
 
-def bands(chunks: Iterable[Chunk], spare: int) -> list[set[Chunk]]:
+def bands(chunks: Iterable[StoredChunk], spare: int) -> list[set[StoredChunk]]:
     """Split chunks by their homes, so that a death on a large cluster upsets only a few stripes."""
-    by_home = defaultdict[WorkerState, set[Chunk]](set)
+    by_home = defaultdict[WorkerState, set[StoredChunk]](set)
     for chunk in chunks:
         by_home[chunk.home].add(chunk)
     homes = sorted(by_home, key=lambda ws: ws.address)  # so a host's workers go to different bands
@@ -139,11 +147,11 @@ def row_bytes(group: Group) -> int:
     return np.dtype(dtype).itemsize * width
 
 
-def _seal(chunk: Chunk, unit: int) -> Seal:
+def _digest(chunk: StoredChunk, unit: int) -> Digest:
     """Even an empty chunk is in a stripe, which keeps its header."""
-    seal = chunk.seal or Seal(*sent_with(chunk.task)[0] or ())
-    return seal._replace(size=max(seal.size, unit))
+    digest = chunk.digest or Digest(*sent_with(chunk.task)[0] or ())
+    return digest._replace(size=max(digest.size, unit))
 
 
-def _order(chunk: Chunk) -> Any:
+def _order(chunk: StoredChunk) -> Any:
     return chunk.task.key

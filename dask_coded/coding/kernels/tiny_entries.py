@@ -14,26 +14,26 @@ MESSAGE = (
 )
 
 # In units of the last place. A matrix with nothing between zero and this has its zeros restored.
-_FAINT = 2**14
+_TINY = 2**14
 # How many times more small entries than chance would give are passed over.
 _CHANCE = 16
 
 
-def has_faint_entries(values: np.ndarray, overwrite: bool = False) -> bool:
+def any_tiny(values: np.ndarray, overwrite: bool = False) -> bool:
     sizes = np.abs(values, out=values.real if overwrite else None)
-    least = _FAINT * np.finfo(values.dtype).eps
+    least = _TINY * np.finfo(values.dtype).eps
     return bool(sizes.size and sizes.min() < least and ((sizes < least) & (sizes > 0)).any())
 
 
 def restore_zeros(values: np.ndarray, error: float) -> bool:
     """In a matrix that had no faint entries. Say whether the error was small enough for that."""
-    half = _FAINT / 2 * float(np.finfo(values.dtype).eps)
+    half = _TINY / 2 * float(np.finfo(values.dtype).eps)
     if error < half:
         values[np.abs(values) < half] = 0
     return error < half
 
 
-def is_swamped(values: np.ndarray, error: float) -> bool:
+def are_lost_in_rounding(values: np.ndarray, error: float) -> bool:
     """Among sums of terms of either sign, a few come near zero by chance."""
     sizes = np.abs(values)
     if not (small := int(np.count_nonzero(sizes < error))):
