@@ -180,7 +180,7 @@ class Rebuilding:
         elif not ts.who_has and not (would_do and rebuild.failures < _TRIES):
             left, needed = min(((len(x.pieces), x.data) for x in recipe.segments), default=(0, 1))
             cause = rebuild.verdict or "Its source is gone."
-            self._plugin.shards.beyond_repair += 1
+            self._plugin.any_k.shards.beyond_repair += 1
             self._edits.fail(ts, TooFewShardsError(min(left, needed - 1), needed, cause))
             self.cancel(chunk)
         elif not rebuild.has_warned and not any(
