@@ -1,3 +1,4 @@
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -17,6 +18,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--deployed"):
         clusters.start = deployed.start
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Each cluster collects garbage as it closes, and need not look at all that is imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -107,7 +107,6 @@ class _Deadly:
 
 
 @pytest.mark.parametrize("stage", ["input", "product"])
-@pytest.mark.filterwarnings("ignore:.*uncoded:dask_coded.CodedWarning")
 def test_a_deadly_task_kills_no_more_workers_than_in_dask(cluster, stage, tmp_path):
     deadly = _Deadly(tmp_path / "log")
     if stage == "input":
@@ -311,7 +310,9 @@ def test_a_stuck_job_leaves_room_for_the_next():
         cluster.freeze(victim)
         b = da.Array({("b", 0, 0): chunk}, "b", ((90,), (100,)), float)
         stuck = cluster.client.compute(dc.coded_matmul(A, b, chunks=(10, 100)))
-        until(lambda: cluster.ask(lambda s: bool(s.plugins["dask-coded"].any_k.tiles.window.weights)))
+        until(
+            lambda: cluster.ask(lambda s: bool(s.plugins["dask-coded"].any_k.tiles.window.weights))
+        )
         assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
         cluster.wake(victim)
         assert_close(stuck.result(), EXPECTED)

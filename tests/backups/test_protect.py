@@ -190,7 +190,7 @@ def test_long_tasks_among_short_ones_get_few_backups(cluster):
 
 
 @pytest.mark.parametrize(
-    ("wasted", "worked", "gambles", "affordable"),
+    ("wasted", "worked", "speculative", "affordable"),
     [(0, 0, 0, True), (0, 0, 1, False), (2, 10, 0, False), (2, 100, 0, True)],
 )
 def test_the_budget(wasted, worked, speculative, affordable):

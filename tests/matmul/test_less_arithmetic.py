@@ -84,5 +84,4 @@ class Word(str):
 
 def test_objects_may_not_commute():
     a = np.array([[Word("a"), Word("b")]], object)
-    with pytest.warns(dc.CodedWarning, match="uncoded"):
-        assert dc.coded_matmul(a.T, a, chunks=1).compute().tolist() == [["aa", "ab"], ["ba", "bb"]]
+    assert dc.coded_matmul(a.T, a, chunks=1).compute().tolist() == [["aa", "ab"], ["ba", "bb"]]

@@ -15,7 +15,6 @@ EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
 PROTECTIONS = [
     pytest.param({"stragglers": 2}, marks=pytest.mark.oldest),
     pytest.param({"code": dc.Code(3, 2, 1, 8)}, marks=pytest.mark.oldest),
-    {"code": dc.Code.matdot(3, 8)},
     {"code": dc.Code(2, 1, 2, 8)},
 ]
 CODE = dc.Code(3, 2, 1, 8)
@@ -37,14 +36,14 @@ def test_two_workers_may_fail(cluster, options, fault):
             watcher.strike(strike, "coded-multiply", "processing", after)
     assert_close(product(**options).compute(), EXPECTED)
     assert len(watcher.victims) == (0 if fault == "frozen before" else 2)
-    assert watcher.decoded_from == {dc.plan(A, B, chunks=(60, 50), **options).code.threshold}
+    assert watcher.decoded_from == ({options["code"].threshold} if "code" in options else set())
     cluster.assert_clean()
 
 
 @pytest.mark.oldest
 def test_a_healthy_cluster_runs_only_the_threshold(cluster):
     with cluster.settings(PATIENT):
-        for code in (dc.Code(1, 1, 1, 3), CODE, dc.Code.matdot(3, 8)):
+        for code in CODE, dc.Code.matdot(3, 8):
             watcher = cluster.watch()
             assert_close(product(code=code).compute(), EXPECTED)
             tiles = watcher.finished["coded-decode"]

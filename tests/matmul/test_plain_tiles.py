@@ -1,4 +1,4 @@
-"""On a large cluster a plain product has no spares and no decode, only backups."""
+"""A plain tile is one ordinary task, which gets a backup when it is late."""
 
 import dask
 import dask.array as da
@@ -79,11 +79,10 @@ def _held(chunk, block_id=None):
     return chunk
 
 
-@pytest.mark.parametrize("multiply", [dc.coded_matmul])
-def test_parts_of_a_product_that_run_together_share_a_report(cluster, multiply):
+def test_parts_of_a_product_that_run_together_share_a_report(cluster):
     with cluster.settings(PATIENT):
         watcher = cluster.watch()
-        c = multiply(A.map_blocks(_held, meta=A._meta), B, chunks=(30, 50))
+        c = dc.coded_matmul(A.map_blocks(_held, meta=A._meta), B, chunks=(30, 50))
         first = c[:60].persist()
         until(lambda: watcher.finished["coded-multiply"] == 2)
         wait(c[60:].persist())

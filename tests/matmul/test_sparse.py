@@ -68,7 +68,7 @@ def test_what_cannot_be_coded_runs_as_plain_tiles_and_says_so(dtype):
     s, d = thinned(rng, (9, 6), dtype), gen.values(rng, (6, 4), dtype)
     if dtype == "float64":
         s[0, 0] = np.inf
-    with pytest.warns(dc.CodedWarning, match="plain tiles with 2 backups"):
+    with pytest.warns(dc.CodedWarning, match="runs uncoded"):
         product = dc.coded_matmul(sparse.csr_array(s), d, code=CODE)
     assert_product(product.compute(scheduler=hasty()), s, d)
 
@@ -77,8 +77,7 @@ def test_what_cannot_be_coded_runs_as_plain_tiles_and_says_so(dtype):
 @pytest.mark.parametrize("inner", [6, 0])
 def test_two_sparse_operands_give_a_sparse_result(form, inner):
     s = thinned(np.random.default_rng(0), (9, inner))
-    with pytest.warns(dc.CodedWarning, match="dense"):
-        result = dc.coded_matmul(form(s), form(s.T), chunks=4, stragglers=1).compute()
+    result = dc.coded_matmul(form(s), form(s.T), chunks=4, stragglers=1).compute()
     assert_product(result.toarray(), s, s.T)
 
 

@@ -106,8 +106,7 @@ def test_an_exception_arrives_as_itself_and_can_be_retried(cluster, how, tmp_pat
 
 
 def test_an_exception_in_every_product_arrives_as_itself(cluster):
-    with pytest.warns(dc.CodedWarning, match="uncoded"):
-        c = dc.coded_matmul(np.array([[None]]), np.array([[1]], dtype=object))
+    c = dc.coded_matmul(np.array([[None]]), np.array([[1]], dtype=object))
     with pytest.raises(TypeError, match="NoneType"):
         c.compute()
     cluster.assert_clean()

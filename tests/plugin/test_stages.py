@@ -16,7 +16,7 @@ from tests.support.matrices import assert_close, dense, lazy
 
 A, B = lazy(1, (120, 90), (60, 90)), lazy(2, (90, 100), (90, 50))
 EXPECTED = dense(1, (120, 90)) @ dense(2, (90, 100))
-CODED, PLAIN = dc.Code(2, 1, 1, 4), dc.Code(1, 1, 1, 2)
+CODED, PLAIN = dc.Code(2, 1, 1, 4), None
 STAGES = {
     "loading": (PLAIN, "load", "processing"),
     "sending an input": (PLAIN, "load", "memory"),
@@ -25,8 +25,9 @@ STAGES = {
     "multiplying": (CODED, "coded-multiply", "processing"),
     "sending a product": (CODED, "coded-multiply", "memory"),
     "decoding": (CODED, "coded-decode", "processing"),
-    "holding a tile": (PLAIN, "coded-decode", "memory"),
-    "consuming": (CODED, "negative", "processing"),
+    "multiplying a plain tile": (PLAIN, "coded-multiply", "processing"),
+    "holding a plain tile": (PLAIN, "coded-multiply", "memory"),
+    "consuming": (PLAIN, "negative", "processing"),
     "holding the result": (CODED, "negative", "memory"),
 }
 
@@ -47,7 +48,33 @@ def test_a_fault_at_any_stage(fault, stage):
         c = dc.coded_matmul(A, B, code=code, chunks=(60, 50))
         assert_close(np.negative(c).compute(), -EXPECTED)
         assert len(watcher.victims) == 1
-        assert watcher.decoded_from == {code.threshold}
+        assert watcher.decoded_from == ({code.threshold} if code else set())
+        cluster.assert_clean()
+
+
+@pytest.mark.filterwarnings("ignore:Stored data on:dask_coded.CodedWarning")
+@pytest.mark.parametrize(
+    "stage",
+    [
+        ("load", "processing"),
+        ("coded-chunk", "memory"),
+        ("coded-stripe", "processing"),
+        ("coded-parity", "memory"),
+        ("coded-multiply", "processing"),
+        ("coded-multiply", "memory"),
+    ],
+    ids=" in ".join,
+)
+@pytest.mark.parametrize("fault", ["freeze", "kill"])
+def test_a_fault_at_any_stage_of_a_default_array(fault, stage):
+    with clusters.cluster(4) as cluster:
+        watcher = cluster.watch()
+        watcher.strike(getattr(cluster, fault), *stage)
+        wait(X := dc.encode(A, stragglers=1).persist())
+        assert_close(np.negative(X @ B).compute(), -EXPECTED)
+        np.testing.assert_array_equal(X.compute(), dense(1, (120, 90)))
+        assert len(watcher.victims) == 1
+        del X
         cluster.assert_clean()
 
 
@@ -66,7 +93,8 @@ def test_a_worker_with_heartbeats_is_known_by_its_task_times_and_trusted_again(c
     blocked.touch()
     a = lazy(1, (960, 90), (30, 90)).map_blocks(_load_when_allowed, blocked, pid_file, dtype=float)
     expected = dense(1, (960, 90)) @ dense(2, (90, 100))
-    assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), expected)
+    with dc.protect(pure=True):
+        assert_close(dc.coded_matmul(a, B, chunks=(30, 100)).compute(), expected)
     assert (victim, "slow") in {
         (each.worker, each.what) for each in cluster.plugin.journal.incidents
     }

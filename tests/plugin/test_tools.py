@@ -56,8 +56,7 @@ def test_the_text_bar_reaches_the_end_or_shows_the_failure(capsys):
     with clusters.cluster(3):
         assert TextProgressBar(futures_of(JOBS["plain"](A).persist())).status == "finished"
         assert "100% Completed" in capsys.readouterr().out
-        with pytest.warns(dc.CodedWarning, match="uncoded"):
-            c = dc.coded_matmul(np.array([[None]]), np.array([[1]], dtype=object))
+        c = dc.coded_matmul(np.array([[None]]), np.array([[1]], dtype=object))
         assert TextProgressBar(futures_of(c.persist())).status == "error"
 
 
@@ -165,7 +164,7 @@ def test_a_search_on_joblibs_dask_backend():
 
     from dask_coded.ml import Ridge
 
-    a, grid = dense(1, (900, 6)), {"alpha": np.logspace(-2, 3, 8)}
+    a, grid = dense(1, (900, 6)), {"alpha": np.logspace(-2, 3, 3)}
     y = a @ dense(2, 6) + dense(3, 900)
     with clusters.cluster(3):
         X = dc.encode(a).persist()

@@ -118,12 +118,12 @@ class _Waiting:
 def test_a_tile_that_is_ready_while_no_worker_runs():
     with clusters.cluster(1) as cluster:
         factor = np.array([[_Waiting()]], dtype=object)
-        with pytest.warns(dc.CodedWarning, match="uncoded"):
-            future = cluster.client.compute(dc.coded_matmul(factor, np.array([[3]], dtype=object)))
+        product = dc.coded_matmul(factor, np.array([[3]], dtype=object))
+        future = cluster.client.compute(product.T[::-1], optimize_graph=False)
         until(lambda: Event("multiplying").is_set())
         cluster.client.run(pause)
         until(lambda: not cluster.ask(lambda s: s.running))
         Event("go").set()
-        until(lambda: cluster.ask(lambda s: "coded-decode" in str([*s.unrunnable])))
+        until(lambda: cluster.ask(lambda s: bool(s.unrunnable or s.queued)))
         cluster.client.run(resume)
         assert future.result() == [[3]]

@@ -7,7 +7,7 @@ from distributed import wait
 import dask_coded as dc
 from dask_coded.planning import storage
 from dask_coded.stored.shards.health import locate
-from tests.support.clusters import until
+from tests.support.clusters import PATIENT, until
 from tests.support.matrices import dense
 
 A = dense(1, (120, 9))
@@ -57,15 +57,16 @@ def flip_a_bit(key, dask_worker):
 
 
 def test_verify_names_a_damaged_worker_and_repair_mends_it(cluster):
-    X, slot = kept(dc.encode(A, dc.Code(7, 1, 1, 8))), 7
-    assert X.verify() == []
-    worker = holder(X, slot)
-    cluster.client.run(flip_a_bit, X._shards.ref(0, 0, slot).key, workers=[worker])
-    assert X.verify() == [worker]
-    mended = kept(X.repair())
-    assert mended.verify() == []
-    assert mended.health().can_lose == 1
-    close(mended.compute(), A)
+    with cluster.settings(PATIENT):
+        X, slot = kept(dc.encode(A, dc.Code(7, 1, 1, 8))), 7
+        assert X.verify() == []
+        worker = holder(X, slot)
+        cluster.client.run(flip_a_bit, X._shards.ref(0, 0, slot).key, workers=[worker])
+        assert X.verify() == [worker]
+        mended = kept(X.repair())
+        assert mended.verify() == []
+        assert mended.health().can_lose == 1
+        close(mended.compute(), A)
 
 
 def test_verify_tells_of_a_frozen_worker_and_sees_inherited_damage(cluster):

@@ -15,18 +15,28 @@ from contextlib import contextmanager
 import dask
 from distributed import Client, LocalCluster, Worker
 from distributed.core import Status
-from threadpoolctl import threadpool_limits
 
 import dask_coded as dc
 from dask_coded.cli.faults import Faults
 from tests.support.watcher import Watcher
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["dask_coded.stored.encoding", "tests.support.clusters"])
+_PROCESSES.set_forkserver_preload(["tests.support.preload"])
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
 # So long that no hiccup of a busy test machine starts a backup.
 PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
+# Dask checks its own state after each event. Its other chores would take half of the processor.
+_SETTINGS = {
+    "distributed.worker.validate": True,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "400ms",
+    "coded.pure-modules": ["tests.support.matrices"],
+}
 
 
 def _serve(scheduler, options):
@@ -36,7 +46,8 @@ def _serve(scheduler, options):
         ) as worker:
             await worker.finished()
 
-    threadpool_limits(1)
+    gc.freeze()  # or a collection would copy every page that it shares with its parent
+    dask.config.set(_SETTINGS)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     asyncio.run(serve())
 
@@ -240,11 +251,7 @@ start = _in_this_process  # `pytest --deployed` replaces it
 
 @contextmanager
 def cluster(workers=8, *, validate=True, how=None, **options):
-    settings = {
-        "distributed.scheduler.validate": validate,
-        "distributed.worker.profile.enabled": False,
-        "coded.pure-modules": ["tests.support.matrices"],
-    }
+    settings = {**_SETTINGS, "distributed.scheduler.validate": validate}
     with dask.config.set(settings), (how or start)() as running, running:
         try:
             running.add_workers(workers, **options)
