@@ -12,8 +12,10 @@ from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewSha
 if TYPE_CHECKING:
     from dask_coded.backups.protection import protect
     from dask_coded.coding.code import Code
-    from dask_coded.matmul.api import coded_matmul, coded_tensordot, multi_dot, plan
+    from dask_coded.forecast import plan
+    from dask_coded.matmul.api import coded_matmul, coded_tensordot, multi_dot
     from dask_coded.planning.plan import Plan
+    from dask_coded.planning.storage_plan import StoragePlan
     from dask_coded.plugin.queries import uninstall
     from dask_coded.reporting.report import BackupReport, Report, WorkerReport, report
     from dask_coded.stored.coded_array import CodedArray
@@ -34,6 +36,7 @@ __all__ = [
     "Health",
     "Plan",
     "Report",
+    "StoragePlan",
     "TooFewShardsError",
     "WorkerReport",
     "coded_matmul",
@@ -59,6 +62,7 @@ _HOMES = {
     "Health": "stored.health",
     "Plan": "planning.plan",
     "Report": "reporting",
+    "StoragePlan": "planning.storage_plan",
     "WorkerReport": "reporting",
     "coded_matmul": "matmul.api",
     "coded_tensordot": "matmul.api",
@@ -66,7 +70,7 @@ _HOMES = {
     "health": "stored.inspection",
     "multi_dot": "matmul.api",
     "persist": "stored.persisting",
-    "plan": "matmul.api",
+    "plan": "forecast",
     "protect": "backups.protection",
     "report": "reporting",
     "uninstall": "plugin.queries",

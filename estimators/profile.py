@@ -19,8 +19,9 @@ from dask_coded.cli.candidates import (
     random_product,
     single_products,
     stored_product,
+    storing,
 )
-from dask_coded.cli.experiments import STORED, Experiment, warm_up
+from dask_coded.cli.experiments import STORED, STORING, Experiment, warm_up
 from dask_coded.cost.measurements import Row
 from estimators.dataset import MEASUREMENTS
 
@@ -36,11 +37,11 @@ class Design(NamedTuple):
     rounds: int
 
 
-FULL = Design({2: (4400, 3300), 4: (4800, 3000), 8: (4000, 3600)}, (160, 2600), 15, 5, 15, 7)
-LINK = Design({4: (), 8: ()}, (500, 1500), 3, 3, 3, 3)
+FULL = Design({2: (4400, 3300), 4: (4800, 3000), 8: (4000, 3600)}, (160, 2600), 15, 5, 12, 5)
+LINK = Design({4: (), 8: ()}, (400, 1100), 3, 3, 3, 3)
 TOY = Design({3: ()}, (60, 120), 3, 3, 3, 1)
 
-_LONG_SECONDS = 0.5  # such a product varies less, and is timed only in every third round
+_LONG_SECONDS = 0.5  # such a product varies less, and is timed only in every second round
 
 
 @click.command(context_settings={"show_default": True})
@@ -88,7 +89,7 @@ def _measurements(design: Design, seed: int) -> Iterator[Row]:
             for turn in range(design.rounds):
                 click.echo(f"{workers} workers, round {turn + 1} of {design.rounds}", err=True)
                 for experiment, own in zip(planned, times):
-                    if turn % 3 == 0 or min(own) < _LONG_SECONDS:
+                    if turn % 2 == 0 or min(own) < _LONG_SECONDS:
                         own.append(experiment.runner()())
             yield from map(Experiment.outcome, planned, times)
 
@@ -109,6 +110,8 @@ def experiments(design: Design, workers: int, random: Random) -> Iterator[Experi
         yield from single_products(random_product(family, side, random), design.ways, random)
     for side, method in zip(reversed(sides(design.stored)), itertools.cycle(STORED)):
         yield stored_product(method, side, random)
+    for side, method in zip(reversed(sides(design.stored)), itertools.cycle(STORING)):
+        yield from storing(method, 2 * side, random)
 
 
 if __name__ == "__main__":

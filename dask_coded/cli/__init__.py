@@ -61,16 +61,16 @@ def coded() -> None:
     """Matrix products that finish while workers are slow, frozen or dead."""
 
 
-@coded.command()
+@coded.command("demo")
 @click.option("--quick", is_flag=True, help="Use toy sizes, only to see that it all runs.")
-def demo(quick: bool) -> None:
+def run_demo(quick: bool) -> None:
     """Race plain Dask on a local cluster whose workers fail.
 
     A worker is slowed, frozen and killed by signals.
     """
-    from dask_coded.cli import race
+    from dask_coded.cli.demo import FULL, QUICK, run
 
-    race.run(race.QUICK if quick else race.FULL)
+    run(QUICK if quick else FULL)
 
 
 @coded.command()

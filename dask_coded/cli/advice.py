@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
+from dask_coded import forecast
 from dask_coded.cli import Shape, shelf
 from dask_coded.errors import CodedTypeError, CodedValueError
-from dask_coded.matmul import api
 from dask_coded.planning.environment import EXPECTED_WORKERS, FEWEST_MEASUREMENTS, current_profile
 from dask_coded.planning.plan import Plan
 from dask_coded.plugin.queries import current_client
@@ -63,7 +63,7 @@ def _plan(a: Shape, b: Shape, *, dtype: str, **options: Any) -> Plan:
         np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError) as error:
         raise CodedTypeError(f"{dtype!r} is not a NumPy type. Try float32 or int64.") from error
-    return api.plan(a, b, dtype=dtype, **options)
+    return forecast.plan(a, b, dtype=dtype, **options)
 
 
 def _around(workers: float) -> list[int]:

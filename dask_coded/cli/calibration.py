@@ -14,7 +14,7 @@ import dask
 import numpy as np
 
 from dask_coded.cli import candidates, clusters, shelf
-from dask_coded.cli.experiments import STORED, Experiment, warm_up
+from dask_coded.cli.experiments import STORED, STORING, Experiment, warm_up
 from dask_coded.cost.design import most_informative
 from dask_coded.cost.measurements import Row
 from dask_coded.cost.profiles import Profile, add_measurements, load_profile
@@ -70,18 +70,18 @@ def _measurements(cluster: Cluster, seconds: float, earlier: Sequence[Row]) -> I
         # Until the model is fitted again, its guesses are off by about the same factor.
         scale = statistics.median(misses) if misses else 1.0
         room = min(seconds / 5, start + seconds - time.monotonic())
-        fitting = [each for each in pool if _RUNS * scale * each.plan.seconds <= room]
+        fitting = [each for each in pool if _RUNS * scale * each.predicted_seconds <= room]
         if not fitting and misses:
             return
-        fitting = fitting or [min(pool, key=lambda each: each.plan.seconds)]
-        guesses = [scale * each.plan.seconds for each in fitting]
+        fitting = fitting or [min(pool, key=lambda each: each.predicted_seconds)]
+        guesses = [scale * each.predicted_seconds for each in fitting]
         # A longer calibration can afford larger products, which the trees must also see.
         best = most_informative([e.row for e in fitting], known, guesses, overhead=seconds / 200)
         chosen = fitting[best]
         pool = [each for each in pool if each is not chosen]
         row = chosen.measure(timeout=_TIMEOUT)
         known.append(row)
-        misses.append(row["seconds"] / chosen.plan.seconds)
+        misses.append(row["seconds"] / chosen.predicted_seconds)
         shape = " × ".join(map(str, chosen.product.shape))
         done = min(1, (time.monotonic() - start) / seconds)
         _say(f"{done:4.0%}  {shape:24}{chosen.method:9}{row['code']:11}{duration(row['seconds'])}")
@@ -89,13 +89,13 @@ def _measurements(cluster: Cluster, seconds: float, earlier: Sequence[Row]) -> I
 
 
 def _pool(cluster: Cluster, seconds: float) -> list[Experiment]:
-    """Products from tiny ones to the largest that memory and the time allow."""
+    """Return experiments, from tiny ones to the largest that memory and the time allow."""
     memory = (cluster.memory or 2e9) * cluster.workers
     by_memory = math.sqrt(0.1 * memory / (4 * 8))
     by_time = (seconds / 20 * cluster.cores * 1e10) ** (1 / 3)
     largest = max(2 * _SMALLEST_SIDE, min(by_memory, by_time))
     steps = int(np.clip(seconds / 5, 3, 24))
-    random, pool = Random(), []
+    random, pool = Random(), list[Experiment]()
     for step, side in enumerate(np.geomspace(_SMALLEST_SIDE, largest, steps).astype(int).tolist()):
         for family in (*candidates.FAMILIES, candidates.NARROW):
             # No chunk may be a large part of one worker's memory.
@@ -104,6 +104,7 @@ def _pool(cluster: Cluster, seconds: float) -> list[Experiment]:
             product = candidates.random_product(family, side, random, units)
             pool += candidates.single_products(product, 4, random)
         pool.append(candidates.stored_product(STORED[step % len(STORED)], side, random))
+        pool += candidates.storing(STORING[step % len(STORING)], side, random)
     return pool
 
 

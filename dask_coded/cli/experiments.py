@@ -1,34 +1,41 @@
-"""Time one way to multiply on a real cluster. Calibration and the shipped model both use this."""
+"""Time one piece of work on a real cluster. Calibration and the shipped model both use this."""
 
 from __future__ import annotations
 
 import operator
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from distributed import futures_of
 
+from dask_coded import forecast
 from dask_coded.cli.clusters import finished
 from dask_coded.coding.code import Code
+from dask_coded.compat.cluster import lose_results
 from dask_coded.cost.model import COLUMNS
-from dask_coded.matmul import api, single
+from dask_coded.matmul import single
 from dask_coded.matmul.choice import planner_for
 from dask_coded.matmul.pairing import Pairing
 from dask_coded.planning.environment import Environment
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.planner import Planner
+from dask_coded.planning.storage_plan import StoragePlan
 from dask_coded.stored.coded_array import CodedArray
 from dask_coded.stored.encoding import encode
+from dask_coded.stored.persisting import persist
 
-# The methods that keep the left operand encoded. The others are "coded" and "dask".
+# The methods that multiply an encoded matrix. Those of lazy operands are "coded" and "dask".
 STORED = "X @ w", "X.T @ r", "X @ Y"
+STORING = "persist", "encode", "rebuild"
 
-_MOST_REPETITIONS = 7
 _LONG_SECONDS = 2  # a run this long varies little, and is repeated only once
+_POLL_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Product:
         return self._random(slice(1, 3))
 
     def planner(self, stragglers: int | None = None) -> Planner:
-        """For the cluster at hand."""
+        """Return the planner of this product on the cluster at hand."""
         return planner_for(Pairing.of(self.left(), self.right(), None), stragglers=stragglers)
 
     def _random(self, axes: slice) -> da.Array:
@@ -57,76 +64,154 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Experiment(ABC):
+    """Work that can be timed, with the cost model's columns for exactly that work."""
+
     product: Product
     method: str
-    plan: Plan
 
-    @classmethod
-    def stored(cls, product: Product, method: str, code: Code | None = None) -> Experiment:
-        X = _encoded(product, method, code)
-        return cls(product, method, api.plan(X, _partner(product, method, X)))
+    @property
+    @abstractmethod
+    def predicted_seconds(self) -> float:
+        """The time that the present model expects."""
+
+    @property
+    @abstractmethod
+    def work(self) -> Mapping[str, float]:
+        """The cost model's columns."""
+
+    @abstractmethod
+    def runner(self, timeout: float | None = None) -> Callable[[], float]:
+        """Return a function that times one run, from inputs in memory to a result in memory."""
+
+    @property
+    def code_name(self) -> str:
+        return ""
 
     @property
     def row(self) -> dict[str, Any]:
-        """What is multiplied and how, and the cost model's columns."""
-        product, code = self.product, self.plan.code
+        """A description of the work, and the cost model's columns."""
+        product = self.product
         return {
             "family": product.family,
             **dict(zip(("rows", "inner", "columns"), product.shape)),
             "dtype": product.dtype,
             "chunks": "x".join(map(str, product.chunks)),
             "method": self.method,
-            "code": f"{code.m}x{code.n}x{code.p}/{code.shards}",
-            **{name: float(f"{self.plan._work[name]:.8g}") for name in COLUMNS},
+            "code": self.code_name,
+            **{name: float(f"{self.work[name]:.8g}") for name in COLUMNS},
         }
 
-    def measure(self, patience: float = 0.0, timeout: float | None = None) -> dict[str, Any]:
-        """`row`, with the median of three runs, or of more if they fit in ``patience`` seconds."""
-        deadline, run = time.monotonic() + patience, self.runner(timeout)
-        times: list[float] = []
-        while len(times) < _MOST_REPETITIONS:
-            started = time.monotonic()
-            times.append(run())
-            enough = len(times) >= (2 if min(times) > _LONG_SECONDS else 3)
-            if enough and 2 * time.monotonic() - started > deadline:
-                break
-        return self.outcome(times)
+    def measure(self, timeout: float | None = None) -> dict[str, Any]:
+        """Return `row` with the median time of three runs, or of two long ones."""
+        run = self.runner(timeout)
+        times = [run(), run()]
+        return self.outcome(times if min(times) > _LONG_SECONDS else [*times, run()])
 
     def outcome(self, times: Sequence[float]) -> dict[str, Any]:
-        return {
-            **self.row,
-            "repetitions": len(times),
-            "seconds": round(statistics.median(times), 5),
-        }
+        seconds = round(statistics.median(times), 5)
+        return {**self.row, "repetitions": len(times), "seconds": seconds}
+
+
+@dataclass(frozen=True)
+class Multiplying(Experiment):
+    """A product, computed by its ``plan``. A stored operand is encoded with ``code``."""
+
+    plan: Plan
+    code: Code | None = None
+
+    @classmethod
+    def stored(cls, product: Product, method: str, code: Code | None = None) -> Multiplying:
+        X = _encoded(product, method, code)
+        return cls(product, method, forecast.plan(X, _partner(product, method, X)), code)
+
+    @property
+    def predicted_seconds(self) -> float:
+        return self.plan.seconds
+
+    @property
+    def work(self) -> Mapping[str, float]:
+        return self.plan._work
+
+    @property
+    def code_name(self) -> str:
+        code = self.plan.code
+        return f"{code.m}x{code.n}x{code.p}/{code.shards}"
 
     def runner(self, timeout: float | None = None) -> Callable[[], float]:
-        """A function that times one run: from operands in memory to a result in memory."""
         product, method = self.product, self.method
-        X = (
-            finished(_encoded(product, method, self.plan.code), timeout)
-            if method in STORED
-            else None
-        )
+        # A code settles its product's tasks. Plain tiles must not be planned a second time.
+        multiply = operator.matmul if method == "dask" or self.code else self._by_plan
+        if method in STORED:
+            X = finished(_encoded(product, method, self.code), timeout)
 
         def run() -> float:
-            if X is None:
-                a, b = product.left().persist(), product.right().persist()
-                a, b = finished(a, timeout), finished(b, timeout)
-            else:
+            if method in STORED:
                 a, b = X, _partner(product, method, X)
                 b = finished(b, timeout) if isinstance(b, CodedArray) else b
-            multiply = self._planned if method == "coded" else operator.matmul
-            start = time.perf_counter()
-            result = finished(multiply(a, b), timeout)
-            seconds = time.perf_counter() - start
-            del result  # only now, so that releasing it is not timed
-            return seconds
+            else:
+                a, b = product.left().persist(), product.right().persist()
+                a, b = finished(a, timeout), finished(b, timeout)
+            return _seconds_of(lambda: finished(multiply(a, b), timeout))
 
         return run
 
-    def _planned(self, a: da.Array, b: da.Array) -> da.Array:
+    def _by_plan(self, a: da.Array, b: Any) -> da.Array:
         return single.build(Pairing.of(a, b, None), self.plan)
+
+
+@dataclass(frozen=True)
+class Storing(Experiment):
+    """Making parity for the product's left operand, or rebuilding one worker's chunks of it."""
+
+    plan: StoragePlan
+
+    @property
+    def predicted_seconds(self) -> float:
+        return getattr(self.plan, f"{self.method}_seconds")
+
+    @property
+    def work(self) -> Mapping[str, float]:
+        return self.plan._work[self.method]
+
+    def runner(self, timeout: float | None = None) -> Callable[[], float]:
+        store = encode if self.method == "encode" else persist
+
+        def stored(a: da.Array) -> da.Array:
+            return finished(store(a, stragglers=self.plan.stragglers), timeout)
+
+        def run() -> float:
+            a = self.product.left()
+            if self.method == "rebuild":
+                return _seconds_to_rebuild(stored(a), timeout)
+            a = finished(a, timeout)
+            return _seconds_of(lambda: stored(a))
+
+        return run
+
+
+def _seconds_of(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    del result  # only now, so that releasing it is not timed
+    return seconds
+
+
+def _seconds_to_rebuild(kept: da.Array, timeout: float | None) -> float:
+    """Delete the fullest worker's chunks of our own array, and wait until they are back."""
+    futures = futures_of(kept)
+    client = futures[0].client
+    homes = {key: workers[0] for key, workers in client.who_has(futures).items()}
+    worker = statistics.mode(homes.values())
+    lost = [each for each in futures if homes[each.key] == worker]
+    start = time.perf_counter()
+    client.run_on_scheduler(lose_results, worker, [each.key for each in lost])
+    while not all(client.who_has(lost).values()):
+        if timeout and time.perf_counter() > start + timeout:
+            raise TimeoutError
+        time.sleep(_POLL_SECONDS)
+    return time.perf_counter() - start
 
 
 def warm_up(timeout: float | None = None) -> None:

@@ -108,6 +108,11 @@ def drop_copies(scheduler: Scheduler, ts: TaskState, workers: set[WorkerState]) 
     return workers.isdisjoint(readers)
 
 
+async def lose_results(worker: str, keys: Sequence[Key], dask_scheduler: Scheduler) -> None:
+    """Delete results from a worker, even if no other has them."""
+    await dask_scheduler.delete_worker_data(worker, keys, stimulus_id=NAME)
+
+
 async def call(
     scheduler: Scheduler, ws: WorkerState, function: Callable[..., None], *arguments: Any
 ) -> str | None:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import dask.array as da
-import numpy as np
 from numpy.typing import DTypeLike
 
 from dask_coded.coding.code import Code, whole_number
@@ -26,7 +25,6 @@ from dask_coded.planning.sizes import Axis
 
 logger = logging.getLogger(__name__)
 
-_BOOL = np.dtype(bool)  # which converts to every type
 _LONGEST_CHAIN = 256  # finding the order takes the cube of that
 
 
@@ -131,6 +129,7 @@ def multi_dot(arrays: Sequence[Any], **options: Any) -> da.Array:
 
     Examples
     --------
+    >>> import numpy as np
     >>> multi_dot([np.ones((100, 2)), np.ones((2, 100)), np.ones(100)])[:2].compute()
     array([200., 200.])
     """
@@ -156,40 +155,18 @@ def multi_dot(arrays: Sequence[Any], **options: Any) -> da.Array:
     return product(0, len(arrays), chunks)
 
 
-def plan(
+def plan_product(
     a: Any,
     b: Any,
-    *,
-    workers: int | None = None,
-    stragglers: int | None = None,
-    code: Code | None = None,
-    chunks: Any = "auto",
-    dtype: DTypeLike | None = None,
-    tol: float | None = None,
+    workers: int | None,
+    stragglers: int | None,
+    code: Code | None,
+    chunks: Any,
+    dtype: DTypeLike | None,
+    tol: float | None,
 ) -> Plan:
-    """How `coded_matmul` would multiply, and how long it would take. No data is touched.
-
-    Parameters
-    ----------
-    a, b : array_like or tuple of int
-        The operands, or only their shapes.
-    workers : int, optional
-        Plan for this many workers. The default is the cluster at hand.
-    stragglers, code, chunks, dtype, tol
-        As in `coded_matmul`.
-
-    Returns
-    -------
-    Plan
-
-    Examples
-    --------
-    >>> chosen = plan((20_000, 20_000), (20_000, 20_000), workers=16, stragglers=2)
-    >>> chosen.code.shards - chosen.code.threshold
-    2
-    """
+    """Return the plan that `coded_matmul` would follow, with its rivals."""
     validation.check_tol(tol)
-    a, b = _stand_in(a, dtype), _stand_in(b, dtype)
     spared = check_protection(a, b, code, stragglers)
     if has_shards(a) or has_shards(b):
         result = coded_matmul(a, b, chunks=chunks, dtype=dtype, tol=tol)
@@ -224,23 +201,6 @@ def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) 
                 f"Use `reencode(stragglers={stragglers})` for more."
             )
     return min((matrix.stragglers for matrix in stored), default=stragglers)
-
-
-def _stand_in(operand: Any, dtype: DTypeLike | None) -> Any:
-    """For a shape, an array that takes no memory."""
-    if isinstance(operand, tuple) and all(isinstance(n, int | np.integer) for n in operand):
-        shape = [whole_number("shape", length, least=0) for length in operand]
-        zero = np.zeros(
-            (), float if dtype is None else validation.result_dtype(_BOOL, _BOOL, dtype)
-        )
-        try:
-            return np.broadcast_to(zero, shape)
-        except ValueError as error:
-            raise CodedValueError(
-                f"No array has the shape {operand}: NumPy's limit is 64 axes and 2**63 bytes. "
-                "Plan a part of it."
-            ) from error
-    return operand
 
 
 def _shard_storage(a: Any, b: Any) -> Any:

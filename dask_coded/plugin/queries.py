@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import pickle
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from dask.typing import Key
@@ -27,6 +29,7 @@ from dask_coded.plugin.installation import plugin_of
 from dask_coded.version import VERSION
 
 _prepared = weakref.WeakSet[Client]()
+_may_install = ContextVar("may_install", default=True)
 
 
 class Place(NamedTuple):
@@ -34,9 +37,19 @@ class Place(NamedTuple):
     host: str
 
 
+@contextlib.contextmanager
+def without_installing() -> Iterator[None]:
+    """Keep a `census` in this block from installing the plugin."""
+    token = _may_install.set(False)
+    try:
+        yield
+    finally:
+        _may_install.reset(token)
+
+
 def census(client: Client) -> dict[str, Any]:
     """The numbers of workers, threads, cores and hosts, memory, bandwidth and more."""
-    found = ask(client, _census)
+    found = ask(client, _census, _may_install.get())
     if found["refused"] and not found["workers"]:
         raise CodedError(refusal(found["refused"]))
     if found["refused"]:
@@ -171,9 +184,10 @@ async def _uninstall(scheduler: Scheduler, may_wait: bool) -> int:
     return stored + len(plugin.any_k.shards.chunks) if plugin else 0
 
 
-async def _census(scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
-    installation.install(scheduler)
-    if plugin := plugin_of(scheduler):
+async def _census(installs: bool, scheduler: Scheduler, may_wait: bool) -> dict[str, Any]:
+    if installs:
+        installation.install(scheduler)
+    if (plugin := plugin_of(scheduler)) and installs:
         plugin.attachments.attach(again=True)
         if may_wait:
             await plugin.attachments.answers()

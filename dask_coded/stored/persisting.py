@@ -17,6 +17,7 @@ from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedTypeError
 from dask_coded.operands import chunking, entry, frames
 from dask_coded.planning.environment import Environment
+from dask_coded.planning.sizes import Chunks
 from dask_coded.stored import keeping
 from dask_coded.stored.coded_array import CodedArray
 
@@ -82,12 +83,17 @@ def _persisted(arrays: Sequence[da.Array], keep: Keep, options: dict[str, Any]) 
     return dask.persist(*(keeping.marked(each, keep) for each in arrays), traverse=False, **options)
 
 
+def default_chunks(array: da.Array, workers: int) -> Sequence[Chunks]:
+    """Return an array's own chunks, split if it is large and has too few to spread."""
+    if not (array.ndim and array.nbytes > _SMALL_BYTES):
+        return array.chunks
+    return keeping.spread(array.chunks, int(np.argmax(array.shape)), array.dtype, workers)
+
+
 def _spread(array: da.Array, workers: int) -> da.Array:
     array = array.copy()  # a plain one, whatever it was
-    if not (array.ndim and array.nbytes > _SMALL_BYTES):
-        return array
-    axis = int(np.argmax(array.shape))
-    return chunking.in_chunks(array, keeping.spread(array.chunks, axis, array.dtype, workers))
+    chunks = default_chunks(array, workers)
+    return array if chunks is array.chunks else chunking.in_chunks(array, chunks)
 
 
 def _of_frame(frame: Any, kept: Callable[..., Sequence[da.Array]]) -> Any:

@@ -49,7 +49,7 @@ def as_chunks(request: Request, like: Code | None = None, **options: Any) -> Chu
     matrix, environment = request.matrix, request.environment()
     asked = keeping.tolerance_in(environment, request.hosts)
     if chunking.is_auto(request.chunks):
-        chunks = _spread(matrix, request.dtype, environment.cluster)
+        chunks = default_chunks(matrix, request.dtype, environment.cluster)
     else:
         chunks = list(chunking.requested_chunks(request.chunks, matrix.shape, request.dtype))
     array = chunking.in_chunks(matrix, chunks)
@@ -65,7 +65,7 @@ def _stored_meta(array: Operand, dtype: np.dtype) -> Any:
     return (array._meta.tocsr() if is_sparse(array._meta) else array._meta).astype(dtype)
 
 
-def _spread(matrix: Operand, dtype: np.dtype, cluster: Cluster) -> list[Chunks]:
+def default_chunks(matrix: Operand, dtype: np.dtype, cluster: Cluster) -> list[Chunks]:
     """Return the matrix's own chunks, as whole rows unless those are long, and enough of them."""
     rows, columns = chunking.chunks_of(matrix)
     sparse = is_sparse(validation.sample_of(matrix))

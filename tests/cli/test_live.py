@@ -1,18 +1,24 @@
 """The commands that run on a real cluster."""
 
+import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+from collections import Counter
+from random import Random
 
 import psutil
 import pytest
 from click.testing import CliRunner
+from dask.utils import key_split
 
-from dask_coded.cli import coded
+import dask_coded as dc
+from dask_coded.cli import candidates, coded
 from dask_coded.cli.clusters import finished
-from dask_coded.cli.experiments import Experiment, Product
+from dask_coded.cli.experiments import STORED, STORING, Multiplying, Product
 from dask_coded.cost.profiles import load_profile
 from tests.support import clusters
 
@@ -52,21 +58,22 @@ def assert_gone(processes):
     clusters.until(lambda: not any(map(alive, processes)))
 
 
-def test_the_demo_finishes_where_plain_dask_is_given_up_on():
+@pytest.mark.usefixtures("forked_workers")
+def test_the_demo_finishes_where_plain_dask_does_not():
     with start_demo() as demo:
-        family = family_at(demo, "A persisted")
-        output, _ = demo.communicate()
-    assert demo.returncode == 0
-    frozen = [line for line in output.splitlines() if "a worker frozen" in line]
-    assert [line.count("gave up") for line in frozen] == [1, 1, 1]
-    assert output.count("gave up") == 3
-    assert all(line.split()[3] == "gave" for line in frozen)
+        family = family_at(demo, "A solver")
+        output, errors = demo.communicate()
+    assert demo.returncode == 0, errors
+    assert re.search(r"one worker frozen +gave up at 1 s +[\d.]+ s\n", output)
+    assert re.search(r"one worker slowed to 5% +[\d.]+ s +[\d.]+ s\n", output)
+    assert re.search(r"one worker killed +lost +every bit the same\n", output)
     assert_gone(family)
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_an_interrupted_demo_leaves_no_process():
     with start_demo() as demo:
-        family = family_at(demo, "plain Dask, a worker slowed")
+        family = family_at(demo, "A job")
         clusters.until(lambda: any(each.status() == psutil.STATUS_STOPPED for each in family[:9]))
         os.killpg(demo.pid, signal.SIGINT)
         _, errors = demo.communicate()
@@ -90,24 +97,45 @@ def test_calibrations_add_up(three, profile_path):
     three.assert_clean()
 
 
-@pytest.mark.parametrize("method", ["coded", "dask", "X @ w", "X.T @ r", "X @ Y"])
-def test_every_repetition_has_new_keys(three, method, monkeypatch):
-    names = []
+@pytest.mark.parametrize(
+    ("method", "code"),
+    [("coded", None), ("dask", None), *itertools.product(STORED, [None, dc.Code(2, 1, 1, 3)])],
+    ids=str,
+)
+def test_each_run_has_new_keys_and_the_tasks_that_are_filed(three, method, code, monkeypatch):
+    results = []
 
     def recorded(collection, timeout):
         if getattr(collection, "shape", None) == (90, 20):
-            names.append(collection.name)
+            results.append(collection)
         return finished(collection, timeout)
 
     monkeypatch.setattr("dask_coded.cli.experiments.finished", recorded)
     product = Product("square", (90, 60, 20), (30, 30, 20))
-    if method in ("coded", "dask"):
+    if method in STORED:
+        experiment = Multiplying.stored(product, method, code)
+    else:
         planner = product.planner()
         plan = planner.plain_dask() if method == "dask" else planner.best()
-        experiment = Experiment(product, method, plan)
+        experiment = Multiplying(product, method, plan)
+    assert experiment.measure()["repetitions"] == len({each.name for each in results}) == 3
+    built, recipe = Counter(map(key_split, results[0].dask)), experiment.plan._recipe
+    filed = {stage.kind: recipe.count(stage.axes) for stage in recipe.stages}
+    for kind in () if method == "dask" else ("multiply", "decode"):
+        assert built[f"coded-{kind}"] == filed.get(kind, 0)
+
+
+@pytest.mark.parametrize("method", STORING)
+def test_storing_has_about_the_tasks_that_are_filed(three, method):
+    (experiment,) = candidates.storing(method, 300, Random(0))
+    watcher, kinds = three.watch(), ("chunk", "stripe", "parity", "send")
+    experiment.runner()()
+    three.unwatch(watcher)
+    if method == "rebuild":
+        assert 2 * watcher.finished["coded-rebuild"] == experiment.work["tasks"]
     else:
-        experiment = Experiment.stored(product, method)
-    assert experiment.measure()["repetitions"] == len(set(names)) == 3
+        ran = sum(watcher.finished[f"coded-{kind}"] for kind in kinds)
+        assert ran == pytest.approx(experiment.work["tasks"], rel=0.4)
 
 
 def test_a_failed_product_is_not_taken_for_a_fast_one(three):

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from dask_coded.cli.candidates import FAMILIES
-from dask_coded.cli.experiments import STORED
+from dask_coded.cli.experiments import STORED, STORING
 from dask_coded.cost.model import LatencyModel
 from estimators import profile, validate
 from estimators.dataset import read_measurements
@@ -35,7 +35,7 @@ def test_profiling_writes_rows_that_train_and_a_link_appends(run, tmp_path):
     path = tmp_path / "toy.csv"
     run(profile.profile, "--toy", "--measurements", path)
     fast = read_measurements(path)
-    assert {row["method"] for row in fast} == {"coded", "dask", *STORED}
+    assert {row["method"] for row in fast} == {"coded", "dask", *STORED, *STORING}
     assert {row["family"] for row in fast} >= set(FAMILIES)
     with dask.config.set({"coded.bandwidth": "1 MB"}):
         run(profile.profile, "--toy", "--link", "--measurements", path)
@@ -63,8 +63,7 @@ def test_misleading_rows_are_refused(run, option, message, monkeypatch):
 
 def test_validation_prints_its_tables(run):
     output = run(validate.validate, "--toy").output
-    assert all(f"## {title}" in output for title in ("Planning", "The chosen plan", "Bad chunks"))
-    assert "Peak data: 0%" not in output
+    assert all(f"| {row} |" in output for row in (*validate.RIVALS.values(), *STORING))
 
 
 def test_the_link_is_limited_in_a_namespace_of_its_own():

@@ -21,7 +21,7 @@ from dask_coded.coding.quorum import Tolerance
 Worker = Any  # it has a `host`
 
 WIDEST = 14  # pieces of data. More would save little memory, and a rebuild reads them all
-_LONGEST_BYTES = 2**24  # of a piece, of which a worker holds a few while it makes parity
+LONGEST_PIECE_BYTES = 2**24  # a worker holds a few while it makes parity
 _SHORTEST_STRIP, _LONGEST_STRIP = 64, 2**18
 
 
@@ -133,7 +133,7 @@ def _domains(
 
 def _columns(edges: Sequence[int], length: int, unit: int) -> Iterator[tuple[int, int]]:
     """Yield runs of columns that are short enough, and in which no row passes to another worker."""
-    longest = max(1, _LONGEST_BYTES // unit) * unit
+    longest = max(1, LONGEST_PIECE_BYTES // unit) * unit
     for start, stop in itertools.pairwise(sorted({0, length, *(edge % length for edge in edges)})):
         yield from itertools.pairwise([*range(start, stop, longest), stop])
 
