@@ -96,7 +96,7 @@ async def _is_sound(scheduler: Scheduler, ws: WorkerState, held: list[StoredResu
         while held and total < _BATCH_BYTES:
             batch.append(held.pop())
             total += batch[-1].task.nbytes
-        call = functools.partial(tasks.are_intact, [getattr(x, "seal", None) for x in batch])
+        call = functools.partial(tasks.are_intact, [getattr(x, "digest", None) for x in batch])
         verdict = await unless_frozen(scheduler, ws, call, [each.task.key for each in batch])
         if not verdict:
             return verdict
