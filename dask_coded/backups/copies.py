@@ -1,4 +1,4 @@
-"""Drop copies of results. One that a task is reading goes when that task has ended."""
+"""Drop surplus copies of results. A copy that a task is reading goes when that task has ended."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ class Copies:
     doomed: dict[TaskState, set[WorkerState]] = field(default_factory=dict)
 
     def keep_only(self, ts: TaskState, keepers: set[WorkerState]) -> None:
-        """Of the copies that there are now."""
+        """Schedule the dropping of every present copy of a result but those on these workers."""
         self.doomed[ts] = (ts.who_has or set()) - keepers
 
     def drop(self) -> None:
         for ts, workers in list(self.doomed.items()):
             holders = ts.who_has or set()
-            is_spared = (holders - workers).isdisjoint(self._scheduler.running)
-            if is_spared or cluster.drop_copies(self._scheduler, ts, holders & workers):
+            must_stay = (holders - workers).isdisjoint(self._scheduler.running)
+            if must_stay or cluster.drop_copies(self._scheduler, ts, holders & workers):
                 del self.doomed[ts]

@@ -1,4 +1,4 @@
-"""Each job's account: what ran, and what its backups saved and wasted."""
+"""Credit each job in the journal with its runs, and with what its backups saved and wasted."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Ledger:
     _expected: set[str] = field(default_factory=set)  # jobs of the latest graph
 
     def job_of(self, ts: TaskState) -> Job | None:
-        """The product that built this task, or else the block that protects it."""
+        """Return the job of the product that built this task, or else of its `protect` block."""
         product = self._journal.jobs.get(token_of(ts.key)) if kind_of(ts.key) else None
         return product if product or role_of(ts) else self._block_of(ts)
 
@@ -43,7 +43,7 @@ class Ledger:
                 job.mark_used(ts.key, run.worker)
 
     def expect(self, submitted: Iterable[TaskState]) -> None:
-        """Sole products have no tile to open their job. The first one that is wanted does."""
+        """Note which jobs of plain tiles are new. The first tile that is wanted opens its job."""
         products = list(filter(is_plain_tile, submitted))
         begun = {token_of(ts.key) for ts in products if ts.state != "released"}
         self._expected = self._at_rest(products) - begun
@@ -59,7 +59,7 @@ class Ledger:
             self._journal.forget(token)
 
     def _at_rest(self, tasks: Iterable[TaskState]) -> set[str]:
-        """Their jobs, but for those of which another part is under way."""
+        """Return the tokens of these tasks' jobs, leaving out the jobs that are under way."""
         tokens = {token_of(ts.key) for ts in tasks}
         is_known = not tokens.isdisjoint(self._journal.jobs)
         return tokens.difference(map(token_of, self._live)) if is_known else tokens
@@ -73,7 +73,7 @@ class Ledger:
             block.wasted += rescue.seconds  # its budget allowed the backup
 
     def can_afford(self, ts: TaskState, speculative: int) -> bool:
-        """One more backup of a task that may just be a long one."""
+        """Return whether the job's budget allows a backup of a task that may just be long."""
         job, threads = self._block_of(ts), self._scheduler.total_nthreads
         limits = self._watchdog.limits
         return not job or urgency.can_afford(job.wasted, job.worked, speculative, threads, limits)

@@ -1,4 +1,4 @@
-"""Which tasks have to do with a coded product or a protected job. No others are ever touched."""
+"""Track the tasks that concern a product or a protected job. No others are ever touched."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def followed_input(ts: TaskState) -> TaskState | None:
 
 
 def worker_of(ts: TaskState) -> WorkerState | None:
-    """Where it runs, or else where its result lies."""
+    """Return the worker that runs a task, or else one that holds its result."""
     return ts.processing_on or next(iter(ts.who_has or ()), None)
 
 
@@ -46,7 +46,7 @@ def first_input(ts: TaskState) -> TaskState | None:
 
 
 def is_restricted(ts: TaskState) -> bool:
-    """By the user, and with no leave to use other workers."""
+    """Return whether the user has tied a task to workers or resources, with no exceptions."""
     restricted = ts.worker_restrictions or ts.host_restrictions or ts.resource_restrictions
     return bool(restricted) and not ts.loose_restrictions
 
@@ -54,7 +54,7 @@ def is_restricted(ts: TaskState) -> bool:
 def upstream(
     tasks: Iterable[TaskState], is_persisted: Callable[[TaskState], bool]
 ) -> tuple[list[TaskState], set[TaskState], set[TaskState]]:
-    """The steps that lead to these tasks, and the persisted shards and other inputs they read."""
+    """Return the steps that lead to these tasks, and the shards and other inputs they read."""
     steps, shards, inputs = list(tasks), set(), set()
     count, seen = len(steps), set(steps)
     for ts in steps:
@@ -71,14 +71,14 @@ def upstream(
 
 
 class Owner(NamedTuple):
-    """Of a protected task."""
+    """The client that submitted a protected task, and the job that the task belongs to."""
 
     client: str
     job: Job
 
 
 class StoredChunks:
-    """What the keeper of stored data and the backups tell each other."""
+    """The sets of stored chunks that `stored.durability` and the backups both need to know."""
 
     def __init__(self) -> None:
         self.with_parity: set[TaskState] = set()  # only a rebuild may copy them
@@ -110,7 +110,7 @@ class CodedTasks(Protocol):
         """Return whether this is a product for which no spare could stand in."""
 
     def inputs_of(self, ts: TaskState) -> set[TaskState]:
-        """Return the inputs of a backup. That of a decode finds its own way to enough products."""
+        """Return the inputs that a backup of this task needs. A decode's omit its products."""
 
     def add_decode(self, ts: TaskState, like: TaskState) -> None:
         """Take in the backup of a decode."""
@@ -120,7 +120,7 @@ class CodedTasks(Protocol):
 
 
 class Lineage:
-    """Our tasks, those that consume their results, protected ones, and all that these need."""
+    """The related tasks: ours, those that consume their results, protected ones, and inputs."""
 
     def __init__(self) -> None:
         self.related: dict[Key, TaskState] = {}
@@ -134,7 +134,7 @@ class Lineage:
         return ts.key in self.related
 
     def extend(self, submitted: Collection[TaskState], owner: Owner | None = None) -> bool:
-        """Take in a graph, and say whether any of it is related."""
+        """Add a graph's related tasks, and return whether it has any."""
         found = [ts for ts in submitted if ts.key in self._consumers or role_of(ts)]
         self._consumers.update(ts.key for ts in found)
         for ts in found:
@@ -166,18 +166,18 @@ class Lineage:
         self._shuffled.discard(ts.key)
 
     def original(self, ts: TaskState) -> TaskState:
-        """The task that this one backs up, or else itself."""
+        """Return the task that this one backs up, or the task itself if it is no backup."""
         return self.originals.get(ts, ts)
 
     def kind_of(self, ts: TaskState) -> Hashable:
-        """Tasks of one kind take about as long. A mirror image only shares its tile's name."""
+        """Return a value that is equal for tasks that should take about as long as each other."""
         ts = self.original(ts)
         if role_of(ts) or (isinstance(ts.key, tuple) and len(ts.group) > 1):
-            return ts.group.name, role_of(ts) is None
+            return ts.group.name, role_of(ts) is None  # a tile's transpose only shares its name
         return _functions_of(ts.run_spec)  # users may give each task a name of its own
 
     def has_state(self, ts: TaskState) -> bool:
-        """Outside the task: it is an actor, or part of a peer-to-peer shuffle."""
+        """Return whether a task has state outside itself: an actor's, or a shuffle's."""
         return ts.actor or ts.key in self._shuffled
 
 

@@ -8,7 +8,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 
 class Restriction(NamedTuple):
-    """The user's `workers=` and `resources=`."""
+    """A task's restrictions, as a value that can be hashed and compared."""
 
     workers: frozenset[str]
     hosts: frozenset[str]
@@ -17,9 +17,9 @@ class Restriction(NamedTuple):
 
     @classmethod
     def of(cls, ts: TaskState) -> Restriction:
-        places = (frozenset(each or ()) for each in (ts.worker_restrictions, ts.host_restrictions))
+        workers, hosts = ts.worker_restrictions or (), ts.host_restrictions or ()
         resources = frozenset((ts.resource_restrictions or {}).items())
-        return cls(next(places), next(places), resources, bool(ts.loose_restrictions))
+        return cls(frozenset(workers), frozenset(hosts), resources, bool(ts.loose_restrictions))
 
     def allows(self, ws: WorkerState) -> bool:
         named = ws.address in self.workers or ws.host in self.hosts

@@ -1,4 +1,4 @@
-"""The parts that tasks play. A task's callable carries its role, so it survives optimisation."""
+"""Roles tell the scheduler what our tasks do. A role is the callable, so optimisation keeps it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dask.task_spec import Task
 from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat.worker import send_with_result
 
-# Tasks that are not ours tell their part by these annotations.
+# Tasks that are not ours are marked by these annotations.
 PROTECTED = "coded_protected"  # a token for the journal, and whether the job is declared pure
 BACKUPS = "coded_backups"  # the user's word on whether a task may run twice
 BACKUPS_BY_LAYER = "coded_backups_by_layer"  # the same, for layers that Dask may fuse
@@ -21,7 +21,7 @@ NO_TOLERANCE = Tolerance(0, 0)
 
 
 class RoleTask(Task):
-    """A task that must reach the scheduler whole."""
+    """A task whose callable is a `Role`. Dask must not fuse it, which would hide the role."""
 
     __slots__ = ()
 
@@ -32,7 +32,7 @@ class RoleTask(Task):
 
 @dataclass(eq=False)
 class Role:
-    """A task that runs where its first argument lies, unless ``follows`` is false.
+    """A function whose task runs where its first argument lies, unless ``follows`` is false.
 
     A result may have an ``input_checksum`` and a ``repair_error``. Results are combined only if
     their checksums are equal, and the quorum is told the largest error.
@@ -50,16 +50,16 @@ class Role:
 
 
 class Step(Role):
-    """Work that is done only if a product that needs it starts."""
+    """The role of work that is done only if a product that needs it starts."""
 
 
 class ProductRole(Role):
-    """One of a decode's arguments. Unless it follows a shard, any worker may take it."""
+    """The role of a decode's argument. Unless it follows a shard, any worker may take it."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Output(Role):
-    """A task that gives a tile, or a term of one. It tells the journal of its job."""
+    """The role of a task that gives a tile or a term of one. It describes its job to the journal."""
 
     follows: bool = False
     predicted_seconds: float | None = None
@@ -68,12 +68,12 @@ class Output(Role):
 
 
 class PlainTile(Output):
-    """A plain product with no spares. Dask places it, and it gets backups as any task does."""
+    """The role of an uncoded tile. Dask places it, and it gets backups as any task does."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Decode(Output):
-    """A task that takes None for the arguments that its quorum can do without."""
+    """The role of a task that takes None for the arguments that its quorum can do without."""
 
     quorum: Quorum
 
@@ -92,14 +92,14 @@ class ShardSpec(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class ShardRole(Role):
-    """A task that is data once a client holds it. Its key ends with its slot."""
+    """The role of a shard, which is data once a client holds it. Its key ends with its slot."""
 
     storage: ShardSpec
 
 
 @dataclass(eq=False, kw_only=True)
 class Keep(Role):
-    """A task whose result gets parity once a client holds it. With no ``batch`` it never does."""
+    """The role of a chunk that gets parity once a client holds it, unless ``batch`` is None."""
 
     batch: str | None = None  # the name of what is persisted together
     tolerance: Tolerance = NO_TOLERANCE
@@ -108,7 +108,7 @@ class Keep(Role):
 
 
 def alias(shard: Any) -> Any:
-    """A second name for a shard, so that sending it leaves no second copy under the first."""
+    """Return the shard. Sent under this task's key, it leaves no second copy under its own."""
     return shard
 
 

@@ -81,7 +81,7 @@ def valid_workers(scheduler: Scheduler, ts: TaskState) -> set[WorkerState] | Non
     return scheduler.valid_workers(ts)
 
 
-def has_lapsed(scheduler: Scheduler, barrier: TaskState) -> bool:
+def shuffle_is_abandoned(scheduler: Scheduler, barrier: TaskState) -> bool:
     """Whether the peer-to-peer shuffle of this barrier has been given up, and not begun again."""
     return barrier.key.rpartition("-")[2] not in scheduler.plugins["shuffle"].active_shuffles
 

@@ -5,6 +5,8 @@ A value may be computed twice, and an effect never is. So each task falls into o
 
 catalogue    which libraries only compute, and which of their names read, write or change an input
 contents     finds every callable and object that a task holds, and looks each one up
+repeats      decides whether a task may run again, from its effect and what the user has declared
+writers      splits a fused task that ends in a write, so that the work before it can have backups
 """
 
 from dask_coded.backups.effects.catalogue import HARMLESS, Effect, Finding, of_type

@@ -32,7 +32,7 @@ _GETTERS = frozenset({"getter", "getter_inline", "getter_nofancy"})
 
 
 def examine(task: Task, inputs: Iterable[Any] = ()) -> Finding:
-    """Return the gravest effect in a task that is not fused.
+    """Return the worst effect in a task that is not fused.
 
     ``inputs`` has the values of its inputs, or a `Finding` for one of which only the type is known.
     """
@@ -40,8 +40,8 @@ def examine(task: Task, inputs: Iterable[Any] = ()) -> Finding:
     search.run([task, *inputs])
     if search.method and search.has_storage:
         # A DataFrame's `rename` computes, and a path's does not.
-        return max(search.gravest, Finding(Effect.UNKNOWN, search.method), key=_effect)
-    return search.gravest
+        return max(search.worst, Finding(Effect.UNKNOWN, search.method), key=_effect)
+    return search.worst
 
 
 def _effect(finding: Finding) -> Effect:
@@ -58,21 +58,21 @@ class _Search:
     """A walk through all that some objects hold."""
 
     is_getter: bool
-    gravest: Finding = HARMLESS
+    worst: Finding = HARMLESS
     method: str | None = None  # that is called by name
     has_storage: bool = False
 
     def run(self, pending: list[Any]) -> None:
         seen = {}  # it keeps the objects alive, or their ids could come again
         for value in pending:
-            if self.gravest.effect is Effect.ACTS:
+            if self.worst.effect is Effect.ACTS:
                 return
             if type(value) not in _PLAIN and id(value) not in seen:
                 seen[id(value)] = value
                 pending += self._visit(value)
 
     def _note(self, finding: Finding) -> None:
-        self.gravest = max(self.gravest, finding, key=_effect)
+        self.worst = max(self.worst, finding, key=_effect)
 
     def _visit(self, value: Any) -> Iterable[Any]:
         """Judge one object, and return those that it holds."""
@@ -148,7 +148,7 @@ class _Search:
         return ()
 
     def _note_if_acting(self, kind: type) -> None:
-        """The name of a class that is called, or whose objects are, may be a writer's."""
+        """Record an effect if a class that is called, or whose objects are, is named as a writer."""
         if (finding := catalogue.of_function(kind.__module__, kind.__name__)).effect is Effect.ACTS:
             self._note(finding)
 

@@ -1,4 +1,4 @@
-"""Whether a task may run again. Every second run that we start is first allowed here."""
+"""Decide whether a task may run again. Every second run that we start is first allowed here."""
 
 from __future__ import annotations
 
@@ -47,11 +47,11 @@ class Refusal(NamedTuple):
 
 class _Verdict(NamedTuple):
     is_exempt: bool
-    finding: Finding  # the gravest that no annotation, and no `delayed(pure=True)`, answers for
+    finding: Finding  # the worst that no annotation, and no `delayed(pure=True)`, answers for
 
 
 class Repeats:
-    """Judges tasks only when asked, so a healthy job pays almost nothing."""
+    """The judge of which tasks may run again. It works on demand, so a healthy job pays little."""
 
     def __init__(self, lineage: Lineage) -> None:
         self._lineage = lineage
@@ -118,7 +118,7 @@ class Repeats:
         tasks = [ts for ts in submitted if ts in self._lineage]
         for ts in tasks:
             is_exempt = SCRATCH in (ts.annotations or ()) or isinstance(role_of(ts), Keep)
-            if ts.who_wants and not is_exempt:  # a stored chunk has its seal instead
+            if ts.who_wants and not is_exempt:  # a stored chunk is checked by its digest instead
                 self.delivered.add(ts.key)
         if pure:
             self._declare(tasks)
@@ -134,7 +134,7 @@ class Repeats:
             tasks += inputs
 
     def _revoke(self, tasks: list[TaskState]) -> None:
-        """A job that declares nothing now needs these, and an earlier job's word is not its own."""
+        """Withdraw an earlier job's `pure=True` from inputs that a job without it now needs."""
         for ts in tasks:
             if self.pure.get(ts.key) is False:
                 del self.pure[ts.key]
@@ -148,14 +148,14 @@ class Repeats:
     def _judge(self, ts: TaskState) -> _Verdict:
         annotations = ts.annotations or {}
         of_task, by_layer = annotations.get(BACKUPS), annotations.get(BACKUPS_BY_LAYER, {})
-        is_exempt, gravest = of_task is not None and not of_task, HARMLESS
+        is_exempt, worst = of_task is not None and not of_task, HARMLESS
         for key, step, finding in () if role_of(ts) else findings(ts):
             declared = by_layer.get(key.layer, of_task)
             is_exempt |= declared is not None and not declared
             is_pure = finding.effect < Effect.ACTS and self._is_pure_call(ts, key.name, step)
-            if finding.effect > gravest.effect and not (declared or is_pure):
-                gravest = finding
-        return _Verdict(is_exempt, gravest)
+            if finding.effect > worst.effect and not (declared or is_pure):
+                worst = finding
+        return _Verdict(is_exempt, worst)
 
     def _is_pure_call(self, ts: TaskState, name: Any, step: Task) -> bool:
         """Return whether the step was made by `delayed(pure=True)`. Only its name shows that."""

@@ -5,7 +5,7 @@ Several times a second, while any worker is in trouble, the `rescuer` takes thes
 1. `needs` lists the tasks that such a worker holds up, and the results that only it has.
 2. `prerequisites` finds what a second attempt would have to compute. If any of that may not run
    again, the job must wait, and `notices` tells the user why.
-3. `attempts` starts a backup on a sound worker: a new task with the same function and inputs. A
+3. `attempts` starts a backup on a good worker: a new task with the same function and inputs. A
    task that may run only once is moved instead, if `permits` shows that it has not started.
 4. If the backup finishes first, its worker reports the result under the original's key. Otherwise
    the backup is dropped.

@@ -36,7 +36,7 @@ _SECONDS_BETWEEN_HAND_OVERS = 0.5
 
 @dataclass(eq=False)
 class Backup:
-    """A second attempt at ``original``, which ``trouble`` holds up."""
+    """A second attempt at the task ``original``, which the worker ``trouble`` holds up."""
 
     task: TaskState
     original: TaskState
@@ -186,8 +186,8 @@ class Backups:
         return _is_ready_or_done(original)
 
     def _note_loser(self, backup: Backup, now: float) -> None:
-        """A thread cannot be stopped. While Dask knows that it is busy, others' tasks avoid it."""
-        ts, ws = backup.task, backup.task.processing_on
+        """Hold a beaten backup that still runs, so that Dask knows its thread to be busy."""
+        ts, ws = backup.task, backup.task.processing_on  # a thread cannot be stopped
         if ws and ts in ws.executing and self._watchdog.phase(ws) < FROZEN and not role_of(ts):
             self.losers[ts] = now + backup.head_start
             self._edits.hold(ts)

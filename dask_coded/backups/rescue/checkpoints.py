@@ -52,7 +52,7 @@ class Checkpoints:
         self.graph_of.update((ts.key, graph) for ts in submitted if not ts.who_wants)
 
     def finished(self, ts: TaskState, seconds: float) -> None:
-        """A task that several read passes an equal share of its work to each."""
+        """Keep a result if it is worth it. Otherwise its readers share the cost of remaking it."""
         if (graph := self.graph_of.get(ts.key)) is None:
             return
         seconds += sum(self._seconds.get(x.key, 0) / len(x.dependents) for x in ts.dependencies)
@@ -76,7 +76,7 @@ class Checkpoints:
                 self._release(ts)
 
     def defends(self, ts: TaskState, ws: WorkerState) -> bool:
-        """The first copy stays, or they would gather on their reader and be lost with it."""
+        """Return whether this is the first copy, which stays lest all be lost with one reader."""
         is_first = ts in self.kept and self.kept[ts].worker is ws
         if not is_first or ws.status != Status.running or ws in self._copies.doomed.get(ts, ()):
             return False
@@ -84,7 +84,7 @@ class Checkpoints:
         return True
 
     def settle(self) -> None:
-        """Release those of graphs that have ended."""
+        """Release the checkpoints of graphs that have ended."""
         for graph in list(self._keeping):
             while graph.outputs and graph.outputs[-1].state not in ACTIVE:
                 graph.outputs.pop()
@@ -92,9 +92,9 @@ class Checkpoints:
                 self._release(ts)
 
     def review(self) -> None:
-        """Follow those that have moved, and release the lost, the useless and those past the room.
+        """Follow checkpoints that have moved, and release the lost, the unread and the excess.
 
-        The oldest go first: later ones may stand for them by now.
+        The oldest go first, because later ones may have replaced them by now.
         """
         room, taken = functools.cache(_room), Counter[WorkerState]()
         for ts, entry in reversed(list(self.kept.items())):

@@ -1,4 +1,4 @@
-"""A gather that hangs on a frozen worker goes on, and a second one asks the other holders."""
+"""Race a gather that hangs on a frozen worker against a second one from the other holders."""
 
 from __future__ import annotations
 

@@ -60,7 +60,7 @@ class Needs:
         return phase is LATE and source is not None and source.who_has == {ws}
 
     def _results_on_slow_worker(self, ws: WorkerState) -> Iterator[Need]:
-        """Yield those that are made again sooner than the worker would send them."""
+        """Yield the results that can be made again sooner than the worker would send them."""
         for ts, readers in self._results_only_on(ws):
             if clients_of(ts):  # a persisted input is made again only for a reader with no spare
                 readers = list(filter(self._has_no_spare, readers))
@@ -68,7 +68,7 @@ class Needs:
                 yield ts, Urgency.IF_IDLE
 
     def _results_on_frozen_worker(self, ws: WorkerState, now: float) -> Iterator[Need]:
-        """Yield those that a task, a client or the making of parity waits for."""
+        """Yield the results that a task, a client or the making of parity waits for."""
         for ts, readers in self._results_only_on(ws):
             is_awaited = self._coded.awaits(ts) or ts in self._lineage.stored.awaited
             if self._coded.is_product(ts) and not is_awaited:  # a new decode can use others

@@ -34,14 +34,14 @@ _EXPLANATIONS = {
 
 
 class Notices:
-    """Each client hears once of each function and worker, until its jobs have ended."""
+    """The warnings sent. A client gets one for each function and worker, until all jobs end."""
 
     def __init__(self, scheduler: Scheduler, watchdog: Watchdog) -> None:
         self._scheduler, self._watchdog = scheduler, watchdog
         self.told: set[tuple[str, str, str]] = set()
 
     def tell(self, waits: Iterable[tuple[TaskState, WorkerState, Refusal]]) -> None:
-        """Each wait is a task or result that a worker holds up, and why it can have no backup."""
+        """Warn of each task that a worker holds up, with the reason why it can have no backup."""
         news = defaultdict[tuple[str, WorkerState], dict[str, Refusal]](dict)
         for ts, ws, refusal in waits:
             is_data = refusal.reason is Reason.NO_SOURCE

@@ -1,4 +1,4 @@
-"""Keep tasks away from bad workers. Dask asks where a task may run when that is ready."""
+"""Keep tasks away from bad workers. When a task is ready, Dask asks here where it may run."""
 
 from __future__ import annotations
 
@@ -63,7 +63,8 @@ class Placement:
 
     def workers_for(self, ts: TaskState, permitted: Workers | None) -> Workers | None:
         """Narrow Dask's own answer, in which None stands for all workers."""
-        if is_barrier(ts) and ts.state == "waiting" and cluster.has_lapsed(self._scheduler, ts):
+        is_waiting_barrier = is_barrier(ts) and ts.state == "waiting"
+        if is_waiting_barrier and cluster.shuffle_is_abandoned(self._scheduler, ts):
             # Dask takes a transfer that outlived a restart for a fresh one, and then fails here.
             for transfer in ts.dependencies:
                 self._edits.discard_result(transfer)

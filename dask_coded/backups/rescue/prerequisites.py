@@ -94,7 +94,7 @@ class Prerequisites:
         return _Wanted(ts, is_fixed or self._repeats.is_snapshot(ts))
 
     def _is_out_of_reach(self, needed: TaskState, reader: TaskState) -> bool:
-        """A slow worker takes long to send a step's input, so one that is cheap is made again."""
+        """Return whether an input is on a frozen worker, or on a slow one and quicker to remake."""
         reach, stored = self._watchdog.reach(needed), self._lineage.stored
         if reach is SLOW and needed in stored.with_parity:
             stored.needed.add(needed)

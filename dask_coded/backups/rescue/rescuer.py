@@ -22,7 +22,7 @@ from dask_coded.backups.workers.watchdog import Watchdog
 
 @dataclass
 class _Room:
-    """What a sound worker can still take."""
+    """How much more work a healthy or merely late worker can take."""
 
     idle_threads: int
     rescues: int  # at most one for each thread is under way, so that other jobs go on
@@ -104,7 +104,7 @@ class Rescuer:
     def _waits(
         self, needs: Iterable[TaskState], now: float
     ) -> Iterator[tuple[TaskState, WorkerState, Refusal]]:
-        """Yield what a job has to wait for, with its worker and the reason. Each comes once."""
+        """Yield each task that can have no backup, once, with its worker and the reason."""
         watchdog = self._watchdog
         for ts in needs:
             ws = worker_of(ts)

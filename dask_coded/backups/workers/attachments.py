@@ -1,4 +1,4 @@
-"""Greet each worker before it gets our tasks. One that lacks this package would die of them."""
+"""Install our extension on each worker before it gets our tasks, which need this package there."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.01
 
 
 def refusal(refused: dict[str, str]) -> str:
-    """``refused`` has the error of each worker, by its address."""
+    """Return the message for workers that cannot run our tasks, given each address's error."""
     address, error = min(refused.items())
     others = f", nor can {len(refused) - 1} more" if len(refused) > 1 else ""
     remedy = f"Install dask-coded {VERSION} on every worker."
@@ -36,19 +36,19 @@ class Attachments:
         self._scheduler, self._then, self._owner = scheduler, then, uuid.uuid4().hex
         self.ready: dict[WorkerState, set[str]] = {}  # with the workers that it was told to avoid
         self.refused: dict[WorkerState, str] = {}
-        self._errands: dict[WorkerState, asyncio.Task[None]] = {}
+        self._requests: dict[WorkerState, asyncio.Task[None]] = {}
 
     def attach(self, *, again: bool = False) -> None:
-        """``again`` asks those that refused too: the package may have been installed since."""
+        """Attach each new worker. With ``again``, retry those that lacked the package before."""
         for ws in self._scheduler.workers.values():
-            if not (ws in self.ready or ws in self._errands) and (again or ws not in self.refused):
+            if not (ws in self.ready or ws in self._requests) and (again or ws not in self.refused):
                 self._send(ws, self._attach(ws))
 
     def tell(self, avoided: set[str]) -> None:
-        """Those that may be fetching, and those whose news is stale."""
+        """Send the addresses to avoid to the workers that may be fetching, or have an old list."""
         for ws, told in self.ready.items():
             concerned = (ws.processing or told) and ws.address not in avoided
-            if concerned and told != avoided and ws not in self._errands:
+            if concerned and told != avoided and ws not in self._requests:
                 self._send(ws, self._avoid(ws, avoided))
 
     def worker_left(self, address: str) -> None:
@@ -57,22 +57,22 @@ class Attachments:
                 del table[ws]
 
     async def answers(self) -> None:
-        """Wait for the workers that are not frozen, but not for long."""
+        """Wait, for `coded.silence` at most, until the workers that are not frozen have replied."""
         silence = limits().silence
         for _ in range(int(silence / _LOOK_SECONDS)):
             overdue = silences(self._scheduler)
-            if all(overdue.get(ws, float("inf")) > silence for ws in self._errands):
+            if all(overdue.get(ws, float("inf")) > silence for ws in self._requests):
                 return
             await asyncio.sleep(_LOOK_SECONDS)
 
     def part(self) -> None:
         for ws in list(self._scheduler.workers.values()):
-            if ws in self.ready or ws in self._errands:
-                self._send(ws, self._detach(ws, self._errands.get(ws)))
+            if ws in self.ready or ws in self._requests:
+                self._send(ws, self._detach(ws, self._requests.get(ws)))
 
     def close(self) -> None:
-        for errand in self._errands.values():
-            errand.cancel()
+        for request in self._requests.values():
+            request.cancel()
 
     async def _attach(self, ws: WorkerState) -> None:
         error = await self._call(ws, worker.attach, VERSION, self._owner)
@@ -104,10 +104,10 @@ class Attachments:
     def _is_here(self, ws: WorkerState) -> bool:
         return self._scheduler.workers.get(ws.address) is ws
 
-    def _send(self, ws: WorkerState, errand: Coroutine[Any, Any, None]) -> None:
+    def _send(self, ws: WorkerState, request: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
-            if self._errands.get(ws) is task:
-                del self._errands[ws]
+            if self._requests.get(ws) is task:
+                del self._requests[ws]
 
-        self._errands[ws] = asyncio.create_task(errand)
-        self._errands[ws].add_done_callback(done)
+        self._requests[ws] = asyncio.create_task(request)
+        self._requests[ws].add_done_callback(done)

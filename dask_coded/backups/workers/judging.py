@@ -1,4 +1,4 @@
-"""How a worker is judged."""
+"""The rules that give a worker its phase. They depend on times alone, and not on a scheduler."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 
 
 class Limits(NamedTuple):
-    """The settings of these names, in seconds."""
+    """The settings `coded.patience` and `coded.silence`, in seconds."""
 
     patience: float
     silence: float
 
     @property
     def grace(self) -> float:
-        """For longer than imports, a spill or the GIL usually hold a worker up."""
+        """The seconds after which imports, a spill or the GIL no longer explain a delay."""
         return 10 * self.silence
 
 
@@ -46,7 +46,7 @@ class Signs(NamedTuple):
 
 
 class Pulse(NamedTuple):
-    """Of a worker, between its last two heartbeats."""
+    """How a worker's process ran between its last two heartbeats."""
 
     seconds: float
     turn: float  # of its event loop, in seconds
@@ -54,24 +54,24 @@ class Pulse(NamedTuple):
 
 
 def typical(durations: Sequence[float]) -> float | None:
-    """The upper quartile: tasks of one kind differ, and the first to finish are the shortest."""
+    """Return the upper quartile: tasks of one kind differ, and the shortest finish first."""
     return sorted(durations)[len(durations) * 3 // 4] if durations else None
 
 
 def leeway(busy_share: float) -> float:
-    """In usual times of a task. Once most workers are idle, a spare slows nothing else down."""
+    """Return how many usual times a task may take. It is less once backups find idle workers."""
     return _LEEWAY if busy_share > 0.25 else _LEEWAY / 2
 
 
 def pace(stalled: float, usual: float, patience: float, leeway: float = _LEEWAY) -> WorkerPhase:
-    """Of a worker that has finished nothing for ``stalled`` seconds."""
+    """Return the phase of a worker that has finished nothing for ``stalled`` seconds."""
     if stalled > 5 * patience + 4 * usual:
         return WorkerPhase.SLOW
     return WorkerPhase.LATE if stalled > patience + leeway * usual else WorkerPhase.HEALTHY
 
 
 def starved(pulses: Mapping[Worker, Pulse], patience: float) -> set[Worker]:
-    """Those whose event loop turns slowly though they use little processor time.
+    """Return the workers whose event loop turns slowly though they use little processor time.
 
     This shows before any task does.
     """
@@ -85,7 +85,7 @@ def starved(pulses: Mapping[Worker, Pulse], patience: float) -> set[Worker]:
 
 @dataclass
 class WorkerRecord:
-    """A late worker stays so for a probation, which doubles with each relapse."""
+    """A worker's phase. A late one stays so for a probation, which doubles with each relapse."""
 
     phase: WorkerPhase = WorkerPhase.HEALTHY
     since: float = 0.0

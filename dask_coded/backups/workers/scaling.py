@@ -15,7 +15,7 @@ _LOOK_SECONDS = 0.05
 
 
 class Scaling:
-    """Dask marks a worker as retiring too late for stored data to leave it, so we note it first."""
+    """The workers that are to retire. Dask marks them too late for stored data to leave them."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change

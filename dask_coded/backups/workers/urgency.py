@@ -1,4 +1,4 @@
-"""Whether an attempt gets a backup beside it. The attempt itself always runs on."""
+"""Decide how urgently an attempt needs a backup. The attempt itself always runs on."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Urgency(IntEnum):
 
 
 class Attempt(NamedTuple):
-    """A task on a worker, or its result there."""
+    """What is known of a task that runs on a worker, or whose result lies there."""
 
     phase: WorkerPhase  # the worker's
     away: float  # for how long the worker has been paused or silent
@@ -32,7 +32,8 @@ class Attempt(NamedTuple):
 
 
 def urgency_of(attempt: Attempt, limits: Limits) -> Urgency:
-    """A task may itself be the trouble: it is long, holds the GIL, or fills the memory."""
+    """Return how soon to back up an attempt. Wait longer if the task itself may be the trouble."""
+    # A task is the trouble if it is long, holds the GIL, or fills the memory.
     phase, known = attempt.phase, attempt.ours or attempt.brief
     allowed = max(2 * attempt.needless, limits.silence * 4**attempt.rank if attempt.rank else 0)
     if phase is WorkerPhase.HEALTHY or attempt.seconds < allowed:
@@ -52,6 +53,9 @@ def urgency_of(attempt: Attempt, limits: Limits) -> Urgency:
 def can_afford(
     wasted: float, worked: float, speculative: int, threads: int, limits: Limits
 ) -> bool:
-    """Tasks of one kind can differ a hundredfold, and a backup that loses cannot be stopped."""
+    """Return whether a job may have one more backup of a task that is perhaps just long.
+
+    Tasks of one kind can differ a hundredfold, and a backup that loses cannot be stopped.
+    """
     has_room = speculative < max(1, _WASTED_SHARE * threads)
     return has_room and wasted < limits.silence + _WASTED_SHARE * worked

@@ -66,7 +66,7 @@ def limits() -> Limits:
 
 
 def silences(scheduler: Scheduler) -> dict[WorkerState, float]:
-    """How overdue each heartbeat is, by the freshest: the scheduler itself may have stalled."""
+    """Return how overdue each heartbeat is beside the freshest, as the scheduler may stall too."""
     workers = scheduler.workers.values()
     freshest = max((ws.last_seen for ws in workers), default=0.0)
     due = freshest - cluster.heartbeat_interval(scheduler)
@@ -74,7 +74,7 @@ def silences(scheduler: Scheduler) -> dict[WorkerState, float]:
 
 
 def responsive(scheduler: Scheduler) -> set[WorkerState]:
-    """Whether or not the watch is on."""
+    """Return the workers whose heartbeats arrive. This needs no running `Watchdog`."""
     silence = limits().silence
     return {ws for ws, overdue in silences(scheduler).items() if overdue <= silence}
 
@@ -90,8 +90,8 @@ class _Kind:
 class Timing:
     worker: WorkerState
     sent: float
-    fed: float | None = None  # since when it has had all its inputs at hand
-    doubted: bool = False  # it got a backup for a reason that may be the task's own doing
+    ready_since: float | None = None  # since when it has had all its inputs at hand
+    got_speculative_backup: bool = False  # for a delay that may be the task's own doing
     silenced: bool = False  # its worker has missed heartbeats meanwhile
 
 
@@ -110,7 +110,7 @@ class Watchdog:
         self.last_lost: WorkerState | None = None
         self.nannies = Nannies(scheduler)
         self._excused: dict[WorkerState, float] = {}  # until when its silence is its tasks' doing
-        self._owed: dict[asyncio.Task[Any], WorkerState] = {}  # late answers to questions
+        self._late_answers: dict[asyncio.Task[Any], WorkerState] = {}  # that passes asked for
 
     def phase(self, ws: WorkerState) -> WorkerPhase:
         return self.suspects.get(ws, HEALTHY)
@@ -131,42 +131,42 @@ class Watchdog:
         return now - timing.sent if (timing := self.timings.get(ts)) else 0.0
 
     def standing(self, ws: WorkerState) -> WorkerPhase:
-        """Its phase, or what a late answer is about to make it."""
-        return max(self.phase(ws), LATE if ws in self._owed.values() else HEALTHY)
+        """Return a worker's phase, or at least LATE while it owes a late answer to a pass."""
+        return max(self.phase(ws), LATE if ws in self._late_answers.values() else HEALTHY)
 
     def is_doubtful(self, ws: WorkerState) -> bool:
-        """It is slow only by its tasks' times, which may be their own doing."""
+        """Return whether a worker is slow only by its tasks' times, which may be their fault."""
         return self.phase(ws) is SLOW and ws not in self._starved
 
     def has_just_finished(self, ws: WorkerState, now: float) -> bool:
         return now - self._finished.get(ws, 0.0) < self.limits.patience
 
     def answer_is_late(self, ws: WorkerState, answer: asyncio.Task[Any]) -> None:
-        self._owed[answer] = ws
+        self._late_answers[answer] = ws
 
     def away(self, ws: WorkerState, now: float) -> float:
-        """For how long it has been paused or frozen."""
+        """Return for how many seconds a worker has been paused or frozen."""
         if self.phase(ws) is FROZEN:
             return now - ws.last_seen
         return now - self._records[ws].since if self.phase(ws) is PAUSED else 0.0
 
     def reach(self, ts: TaskState) -> WorkerPhase:
-        """The phase of the best worker that has its result."""
+        """Return the phase of the best worker that has a task's result, or HEALTHY if none has."""
         return min(map(self.phase, ts.who_has or ()), default=HEALTHY)
 
     def best(self, workers: Iterable[WorkerState]) -> set[WorkerState]:
-        """Leave out the slow and the frozen, as far as any are left."""
+        """Return the healthy and late among these workers, or else those in the best phase."""
         workers = set(workers)
         worst = max(LATE, min(map(self.phase, workers), default=HEALTHY))
         return workers - {ws for ws, phase in self.suspects.items() if phase > worst}
 
     def avoided(self) -> set[str]:
-        """The workers from which nothing should be fetched that another has."""
+        """Return the addresses from which nothing should be fetched that another worker has."""
         suspects = (ws.address for ws, phase in self.suspects.items() if phase in (SLOW, FROZEN))
         return {*suspects, *(self._lost.keys() - self._scheduler.workers.keys())}
 
     def busy_tasks(self, ws: WorkerState) -> set[TaskState]:
-        """Those that need a thread. One that waits for a slow or frozen worker's data does not."""
+        """Return a worker's tasks that need a thread, and wait for no bad worker's data."""
         tasks = ws.processing - ws.long_running
         lacking = {ts for ts in ws.needs_what if self.reach(ts) >= SLOW} if self.suspects else ()
         return {ts for ts in tasks if ts.dependencies.isdisjoint(lacking)}
@@ -178,14 +178,14 @@ class Watchdog:
         return any(self.free_threads(ws) > 0 for ws in self.sound_workers())
 
     def usual_seconds(self, ts: TaskState, elsewhere: WorkerState | None = None) -> float | None:
-        """For its kind: on other workers than ``elsewhere``, if any has finished one."""
+        """Return how long such a task takes, on other workers than ``elsewhere`` if possible."""
         kind = self._kinds.get(self._lineage.kind_of(ts))
         samples = kind.samples if kind else ()
         others = [seconds for ws, seconds in samples if ws is not elsewhere]
         return judging.typical(others or [seconds for _, seconds in samples])
 
     def urgency(self, ts: TaskState, ws: WorkerState, now: float, rank: int = 0) -> Urgency:
-        """Of a backup for a task that runs on this worker, or whose result lies there."""
+        """Return how soon to back up a task that runs on this worker, or has its result there."""
         timing, usual = self.timings.get(ts), self.usual_seconds(ts)
         attempt = Attempt(
             self.phase(ws),
@@ -200,7 +200,7 @@ class Watchdog:
         )
         urgency = urgency_of(attempt, self.limits)
         if urgency and timing and ws not in self._starved:
-            timing.doubted |= attempt.phase is FROZEN or not attempt.ours
+            timing.got_speculative_backup |= attempt.phase is FROZEN or not attempt.ours
         return urgency
 
     def task_sent(self, ts: TaskState, now: float) -> None:
@@ -217,7 +217,7 @@ class Watchdog:
             kind.silences = timing.silenced and seconds > self.limits.silence / 2
         if kind.silences:
             self._excused[ws] = now + 2 * self.limits.silence  # until a heartbeat can get through
-        if timing.doubted:
+        if timing.got_speculative_backup:
             kind.needless = max(kind.needless, seconds)
         if self.phase(ws) is not SLOW:
             kind.samples.append((ws, seconds))
@@ -238,7 +238,7 @@ class Watchdog:
         self._warm = {ws for ws in self._warm if ws.address != address}
 
     def judge(self, now: float) -> bool:
-        """Say whether any worker's phase has changed."""
+        """Update the phase of every worker, and return whether any has changed."""
         self.limits, overdue = limits(), silences(self._scheduler)
         pulses = {ws: Pulse(*found) for ws in overdue if (found := cluster.pulse_of(ws))}
         self._notice_silence(now)
@@ -246,8 +246,10 @@ class Watchdog:
         self._starved = {ws for ws in starved if not self._is_at_work(ws, now)}
         spare_threads = any(len(ws.processing) < ws.nthreads for ws in self._scheduler.running)
         leeway = judging.leeway(sum(bool(ws.processing) for ws in overdue) / max(1, len(overdue)))
-        owing = set(self._owed.values())
-        self._owed = {answer: ws for answer, ws in self._owed.items() if not answer.done()}
+        owing = set(self._late_answers.values())
+        self._late_answers = {
+            answer: ws for answer, ws in self._late_answers.items() if not answer.done()
+        }
         may_be_slow, changed = len(overdue) // 2, False  # if most are, that is the usual speed
         for ws in sorted(overdue, key=self.phase, reverse=True):
             record = self._records[ws]
@@ -273,7 +275,7 @@ class Watchdog:
         return changed
 
     def _notice_silence(self, now: float) -> None:
-        """Go by the clock here, since tasks that hold the GIL may silence all workers at once."""
+        """Mark quiet workers by the clock, since tasks that hold the GIL may silence them all."""
         due = now - cluster.heartbeat_interval(self._scheduler) - self.limits.silence / 4
         quiet = {ws for ws in self._scheduler.workers.values() if ws.last_seen < due}
         self.nannies.watch({ws for ws in quiet if ws.processing})
@@ -321,7 +323,7 @@ class Watchdog:
         # One of a kind that nobody has finished may be what keeps the worker busy.
         longest = float("inf") if None in usual else max(filter(None, usual), default=0.0)
         if tasks and ws.executing.keys().isdisjoint(tasks):
-            since = max(finished, min(self.timings[ts].fed or now for ts in tasks))
+            since = max(finished, min(self.timings[ts].ready_since or now for ts in tasks))
             if ws.last_seen > since + self.limits.silence:  # something else has all its threads
                 longest = 0.0
         patience = self.limits.patience if ws in self._warm else self.limits.silence
@@ -332,10 +334,12 @@ class Watchdog:
             timing = self.timings[ts]
             missing = [each for each in ts.dependencies if ws not in each.who_has]
             if not missing:
-                timing.fed = timing.fed or now
-                own = judging.pace(now - max(finished, timing.fed), longest, patience, leeway)
+                timing.ready_since = timing.ready_since or now
+                own = judging.pace(
+                    now - max(finished, timing.ready_since), longest, patience, leeway
+                )
             elif any(self.reach(each) >= SLOW for each in missing):
-                timing.fed, own = None, HEALTHY
+                timing.ready_since, own = None, HEALTHY
             else:  # it may be the sender's fault
                 due = timing.sent + sum(each.nbytes for each in missing) / _SLOWEST_FETCH
                 stalled = now - max(finished, due)
