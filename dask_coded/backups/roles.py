@@ -59,7 +59,7 @@ class ProductRole(Role):
 
 @dataclass(eq=False, kw_only=True)
 class Output(Role):
-    """The role of a task that gives a tile or a term of one. It describes its job to the journal."""
+    """The role of a task that gives a tile or a term of one. It tells the journal of its job."""
 
     follows: bool = False
     predicted_seconds: float | None = None

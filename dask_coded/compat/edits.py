@@ -88,7 +88,7 @@ class Edits:
             self.link(ts, each)
         return ts
 
-    def errand(
+    def urgent_task(
         self,
         key: Key,
         spec: Task,

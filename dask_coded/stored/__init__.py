@@ -12,7 +12,12 @@ A *stripe* is K ranges of bytes on K workers, with Reed-Solomon *parity* on as m
 fail. Any K of its pieces give the rest back, bit for bit. So a read is an ordinary read, and a lost
 chunk is rebuilt under its own key.
 
-- `parity` has the mathematics, and imports no part of a cluster.
-- `cluster` has what the scheduler and the workers do.
-- The other modules have what users call.
+persisting, encoding, inspection   `persist`; `encode`; `health` and `verify`
+coded_array, protocols, summary    `CodedArray`; NumPy's functions on it; its repr
+storages, reencoding               choose a matrix's storage; change it
+chunk_storage, keeping, forms      the default storage; the tasks that mark chunks; their formats
+health, sparse_sums, subscripts    `Health`; sums of sparse chunks; the subscripts of `einsum`
+durability/                        how the cluster makes parity and rebuilds chunks
+passes/                            `matvec` and its like, computed without tasks
+shards/                            the other storage, for a matrix that was given a `Code`
 """

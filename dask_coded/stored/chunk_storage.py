@@ -53,7 +53,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ChunkStorage:
-    """An array that has grown shares all but its last part with the one before it."""
+    """A matrix as parts. One that has grown shares all but its last part with its predecessor."""
 
     parts: tuple[Part, ...]
     meta: Any  # of the chunks that users see
@@ -99,7 +99,7 @@ class ChunkStorage:
         """The key of each stored chunk."""
         keys, ends = dict[Position, Key](), [0, 0]
         for array, _, axis in self.parts:
-            top, left = (end * (axis == number) for number, end in enumerate(ends))
+            top, left = ends[0] if axis == 0 else 0, ends[1] if axis == 1 else 0
             keys |= {
                 (top + i, left + j): (array.name, i, j) for i, j in np.ndindex(array.numblocks)
             }
@@ -154,7 +154,7 @@ class ChunkStorage:
 
     @property
     def client(self) -> Client | None:
-        """That of the cluster where all its chunks are persisted, if they are."""
+        """The client of the cluster where all the chunks are persisted, or None."""
         node = self.nodes[self.parts[-1].array.name, 0, 0]
         return (node.client or queries.current_client()) if isinstance(node, Future) else None
 
@@ -164,7 +164,7 @@ class ChunkStorage:
 
     @property
     def redundancy(self) -> float:
-        """The bytes that are kept, over those of the matrix, by design."""
+        """The ratio of the bytes that are kept to the bytes of the matrix, by design."""
         if is_on_device(self.meta):  # such chunks are kept as whole copies
             return 1 + self.code.shards - self.code.threshold
         return 1 + (1 + self.has_mixtures) * (self.code.shards / self.code.threshold - 1)
@@ -209,7 +209,7 @@ class ChunkStorage:
         return replace(self, skips_nan=True).holding(self._stored, Environment.find(code=self.code))
 
     def checked(self, parts: slice = slice(None)) -> da.Array:
-        """Return some parts as one array, in which any chunk that has changed is as it was."""
+        """Return some parts as one array, in which any damaged chunk is rebuilt from parity."""
         first, *others = self.parts[parts]
         view = replace(self, parts=(first._replace(axis=None), *others))
         return keeping.marked(replace(view, skips_nan=False).operand(False), keeping.role())
@@ -238,7 +238,7 @@ class ChunkStorage:
         kept = len(self.parts) - storage.absorbed(lengths, new.shape[axis], line_bytes, _TINY_BYTES)
 
         def along(chunks: Chunks) -> tuple[Chunks, ...]:
-            return (chunks, across)[:: -1 if axis else 1]
+            return (across, chunks) if axis else (chunks, across)
 
         new = chunking.in_chunks(new, along(chunking.chunks_of(new)[axis]))
         if is_sparse(self.meta):  # in one format, since not every one can be joined and cut
@@ -257,7 +257,7 @@ class ChunkStorage:
     # Inspection
 
     def health(self) -> Health:
-        """Chunks that are not on a cluster are taken to be where they would go."""
+        """Return the health. Chunks that are not on a cluster count as if they had been placed."""
         if self.client and (found := queries.ask(self.client, stored.health, list(self.nodes))):
             return found
         shards, (workers, hosts) = self.code.shards, self.tolerance

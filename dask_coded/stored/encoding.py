@@ -20,7 +20,7 @@ from dask_coded.stored.shards.recoding import check_lengths
 
 
 class _Default(str):
-    """A default that can be told from the same word in a call."""
+    """A default argument that can be told apart from the same string passed by the caller."""
 
 
 _LEFT: Any = _Default("left")

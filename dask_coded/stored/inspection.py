@@ -1,4 +1,4 @@
-"""`health` and `verify`, of any stored collection."""
+"""`health` and `verify`, which inspect any stored collection."""
 
 from __future__ import annotations
 

@@ -107,7 +107,7 @@ def persister(**options: Any) -> Callable[[Any], Any]:
 
 @dataclass(eq=False)
 class _Keys:
-    """Any keys of a graph, as a Dask collection."""
+    """A Dask collection of any keys of a graph, so that `dask.persist` can take them."""
 
     graph: HighLevelGraph
     keys: list[Key]

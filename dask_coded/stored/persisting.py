@@ -1,4 +1,4 @@
-"""`persist`: any collection, with parity."""
+"""`persist`, which keeps any collection in the cluster's memory with parity."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _spread(array: da.Array, workers: int) -> da.Array:
 
 
 def _of_frame(frame: Any, kept: Callable[..., Sequence[da.Array]]) -> Any:
-    """Its partitions are kept as the chunks of an array of objects."""
+    """Persist a DataFrame, by keeping its partitions as the chunks of an array of objects."""
     frame = frame.optimize()
     (name, _), *_ = keys = frame.__dask_keys__()
     partitions = da.Array(frames.graph_of(frame), name, ((1,) * len(keys),), object)
@@ -107,13 +107,10 @@ def _of_frame(frame: Any, kept: Callable[..., Sequence[da.Array]]) -> Any:
 
 
 def _of_xarray(x: Any, kept: Callable[..., Sequence[da.Array]], workers: int) -> Any:
-    """Variables that are in this process stay there. A Dataset's must keep matching chunks."""
+    """Persist the lazy variables. Several keep their chunks, which must go on matching."""
     x = x.copy(deep=False)
-    own = (
-        x.variables.values()
-        if hasattr(x, "data_vars")
-        else [x.variable, *x.coords.variables.values()]
-    )
+    is_dataset = hasattr(x, "data_vars")
+    own = x.variables.values() if is_dataset else [x.variable, *x.coords.variables.values()]
     lazy = [variable for variable in own if variable.chunks is not None]
     arrays = [variable.data.copy() for variable in lazy]
     arrays = [_spread(arrays[0], workers)] if len(arrays) == 1 else arrays

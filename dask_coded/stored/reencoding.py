@@ -45,9 +45,8 @@ def reencoded(storage: Storage, target: Target) -> Storage:
     usual = Environment.find().stragglers  # for an array that never could lose a worker
     tolerance = storage.tolerance._replace(workers=storage.tolerance.workers or usual)
     has_grown = sum(keeping.stripe_shape(environment, tolerance)) > storage.code.shards
-    is_spread = not has_grown and storage.health().workers >= min(
-        environment.awake, len(storage.keys)
-    )
+    most_holders = min(environment.awake, len(storage.keys))
+    is_spread = not has_grown and storage.health().workers >= most_holders
     if is_spread and tolerance == storage.tolerance:
         return storage
     return storage.restored(tolerance, environment)
@@ -83,9 +82,8 @@ def repaired(storage: Storage) -> Storage:
         return storage if shards is storage.shards else ShardStorage(shards)
     if not storage.client:
         return storage
-    is_whole = (
-        not (found := storage.health()).missing and found.can_lose >= storage.tolerance.workers
-    )
+    found = storage.health()
+    is_whole = not found.missing and found.can_lose >= storage.tolerance.workers
     if is_whole and not storage.client.asynchronous and not storage.verify():
         return storage
     return storage.restored(storage.tolerance, Environment.find(code=storage.code))
@@ -94,17 +92,14 @@ def repaired(storage: Storage) -> Storage:
 def _of_shards(storage: ShardStorage, target: Target) -> ShardStorage:
     old = recoding.restored(storage.shards) if target == Target() else storage.shards
     numbers = dict(zip("mnp", target))
-    code, kept = (
-        recoding.target_code(old, numbers, target.shards, target.stragglers),
-        old.stragglers,
-    )
+    code = recoding.target_code(old, numbers, target.shards, target.stragglers)
+    kept = old.stragglers
     if code != old.code or target.stragglers is not None:
         kept = recoding.tolerated(old, code, target.stragglers)
     if (code, kept) == (old.code, old.stragglers):
         return storage if old is storage.shards else ShardStorage(old)
-    return ShardStorage(
-        recoding.recoded(old, storage.source, code, kept, old.inner), storage.source
-    )
+    new = recoding.recoded(old, storage.source, code, kept, old.inner)
+    return ShardStorage(new, storage.source)
 
 
 def _code_for(storage: ChunkStorage, target: Target) -> Code:

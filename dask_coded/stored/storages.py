@@ -90,10 +90,8 @@ def as_shards(
     matrix, side, environment = request.matrix, request.side, request.environment(code)
     cluster, order = environment.cluster, slice(None, None, 1 if side == "left" else -1)
     if chunking.is_auto(request.chunks):
-        present = (
-            Axis(c, fixed=validation.is_unknown(c)) for c in chunking.chunks_of(matrix)[order]
-        )
-        outer_axis, inner_axis = present
+        present = chunking.chunks_of(matrix)[order]
+        outer_axis, inner_axis = (Axis(c, fixed=validation.is_unknown(c)) for c in present)
         inner = like.inner if like is not None else storage.inner_chunks(inner_axis)
         outer = storage.outer_chunks(outer_axis, inner, coded_as, cluster, code.shards)
     else:
@@ -104,10 +102,8 @@ def as_shards(
     check_size(len(outer) * len(inner) * code.shards)
     matrix = chunking.in_chunks(matrix, (outer, inner)[order])
 
-    quorum, hosts = (
-        Quorum(Goal(code), precision.headroom(coded_as, Axis(inner).largest)),
-        request.hosts,
-    )
+    quorum = Quorum(Goal(code), precision.headroom(coded_as, Axis(inner).largest))
+    hosts = request.hosts
     if like is not None and request.stragglers is None:
         stragglers = like.stragglers
     else:
@@ -120,7 +116,7 @@ def as_shards(
 
 
 def _tolerance_of(quorum: Quorum, workers: int, asked: int | None) -> int:
-    """That of a code which the user chose. Warn if it is less than it seems."""
+    """Return how many workers a user's code can lose. Warn if that is fewer than it seems."""
     code, kept = quorum.goal.code, max(0, tolerance.can_lose(quorum, workers))
     if shortfall := tolerance.shortfall(quorum, workers, asked):
         warn(shortfall)

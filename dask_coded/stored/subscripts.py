@@ -10,7 +10,7 @@ Subscripts = list[str]
 
 
 def parse(subscripts: str, ndim_a: int, ndim_b: int) -> tuple[Subscripts, Subscripts, Subscripts]:
-    """Those of the two operands and of the result."""
+    """Return the labels of the axes of the two operands and of the result."""
     try:
         ndim = np.einsum(subscripts, np.ones((1,) * ndim_a), np.ones((1,) * ndim_b)).ndim
     except ValueError as error:
@@ -26,6 +26,6 @@ def parse(subscripts: str, ndim_a: int, ndim_b: int) -> tuple[Subscripts, Subscr
 
 
 def _labels(term: str, ndim: int) -> Subscripts:
-    """The axes under an ellipsis are numbered from the last, as they broadcast."""
+    """Return a label for each axis. Those under an ellipsis count from the last, to broadcast."""
     before, _, after = term.partition("...")
     return [*before, *map(str, range(ndim - len(before + after), 0, -1)), *after]

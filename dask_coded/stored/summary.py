@@ -1,4 +1,4 @@
-"""A coded matrix in words, as text and as HTML. The cluster is not asked, so nothing can block."""
+"""Describe a coded matrix as text and as HTML, without asking the cluster, which could block."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 from dask_coded.coding import precision
 from dask_coded.coding.chunks import is_sparse
 from dask_coded.operands.view import View, has_shards
+from dask_coded.text import counted
 
 # Every colour derives from the text's, so that any notebook theme suits.
 _CELL = "padding:2px 12px 2px 0;border:0;background:none;text-align:left;vertical-align:top"
@@ -47,12 +48,12 @@ def _outline(matrix: View) -> str:
 def _facts(matrix: View) -> dict[str, str]:
     lazy = matrix._storage.is_lazy
     code, spared = matrix.code, matrix.stragglers
-    tolerance = f"{spared} worker{'s' * (spared > 1)} may fail" if spared else "no worker may fail"
+    tolerance = f"{counted(spared, 'worker')} may fail" if spared else "no worker may fail"
     if hosts := matrix._storage.tolerance.hosts:
-        tolerance += f", or {hosts} whole host{'s' * (hosts > 1)}"
+        tolerance += f", or {counted(hosts, 'whole host')}"
     unit = "chunk" if has_shards(matrix) else "stripe"
     return {
-        "code": f"{code}, {matrix.side} side{', transposed' * matrix._transposed}",
+        "code": f"{code}, {matrix.side} side{', transposed' if matrix._transposed else ''}",
         "shards": f"{code.shards} of each {unit}; the threshold is {code.threshold}",
         "storage": _storage(matrix),
         "tolerance": tolerance if lazy else f"{tolerance} by design; see health()",
@@ -66,18 +67,18 @@ def _storage(matrix: View) -> str:
         return f"sparse, {matrix._storage.redundancy:.2f}× its stored entries"
     if math.isnan(plain):
         return "unknown, as the chunk sizes are"
-    size = "at most " * (has_shards(matrix) and precision.is_exact(matrix.dtype)) + format_bytes(
-        matrix.nbytes
-    )
+    size = format_bytes(matrix.nbytes)
+    if has_shards(matrix) and precision.is_exact(matrix.dtype):
+        size = f"at most {size}"
     return f"{size}, {matrix.nbytes / plain:.2f}× the matrix" if plain else size
 
 
 def _drawing(needed: int, shards: int) -> str:
-    """A square for each shard. The spare ones are hollow."""
+    """Return HTML with a square for each shard. The spare ones are hollow."""
     if shards > _MOST_DRAWN:
         return ""
     squares = "".join(
-        f'<span style="{_SHARD}{";background:currentColor" * (slot < needed)}"></span>'
+        f'<span style="{_SHARD}{";background:currentColor" if slot < needed else ""}"></span>'
         for slot in range(shards)
     )
     return (

@@ -85,7 +85,7 @@ def _remembered(scheduler):
     tables += [plugin.permits.unstarted, plugin.permits.moved]
     keeper = plugin.keeper
     tables += [keeper.groups, keeper.chunks, keeper.withheld, keeper.striping.blocks]
-    tables += [keeper.rebuilding.of, keeper.rebuilding.attempts, keeper.rebuilding.stand_ins]
+    tables += [keeper.rebuilding.of, keeper.rebuilding.attempts, keeper.rebuilding.second_copies]
     tables += vars(plugin.lineage.stored).values()
     return [repr(table) for table in tables if table]
 

@@ -148,7 +148,7 @@ class _Search:
         return ()
 
     def _note_if_acting(self, kind: type) -> None:
-        """Record an effect if a class that is called, or whose objects are, is named as a writer."""
+        """Record an effect if a callable class, or that of a callable, has a writer's name."""
         if (finding := catalogue.of_function(kind.__module__, kind.__name__)).effect is Effect.ACTS:
             self._note(finding)
 

@@ -90,7 +90,7 @@ class _Kind:
 class Timing:
     worker: WorkerState
     sent: float
-    ready_since: float | None = None  # since when it has had all its inputs at hand
+    ready_at: float | None = None  # since when it has had all its inputs at hand
     got_speculative_backup: bool = False  # for a delay that may be the task's own doing
     silenced: bool = False  # its worker has missed heartbeats meanwhile
 
@@ -110,7 +110,7 @@ class Watchdog:
         self.last_lost: WorkerState | None = None
         self.nannies = Nannies(scheduler)
         self._excused: dict[WorkerState, float] = {}  # until when its silence is its tasks' doing
-        self._late_answers: dict[asyncio.Task[Any], WorkerState] = {}  # that passes asked for
+        self._late: dict[asyncio.Task[Any], WorkerState] = {}  # that passes asked for
 
     def phase(self, ws: WorkerState) -> WorkerPhase:
         return self.suspects.get(ws, HEALTHY)
@@ -132,7 +132,7 @@ class Watchdog:
 
     def standing(self, ws: WorkerState) -> WorkerPhase:
         """Return a worker's phase, or at least LATE while it owes a late answer to a pass."""
-        return max(self.phase(ws), LATE if ws in self._late_answers.values() else HEALTHY)
+        return max(self.phase(ws), LATE if ws in self._late.values() else HEALTHY)
 
     def is_doubtful(self, ws: WorkerState) -> bool:
         """Return whether a worker is slow only by its tasks' times, which may be their fault."""
@@ -142,7 +142,7 @@ class Watchdog:
         return now - self._finished.get(ws, 0.0) < self.limits.patience
 
     def answer_is_late(self, ws: WorkerState, answer: asyncio.Task[Any]) -> None:
-        self._late_answers[answer] = ws
+        self._late[answer] = ws
 
     def away(self, ws: WorkerState, now: float) -> float:
         """Return for how many seconds a worker has been paused or frozen."""
@@ -246,10 +246,8 @@ class Watchdog:
         self._starved = {ws for ws in starved if not self._is_at_work(ws, now)}
         spare_threads = any(len(ws.processing) < ws.nthreads for ws in self._scheduler.running)
         leeway = judging.leeway(sum(bool(ws.processing) for ws in overdue) / max(1, len(overdue)))
-        owing = set(self._late_answers.values())
-        self._late_answers = {
-            answer: ws for answer, ws in self._late_answers.items() if not answer.done()
-        }
+        owing = set(self._late.values())
+        self._late = {answer: ws for answer, ws in self._late.items() if not answer.done()}
         may_be_slow, changed = len(overdue) // 2, False  # if most are, that is the usual speed
         for ws in sorted(overdue, key=self.phase, reverse=True):
             record = self._records[ws]
@@ -323,7 +321,7 @@ class Watchdog:
         # One of a kind that nobody has finished may be what keeps the worker busy.
         longest = float("inf") if None in usual else max(filter(None, usual), default=0.0)
         if tasks and ws.executing.keys().isdisjoint(tasks):
-            since = max(finished, min(self.timings[ts].ready_since or now for ts in tasks))
+            since = max(finished, min(self.timings[ts].ready_at or now for ts in tasks))
             if ws.last_seen > since + self.limits.silence:  # something else has all its threads
                 longest = 0.0
         patience = self.limits.patience if ws in self._warm else self.limits.silence
@@ -334,12 +332,10 @@ class Watchdog:
             timing = self.timings[ts]
             missing = [each for each in ts.dependencies if ws not in each.who_has]
             if not missing:
-                timing.ready_since = timing.ready_since or now
-                own = judging.pace(
-                    now - max(finished, timing.ready_since), longest, patience, leeway
-                )
+                timing.ready_at = timing.ready_at or now
+                own = judging.pace(now - max(finished, timing.ready_at), longest, patience, leeway)
             elif any(self.reach(each) >= SLOW for each in missing):
-                timing.ready_since, own = None, HEALTHY
+                timing.ready_at, own = None, HEALTHY
             else:  # it may be the sender's fault
                 due = timing.sent + sum(each.nbytes for each in missing) / _SLOWEST_FETCH
                 stalled = now - max(finished, due)

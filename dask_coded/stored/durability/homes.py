@@ -1,4 +1,4 @@
-"""Which worker keeps each chunk, and which workers can be counted on."""
+"""Choose each chunk's home, the worker whose copy counts, among the workers that can be used."""
 
 from __future__ import annotations
 
@@ -44,39 +44,39 @@ class Homes:
         allowed = limits.grace if phase is PAUSED else _SHORT_ABSENCE * limits.silence
         return self.is_abandoned(ws, now) or self._watchdog.away(ws, now) > allowed
 
-    def helpers(self, group: Group, now: float) -> list[WorkerState]:
+    def eligible_workers(self, group: Group, now: float) -> list[WorkerState]:
         """Return the workers that may be given the group's chunks and parity, now or soon."""
         present = [ws for ws in self._scheduler.workers.values() if not self.is_absent(ws, now)]
         allowed = list(filter(group.restriction.allows, present))
-        may_stray = group.restriction.is_loose or group.layout is not None
-        return allowed or (present if may_stray else [])
+        may_use_any = group.restriction.is_loose or group.layout is not None
+        return allowed or (present if may_use_any else [])
 
     def can_work(self, ws: WorkerState) -> bool:
         """Return whether this worker can run one of our tasks now."""
         is_running = ws in self._scheduler.running and ws in self._plugin.attachments.ready
         return is_running and self._watchdog.phase(ws) < PAUSED
 
-    def awaits_workers(self, group: Group, helpers: Collection[WorkerState], now: float) -> bool:
+    def awaits_workers(self, group: Group, eligible: Collection[WorkerState], now: float) -> bool:
         """Return whether too few are here for the tolerance, and more are expected."""
-        is_short = stripes.attainable(helpers, group.role.tolerance) != group.role.tolerance
-        return not helpers or (is_short and now < group.patient_until)
+        is_short = stripes.attainable(eligible, group.role.tolerance) != group.role.tolerance
+        return not eligible or (is_short and now < group.patient_until)
 
     def first_home(self, chunk: StoredChunk, now: float) -> WorkerState | None:
         """Return where a chunk should be made: beside its input, if that worker has room."""
         group = chunk.group
         if group.room is None:
-            helpers = self.helpers(group, now)
-            if self.awaits_workers(group, helpers, now):
+            eligible = self.eligible_workers(group, now)
+            if self.awaits_workers(group, eligible, now):
                 return None
-            group.room = _shares(len(group.unmade), helpers, chunk.task)
+            group.room = _shares(len(group.unmade), eligible, chunk.task)
         room, at_hand = group.room, bytes_at_hand(chunk.task)
         if chunk.home is not None and self.can_work(chunk.home):
             return chunk.home
         near = [ws for ws in at_hand if room[ws] > 0 and self.can_work(ws)]
         if not near:
-            helpers = self.helpers(group, now)
-            with_room = [ws for ws in helpers if room[ws] > 0]
-            near = list(filter(self.can_work, with_room or helpers))
+            eligible = self.eligible_workers(group, now)
+            with_room = [ws for ws in eligible if room[ws] > 0]
+            near = list(filter(self.can_work, with_room or eligible))
         chunk.home = max(
             near, key=lambda ws: (at_hand[ws] * (room[ws] > 0), room[ws]), default=None
         )
@@ -87,12 +87,12 @@ class Homes:
     def next_home(
         self, group: Group, coming: Counter[WorkerState], now: float
     ) -> WorkerState | None:
-        """Return the sound worker that holds least, with the bytes that are ``coming`` to each."""
-        able = self._watchdog.best(filter(self.can_work, self.helpers(group, now)))
+        """Return the good worker that holds least, counting the bytes ``coming`` to each."""
+        able = self._watchdog.best(filter(self.can_work, self.eligible_workers(group, now)))
         return min(able, key=lambda ws: (ws.nbytes + coming[ws], ws.address), default=None)
 
     def settle(self, stored: StoredResult, now: float) -> bool:
-        """Give a result another of its holders for a home, if it needs one. Say if it has one."""
+        """Return whether a result has a usable home, after choosing another holder if need be."""
         holders, home, phase = stored.task.who_has or (), stored.home, self._watchdog.phase
         can_be_copied = stored.group.layout is not None or phase(home) < FROZEN
         if home in holders and can_be_copied and not self.is_abandoned(home, now):
@@ -121,9 +121,9 @@ class Homes:
         self._requested.pop(stored, None)
 
 
-def _shares(count: int, helpers: Collection[WorkerState], first: TaskState) -> Counter[WorkerState]:
+def _shares(count: int, workers: Collection[WorkerState], first: TaskState) -> Counter[WorkerState]:
     """Return how many chunks each worker gets. Those left over go to the emptiest."""
-    each, left = divmod(count, len(helpers))
+    each, left = divmod(count, len(workers))
     at_hand = bytes_at_hand(first)
-    emptiest = sorted(helpers, key=lambda ws: (not ws.processing and not at_hand[ws], ws.nbytes))
+    emptiest = sorted(workers, key=lambda ws: (not ws.processing and not at_hand[ws], ws.nbytes))
     return Counter({ws: each + (rank < left) for rank, ws in enumerate(emptiest)})

@@ -1,4 +1,4 @@
-"""The scheduler's side of stored data. Its hooks take notes, and `review` acts on them."""
+"""The scheduler's side of stored data. Its hooks record changes, and `review` acts on them."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Keeper:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._unsettled or self.rebuilding.of or self.rebuilding.stand_ins)
+        return bool(self._unsettled or self.rebuilding.of or self.rebuilding.second_copies)
 
     # What the plugin tells
 
@@ -71,12 +71,13 @@ class Keeper:
             group.jobs = [*filter(self._is_under_way, group.jobs), outputs]
         is_growing = not self._scheduler.running or now < self._plugin.scaling.adaptive_until
         for (_, restriction), batch in fresh.items():
-            patience = self._watchdog.limits.grace * is_growing
+            patience = self._watchdog.limits.grace if is_growing else 0.0
             group = self._open(Group(role_of(batch[0]), restriction, now + patience))
             for ts in batch:
                 self.chunks[ts.key] = chunk = StoredChunk(ts, group)
                 group.chunks.add(chunk)
-                group.unmade.update([] if ts.who_has else [chunk])
+                if not ts.who_has:
+                    group.unmade.add(chunk)
                 self.withheld.add(ts.key)
                 self._edits.hold(ts)
                 self._edits.insist(ts)
@@ -86,7 +87,8 @@ class Keeper:
         if chunk := self.chunks.get(key):
             self._follow(chunk, start, finish)
         elif key in self.striping.blocks:
-            self._due.update(filter(None, [self.striping.transition(key, start, finish)]))
+            if group := self.striping.transition(key, start, finish):
+                self._due.add(group)
         elif key in self.rebuilding.attempts and finish not in ACTIVE:
             self.rebuilding.changed.add(self.rebuilding.attempts[key])
 
@@ -103,7 +105,7 @@ class Keeper:
             if chunk.digest:
                 self.rebuilding.lose(chunk)
             if start == "memory" and group.next_layout:
-                group.next_layout.is_spoiled = True
+                group.next_layout.is_invalid = True
                 self._due.add(group)
         if not group.unmade:
             self._due.add(group)
@@ -144,22 +146,21 @@ class Keeper:
         stored = self.chunks.get(key) or self.striping.blocks.get(key, (None,))[0]
         if stored is None or not self.homes.settle(stored, now):
             return False
-        stand_in, _ = self.rebuilding.stand_ins.get(stored, (None, 0.0))  # type: ignore[call-overload]
-        if ws in (stored.home, stand_in):
-            self._plugin.copies.keep_only(stored.task, {stored.home, stand_in})
-        return ws in (stored.home, stand_in)
+        second, _ = self.rebuilding.second_copies.get(stored, (None, 0.0))  # type: ignore[call-overload]
+        if ws in (stored.home, second):
+            self._plugin.copies.keep_only(stored.task, {stored.home, second})
+        return ws in (stored.home, second)
 
     def is_vacating(self, ws: WorkerState, now: float) -> bool:
         """Return whether a worker that is to retire has data that will soon be elsewhere."""
         if self._watchdog.away(ws, now) > self._watchdog.limits.grace:
             return False
         chunks = (self.chunks[ts.key] for ts in ws.has_what if ts.key in self.chunks)
-        blocks = (
-            self.striping.blocks[x.key][0] for x in ws.has_what if x.key in self.striping.blocks
-        )
+        parity = self.striping.blocks
+        blocks = (parity[ts.key][0] for ts in ws.has_what if ts.key in parity)
         groups = {each.group for each in itertools.chain(chunks, blocks) if each.home is ws}
         return any(
-            group.layout and group.failures < _TRIES and self.homes.helpers(group, now)
+            group.layout and group.failures < _TRIES and self.homes.eligible_workers(group, now)
             for group in groups
         )
 
@@ -175,7 +176,7 @@ class Keeper:
         if is_tick:
             self._notice_long_absences(now)
             self._copy_what_jobs_need()
-            rebuilding.drop_stand_ins(now)
+            rebuilding.drop_second_copies(now)
             rebuilding.changed.update(rebuilding.of)
             self._due |= self._unsettled
         while rebuilding.changed:
@@ -189,14 +190,14 @@ class Keeper:
                 self._unsettled.discard(group)
 
     def _notice_long_absences(self, now: float) -> None:
-        """A worker is given up on by the clock, with no change in its phase."""
+        """Notice workers that have been frozen for too long. No change of phase shows that."""
         abandoned = {ws for ws in self._watchdog.suspects if self.homes.is_abandoned(ws, now)}
         if abandoned - self._abandoned:
             self.workers_changed()
         self._abandoned = abandoned
 
     def _copy_what_jobs_need(self) -> None:
-        """A worker whose tasks are merely long still hands out its data."""
+        """Rebuild needed chunks of frozen or starved workers. One with long tasks still sends."""
         watchdog, needed = self._watchdog, self._known.needed
         for ws, phase in watchdog.suspects.items():
             if phase is FROZEN or (phase is SLOW and not watchdog.is_doubtful(ws)):
@@ -217,15 +218,15 @@ class Keeper:
         if group.layout is None and group.next_layout is None:
             for chunk in group.chunks - wanted:
                 self._remove(chunk)
-        is_housed = self._house(group, wanted, now)
+        has_homes = self._find_homes(group, wanted, now)
         if group.next_layout:
             self._review_next_layout(group, group.next_layout, now)
-        is_laid = is_housed and not group.next_layout and self._lay(group, wanted, loads, now)
+        is_done = has_homes and not group.next_layout and self._stripe(group, wanted, loads, now)
         if group.layout or group.failures >= _TRIES:
             self._announce(group)
-        return is_laid and group.is_announced and not is_read
+        return is_done and group.is_announced and not is_read
 
-    def _house(self, group: Group, wanted: set[StoredChunk], now: float) -> bool:
+    def _find_homes(self, group: Group, wanted: set[StoredChunk], now: float) -> bool:
         """Look after the chunks that have no home. Return whether all can be read at theirs."""
         homeless = [chunk for chunk in wanted if not self.homes.settle(chunk, now)]
         self._known.awaited.difference_update(chunk.task for chunk in group.chunks)
@@ -248,8 +249,8 @@ class Keeper:
             any(self.homes.is_absent(ws, now) for ws in workers)
             or any(self._is_out_of_reach(ws, now) for ws in {each.home for each in stored})
         )
-        if layout.is_spoiled or has_stalled:
-            group.failures += layout.is_spoiled
+        if layout.is_invalid or has_stalled:
+            group.failures += layout.is_invalid
             self.striping.drop(layout)
             group.next_layout = None
         elif not layout.unmade:
@@ -264,35 +265,36 @@ class Keeper:
         is_gone = self._scheduler.workers.get(ws.address) is not ws
         return is_gone or (self._watchdog.phase(ws) is FROZEN and self.homes.is_absent(ws, now))
 
-    def _lay(self, group: Group, wanted: set[StoredChunk], loads: Counter[Any], now: float) -> bool:
+    def _stripe(
+        self, group: Group, wanted: set[StoredChunk], loads: Counter[Any], now: float
+    ) -> bool:
         """Begin a new layout if that would be better. Return whether there is nothing to do."""
-        helpers, layout = self.homes.helpers(group, now), group.layout
-        goal = stripes.attainable(helpers, group.role.tolerance)
+        eligible, layout = self.homes.eligible_workers(group, now), group.layout
+        goal = stripes.attainable(eligible, group.role.tolerance)
         if layout and self._is_whole(layout, wanted, now):
             kept = striping.tolerance_of(layout)
             if kept.workers >= goal.workers and kept.hosts >= goal.hosts:
-                self._tell(group, kept, helpers)
+                self._warn(group, kept, eligible)
                 return True
         if group.failures >= _TRIES:
-            self._tell(group, Tolerance(0, 0), helpers)
+            self._warn(group, Tolerance(0, 0), eligible)
             return True
-        is_ready = all(map(self.homes.can_work, helpers)) and all(
+        is_ready = all(map(self.homes.can_work, eligible)) and all(
             self._watchdog.phase(ws) < FROZEN for ws in {chunk.home for chunk in wanted}
         )
-        if not (helpers and is_ready) or (
-            not layout and self.homes.awaits_workers(group, helpers, now)
-        ):
+        is_early = not layout and self.homes.awaits_workers(group, eligible, now)
+        if is_early or not (eligible and is_ready):
             return False
         for band in [] if layout else striping.bands(wanted, max(goal))[1:]:
             self._split_off(group, band)
             wanted -= band
-        group.next_layout = self.striping.begin(group, wanted, helpers, loads)
+        group.next_layout = self.striping.begin(group, wanted, eligible, loads)
         if not group.next_layout.unmade:
             self._due.add(group)
         return False
 
     def _is_whole(self, layout: StripeLayout, wanted: set[StoredChunk], now: float) -> bool:
-        if layout.is_spoiled or layout.digests.keys() != wanted:
+        if layout.is_invalid or layout.digests.keys() != wanted:
             return False
         return all(self.homes.settle(block, now) for block in layout.all_blocks())
 
@@ -303,7 +305,7 @@ class Keeper:
             chunk.group = band
 
     def _secure(self, chunk: StoredChunk, layout: StripeLayout) -> None:
-        """From now on the chunk is data, and only a rebuild may stand for it."""
+        """Cut a chunk that has parity off from its inputs. Only a rebuild may replace it now."""
         ts = chunk.task
         if chunk.digest is None:
             chunk.digest = layout.digests[chunk]
@@ -330,7 +332,7 @@ class Keeper:
             if ts.who_has:
                 cluster.announce(self._scheduler, ts)
 
-    def _tell(self, group: Group, kept: Tolerance, helpers: Collection[WorkerState]) -> None:
+    def _warn(self, group: Group, kept: Tolerance, eligible: Collection[WorkerState]) -> None:
         """Warn the owners, once, that the group tolerates less than they asked for."""
         asked = group.role.tolerance
         kept = Tolerance(*map(min, kept, asked))
@@ -339,12 +341,12 @@ class Keeper:
                 message = "The parity of stored data could not be made. See the workers' logs."
             elif kept.workers < asked.workers:
                 message = (
-                    f"Stored data on {len(helpers)} workers can now lose {kept.workers} of them, "
+                    f"Stored data on {len(eligible)} workers can now lose {kept.workers} of them, "
                     f"not {asked.workers}. Add workers, and the tolerance returns by itself."
                 )
             else:
                 message = (
-                    f"Stored data on {len({ws.host for ws in helpers})} hosts can now lose "
+                    f"Stored data on {len({ws.host for ws in eligible})} hosts can now lose "
                     f"{kept.hosts} of them, not {asked.hosts}. Add workers on other hosts."
                 )
             for client in {each for chunk in group.chunks for each in clients_of(chunk.task)}:
@@ -368,7 +370,8 @@ class Keeper:
         self.striping.drop(group.layout)
         self.striping.drop(group.next_layout)
         self.groups.remove(group)
-        self._unannounced -= Counter([group.role.batch] * (not group.is_announced))
+        if not group.is_announced:
+            self._unannounced -= Counter([group.role.batch])
         self._due.update(each for each in self._unsettled if each.jobs)
 
     def _remove(self, chunk: StoredChunk) -> None:
@@ -379,7 +382,7 @@ class Keeper:
         group.unmade.discard(chunk)
         self._due.add(group)
         self.rebuilding.cancel(chunk)
-        self.rebuilding.stand_ins.pop(chunk, None)
+        self.rebuilding.second_copies.pop(chunk, None)
         self.homes.forget(chunk)
         self._known.forget(ts)
         self._report(ts)

@@ -48,7 +48,8 @@ def health(keys: Sequence[Key], scheduler: Scheduler) -> Health | None:
     if plain := [ts for ts in chunks if ts.key not in known and ts.who_wants]:
         is_whole = all(awake.intersection(ts.who_has or ()) for ts in plain)
         holders = awake.intersection(ws for ts in plain for ws in ts.who_has or ())
-        found.append(_GroupHealth(is_whole - 1, is_whole - 1, 1, 1 - is_whole, holders))
+        missing = 0 if is_whole else 1
+        found.append(_GroupHealth(-missing, -missing, 1, missing, holders))
     return _weakest(found) if found else None
 
 
@@ -82,14 +83,16 @@ async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> F
     for stored in [*(chunk for chunk in chunks if chunk.digest), *blocks]:
         for ws in stored.task.who_has or ():
             held[ws].append(stored)
-    verdicts = await asyncio.gather(*(_is_sound(scheduler, ws, each) for ws, each in held.items()))
+    verdicts = await asyncio.gather(*(_is_intact(scheduler, ws, each) for ws, each in held.items()))
     by_verdict = defaultdict[bool | None, list[str]](list)
     for ws, verdict in zip(held, verdicts):
         by_verdict[verdict].append(ws.address)
     return Findings(sorted(by_verdict[False]), sorted(by_verdict[None]))
 
 
-async def _is_sound(scheduler: Scheduler, ws: WorkerState, held: list[StoredResult]) -> bool | None:
+async def _is_intact(
+    scheduler: Scheduler, ws: WorkerState, held: list[StoredResult]
+) -> bool | None:
     """Return whether a worker's copies are intact, or None if it does not say."""
     while held:
         batch, total = [], 0
@@ -133,8 +136,8 @@ def _health(group: Group, awake: set[WorkerState]) -> _GroupHealth:
 
     holders, layout = set(map(holder, [*group.chunks, *group.blocks()])), group.layout
     if layout is None or not layout.blocks:
-        lacks = None in holders
-        return _GroupHealth(-lacks, -lacks, 1, int(lacks), holders - {None})
+        missing = 1 if None in holders else 0
+        return _GroupHealth(-missing, -missing, 1, missing, holders - {None})
     stripes = [layout.pieces(stripe) for stripe in layout.blocks]
     return _GroupHealth(
         layout.can_lose(holder),

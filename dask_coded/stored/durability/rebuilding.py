@@ -1,7 +1,7 @@
 """Bring back a lost chunk, and give one on a slow or frozen worker a second copy.
 
 Either way a task of its own makes the chunk: from parity, or else from the chunk's source. If its
-seal is the chunk's, its worker reports the result under the chunk's key.
+digest is the chunk's, its worker reports the result under the chunk's key.
 """
 
 from __future__ import annotations
@@ -43,13 +43,13 @@ _SECONDS_BETWEEN_HAND_OVERS = 0.5
 
 @dataclass(eq=False)
 class Rebuild:
-    """A chunk that is wanted on a sound worker, and the attempt at it that is under way."""
+    """The state of one chunk's rebuild, with the attempt that is under way."""
 
     task: TaskState | None = None
     workers: frozenset[WorkerState] = frozenset()  # that it needs; none if it reads the source
     handed_over: tuple[WorkerState, float] | None = None
     failures: int = 0
-    verdict: str | None = None  # why the source is of no use
+    source_error: str | None = None  # why the source is of no use
     has_warned: bool = False
 
 
@@ -61,12 +61,12 @@ class Rebuilding:
         self.attempts: dict[object, StoredChunk] = {}  # by their tasks' keys
         self.changed: set[StoredChunk] = set()
         # The second copy of each chunk that has one, and when it was last of use.
-        self.stand_ins: dict[StoredChunk, tuple[WorkerState, float]] = {}
+        self.second_copies: dict[StoredChunk, tuple[WorkerState, float]] = {}
         self._coming = Counter[WorkerState]()
         self._numbers = itertools.count()
 
     def want(self, chunk: StoredChunk) -> None:
-        """Have a copy of a sealed chunk made on a sound worker."""
+        """Ask for a copy, on a good worker, of a chunk that has parity."""
         if chunk not in self.of:
             self.of[chunk] = Rebuild()
             holder = worker_of(chunk.task) if chunk.task.who_has else None
@@ -78,7 +78,7 @@ class Rebuilding:
     def lose(self, chunk: StoredChunk) -> None:
         """Keep Dask from running a lost chunk's own task, and rebuild it."""
         self._edits.link(chunk.task, self._edits.gate())
-        self.stand_ins.pop(chunk, None)
+        self.second_copies.pop(chunk, None)
         self.want(chunk)
         self.changed.add(chunk)
 
@@ -106,7 +106,7 @@ class Rebuilding:
                 self._begin(chunk, rebuild, now)
 
     def _has_recovered(self, chunk: StoredChunk, attempt: TaskState | None, now: float) -> bool:
-        """After an attempt has failed, another is made only for a worker that is still bad."""
+        """Return whether an attempt has failed, and the chunk's own worker is good again."""
         return attempt is not None and self._watchdog.reach(chunk.task) < SLOW
 
     def _can_finish(self, rebuild: Rebuild, now: float) -> bool:
@@ -114,27 +114,23 @@ class Rebuilding:
         is_gone = (workers.get(ws.address) is not ws for ws in rebuild.workers)
         is_stuck = (self._watchdog.phase(ws) is FROZEN for ws in rebuild.workers)
         target = rebuild.task and rebuild.task.processing_on
-        return not (
-            any(is_gone) or any(is_stuck) or (target and self._homes.is_absent(target, now))
-        )
+        is_away = target and self._homes.is_absent(target, now)
+        return not (any(is_gone) or any(is_stuck) or is_away)
 
     def _holder_of_result(self, chunk: StoredChunk, attempt: TaskState) -> WorkerState | None:
-        if not (attempt.who_has and chunk.digest and chunk.digest.matches(sent_with(attempt)[0])):
+        if not (attempt.who_has and _has_digest(attempt, chunk)):
             return None
         return next(filter(self._homes.can_work, attempt.who_has), None)
 
     def _note_failure(self, chunk: StoredChunk, rebuild: Rebuild, attempt: TaskState) -> None:
-        is_wrong = (
-            attempt.who_has and chunk.digest and not chunk.digest.matches(sent_with(attempt)[0])
-        )
+        is_wrong = attempt.who_has and not _has_digest(attempt, chunk)
         if rebuild.workers:
             rebuild.failures += bool(is_wrong) or attempt.state == "erred"
         elif attempt.state == "erred":
-            rebuild.verdict = (
-                f"Its source has failed with {attempt.exception_blame.exception_text}."
-            )
+            error = attempt.exception_blame.exception_text
+            rebuild.source_error = f"Its source has failed with {error}."
         elif is_wrong:
-            rebuild.verdict = "Its source now gives other values."
+            rebuild.source_error = "Its source now gives other values."
         self._end_attempt(chunk, rebuild)
 
     def _begin(self, chunk: StoredChunk, rebuild: Rebuild, now: float) -> None:
@@ -148,10 +144,10 @@ class Rebuilding:
                 self.cancel(chunk)
                 return
             spec = Task(key, functools.partial(tasks.rebuild, recipe))
-            rebuild.task = self._edits.errand(key, spec, (), ts, ws, rank=-1)
+            rebuild.task = self._edits.urgent_task(key, spec, (), ts, ws, rank=-1)
             rebuild.workers = frozenset({ws, *holders})
             self._coming[ws] += recipe.digest.size
-        elif source and self._can_read(chunk, source) and not rebuild.verdict:
+        elif source and self._can_read(chunk, source) and not rebuild.source_error:
             rebuild.task = self._edits.new_task(key, source.run_spec, source.dependencies, like=ts)
             self._edits.restrict(rebuild.task, like=source)
             self._plugin.lineage.adopt([rebuild.task])
@@ -163,13 +159,14 @@ class Rebuilding:
         self._edits.start(rebuild.task)
 
     def _can_read(self, chunk: StoredChunk, source: TaskState) -> bool:
-        """Dask too would compute a lost chunk again. One that is only late must be harmless."""
+        """Return whether the source may run. For a chunk that is only late, it must be harmless."""
         ancestors, seen = [source], {source}
         for ts in ancestors:
             if ts.state == "forgotten" or ts.has_lost_dependencies or not ts.run_spec:
                 return False
             ancestors += (fresh := {x for x in ts.dependencies if x.state == "released"} - seen)
             seen |= fresh
+        # Dask too would compute a lost chunk again.
         return not chunk.task.who_has or self._plugin.repeats.can_remake(source)
 
     def _give_up(self, chunk: StoredChunk, rebuild: Rebuild, recipe: tasks.RebuildRecipe) -> None:
@@ -179,7 +176,7 @@ class Rebuilding:
             self.cancel(chunk)
         elif not ts.who_has and not (would_do and rebuild.failures < _TRIES):
             left, needed = min(((len(x.pieces), x.data) for x in recipe.segments), default=(0, 1))
-            cause = rebuild.verdict or "Its source is gone."
+            cause = rebuild.source_error or "Its source is gone."
             self._plugin.any_k.shards.beyond_repair += 1
             self._edits.fail(ts, TooFewShardsError(min(left, needed - 1), needed, cause))
             self.cancel(chunk)
@@ -213,9 +210,9 @@ class Rebuilding:
     def _finish(self, chunk: StoredChunk, ws: WorkerState, now: float) -> None:
         layout = chunk.group.layout
         if layout and not self.of[chunk].workers:  # its parity may be of other bytes
-            layout.is_spoiled = True
+            layout.is_invalid = True
         if chunk.home is not ws and chunk.home in chunk.task.who_has:
-            self.stand_ins[chunk] = ws, now
+            self.second_copies[chunk] = ws, now
         self.cancel(chunk)
 
     def cancel(self, chunk: StoredChunk) -> None:
@@ -235,16 +232,16 @@ class Rebuilding:
             self._edits.end_hand_over(chunk.task)
         rebuild.task, rebuild.workers, rebuild.handed_over = None, frozenset(), None
 
-    def drop_stand_ins(self, now: float) -> None:
-        """Drop the second copies of chunks whose homes have been sound for a while."""
-        for chunk, (ws, used) in list(self.stand_ins.items()):
+    def drop_second_copies(self, now: float) -> None:
+        """Drop the second copies of chunks whose homes have been healthy for a while."""
+        for chunk, (ws, used) in list(self.second_copies.items()):
             home = chunk.home
             if home is None or home is ws or not {ws, home} <= (chunk.task.who_has or set()):
-                del self.stand_ins[chunk]
+                del self.second_copies[chunk]
             elif self._watchdog.standing(home):
-                self.stand_ins[chunk] = ws, now
+                self.second_copies[chunk] = ws, now
             elif now > used + 3 * self._watchdog.limits.silence:
-                del self.stand_ins[chunk]
+                del self.second_copies[chunk]
                 self._plugin.copies.keep_only(chunk.task, {home})
 
     def recipe(
@@ -293,6 +290,10 @@ class Rebuilding:
 def checksum_of(stored: StoredResult) -> int | None:
     """Return a chunk's checksum. A block has none here, since it carries its own."""
     return stored.digest.checksum if isinstance(stored, StoredChunk) and stored.digest else None
+
+
+def _has_digest(attempt: TaskState, chunk: StoredChunk) -> bool:
+    return chunk.digest is not None and chunk.digest.matches(sent_with(attempt)[0])
 
 
 def _is_complete(recipe: tasks.RebuildRecipe) -> bool:

@@ -28,10 +28,10 @@ class StoredResult:
 
 @dataclass(eq=False)
 class StoredChunk(StoredResult):
-    """A chunk. It has a seal from the moment that its first parity is there."""
+    """A stored chunk. It has a ``digest`` from the moment that its first parity is there."""
 
     digest: Digest | None = None
-    source: TaskState | None = None  # a parked copy of the task, which keeps its ancestors known
+    source: TaskState | None = None  # an idle copy of the task, which keeps its ancestors known
 
 
 class SpanLocation(NamedTuple):
@@ -51,7 +51,7 @@ class StripeLayout:
     blocks: dict[Stripe, list[StoredResult]] = field(default_factory=dict)
     places: dict[StoredChunk, list[SpanLocation]] = field(default_factory=dict)
     unmade: set[StoredResult] = field(default_factory=set)
-    is_spoiled: bool = False  # it must be replaced, whatever it seems to tolerate
+    is_invalid: bool = False  # it must be replaced, whatever it seems to tolerate
     tolerance: Tolerance | None = None  # by the homes, until one of them changes
 
     def all_blocks(self) -> Iterator[StoredResult]:
@@ -63,13 +63,15 @@ class StripeLayout:
         return [*data, *([block] for block in self.blocks[stripe])]
 
     def can_lose(self, place_of: Callable[[StoredResult], Hashable | None]) -> int:
-        """Return how many more places may go. A result whose place is None has gone."""
+        """Return how many more workers or hosts may go. ``place_of`` is None for a lost result."""
         worst = []
         for stripe in self.blocks:
             places = [set(map(place_of, piece)) for piece in self.pieces(stripe)]
             left = [each for each in places if None not in each]
             worst.append(stripes.can_lose(left, len(left) - len(stripe.data)))
-        return min(worst) if worst else -(None in map(place_of, self.digests))
+        if worst:
+            return min(worst)
+        return -1 if None in map(place_of, self.digests) else 0
 
 
 @dataclass(eq=False)

@@ -42,22 +42,21 @@ class Striping:
         self,
         group: Group,
         chunks: Collection[StoredChunk],
-        helpers: Sequence[WorkerState],
+        eligible: Sequence[WorkerState],
         loads: Counter[WorkerState],
     ) -> StripeLayout:
         """Return a layout of these chunks, whose parity is now being made."""
-        unit = row_bytes(group)
-        layout = StripeLayout({chunk: _digest(chunk, unit) for chunk in sorted(chunks, key=_order)})
+        unit, in_order = row_bytes(group), sorted(chunks, key=lambda chunk: chunk.task.key)
+        layout = StripeLayout({chunk: _digest(chunk, unit) for chunk in in_order})
         sizes = defaultdict[WorkerState, list[tuple[StoredChunk, int]]](list)
         for chunk, digest in layout.digests.items():
             sizes[chunk.home].append((chunk, digest.size))
         token = uuid.uuid4().hex
-        for stripe in stripes.lay_out(sizes, helpers, group.role.tolerance, loads, unit):
+        for stripe in stripes.lay_out(sizes, eligible, group.role.tolerance, loads, unit):
             for slot, piece in enumerate(stripe.data):
                 for span, offset in zip(piece.spans, piece.offsets):
-                    layout.places.setdefault(span.chunk, []).append(
-                        SpanLocation(stripe, slot, offset, span)
-                    )
+                    place = SpanLocation(stripe, slot, offset, span)
+                    layout.places.setdefault(span.chunk, []).append(place)
             made = self._make(stripe, group, token, len(layout.blocks))
             layout.blocks[stripe] = [
                 StoredResult(ts, group, ws) for ts, ws in zip(made, stripe.parity)
@@ -79,15 +78,15 @@ class Striping:
             key = f"coded-{kind}-{token}", number, rank
             spec = Task(key, call, *(TaskRef(each.key) for each in inputs))
             # Finished blocks go home before the next stripe is begun, which bounds the memory.
-            return self._edits.errand(key, spec, inputs, like, ws, rank=0 if inputs else 1 + number)
+            return self._edits.urgent_task(
+                key, spec, inputs, like, ws, rank=0 if inputs else 1 + number
+            )
 
-        pieces = [
-            [
-                tasks.Read(x.home.address, x.task.key, start, stop, None)
-                for x, start, stop in t.spans
-            ]
-            for t in stripe.data
-        ]
+        def read(chunk: StoredChunk, start: int, stop: int) -> tasks.Read:
+            assert chunk.home is not None
+            return tasks.Read(chunk.home.address, chunk.task.key, start, stop, None)
+
+        pieces = [[read(*span) for span in piece.spans] for piece in stripe.data]
         make = functools.partial(
             tasks.make_parity,
             pieces,
@@ -111,7 +110,7 @@ class Striping:
             self._edits.strand(block.task)
             return None if layout.unmade else block.group
         if finish in ("erred", "forgotten") or start == "memory":
-            layout.is_spoiled = True
+            layout.is_invalid = True
             return block.group
         return None
 
@@ -148,10 +147,6 @@ def row_bytes(group: Group) -> int:
 
 
 def _digest(chunk: StoredChunk, unit: int) -> Digest:
-    """Even an empty chunk is in a stripe, which keeps its header."""
+    """Return a chunk's digest. An empty one gets a size, so that a stripe keeps its header."""
     digest = chunk.digest or Digest(*sent_with(chunk.task)[0] or ())
     return digest._replace(size=max(digest.size, unit))
-
-
-def _order(chunk: StoredChunk) -> Any:
-    return chunk.task.key

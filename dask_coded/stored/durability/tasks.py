@@ -1,4 +1,4 @@
-"""What workers do: seal a chunk, make a stripe's parity, and rebuild a chunk.
+"""What workers do: take a chunk's digest, make a stripe's parity, and rebuild a chunk.
 
 These tasks fetch ranges of bytes from each other, and so have no inputs that Dask knows of. No
 worker ever gets a whole copy of another's chunk.
@@ -83,7 +83,7 @@ class ParityBlock:
 
 
 def keep(chunk: Any, convert: Callable[[Any], Any] = identity) -> Any:
-    """Return a chunk in the form that is to be stored, and send its seal to the scheduler.
+    """Return a chunk in the form that is to be stored, and send its digest to the scheduler.
 
     One that is stored already comes with a recipe, so that damage is not handed on.
     """
@@ -124,7 +124,7 @@ def make_parity(
 
 
 def rebuild(recipe: RebuildRecipe) -> Any:
-    """Return a chunk, and send its seal to the scheduler. If that fails, do neither.
+    """Return a rebuilt chunk and send its digest to the scheduler, or return None on failure.
 
     The pieces are first taken on trust. If the result is wrong, their workers check them.
     """

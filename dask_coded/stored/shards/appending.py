@@ -1,4 +1,4 @@
-"""A matrix grows by new chunks at one end, and shares all the others with the array before it."""
+"""Append rows as new chunks. The new array shares all other chunks with the old one."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def appended(matrix: View, new: validation.Operand) -> Shards:
 
 
 def _joined(head: Shards, axis: int, matrix: da.Array) -> Shards:
-    """``matrix`` lies as the one that was encoded did."""
+    """Return ``head`` followed by the shards of ``matrix``, which is oriented as ``head`` is."""
     outer, inner = matrix.chunks[:: 1 if head.side == "left" else -1]
     start = len(getattr(head, _AXES[axis]))
     bands = (start + np.indices((len(outer), len(inner))).sum(axis=0)) % head.bands
@@ -75,11 +75,10 @@ def _heights(shards: Shards, axis: int, new: da.Array) -> Chunks:
 
 
 def _part(shards: Shards, axis: int, part: slice) -> Shards:
-    """Some of the chunks along one axis."""
+    """Return the shards of a slice of the chunks along one axis."""
     lengths: Any = {_AXES[axis]: getattr(shards, _AXES[axis])[part]}
-    outer, inner = map(
-        range, map(len, (lengths.get(each, getattr(shards, each)) for each in _AXES))
-    )
+    outer = range(len(lengths.get("outer", shards.outer)))
+    inner = range(len(lengths.get("inner", shards.inner)))
     was = {each: _moved(each, axis, part.start or 0) for each in itertools.product(outer, inner)}
     name = f"coded-shard-{tokenize(shards.name, axis, part)}"
     return replace(
@@ -93,7 +92,8 @@ def _part(shards: Shards, axis: int, part: slice) -> Shards:
 
 
 def _moved(position: Position, axis: int, by: int) -> Position:
-    return position[0] + by * (1 - axis), position[1] + by * axis
+    outer, inner = position
+    return (outer, inner + by) if axis else (outer + by, inner)
 
 
 def _tuples(grid: np.ndarray) -> tuple[tuple[int, ...], ...]:

@@ -18,21 +18,21 @@ from dask_coded.stored.shards.shard_graphs import Shards
 
 @dataclass(frozen=True)
 class Whereabouts:
-    """The worker and host of each readable shard of a chunk, and the drift from repairs."""
+    """The worker and host of each readable shard of a chunk, and the error that repairs added."""
 
     homes: tuple[tuple[int, tuple[Hashable, Hashable]], ...]
     repair_error: float = 0.0
 
 
 def client_of(shards: Shards) -> Client | None:
-    """That of the cluster where they are persisted, if they are."""
+    """Return the client of the cluster where the shards are persisted, or None."""
     if not isinstance(shards.node, Future):
         return None
     return shards.node.client or queries.current_client()
 
 
 def locate(shards: Shards) -> dict[Position, Whereabouts]:
-    """Ask the scheduler. Shards that are not persisted are taken to be where they would go."""
+    """Return where each chunk's shards lie, or where they would go if they are not persisted."""
     if not (client := client_of(shards)):
         found = Environment.find(code=shards.code)
         workers = found.cluster.workers

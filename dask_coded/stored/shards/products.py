@@ -90,17 +90,15 @@ def decoded(matrix: View, **options: bool) -> da.Array:
 def one_sided(
     a: Any, b: Any, dtype: np.dtype, tol: float | None
 ) -> tuple[OneSided, Shards, Operand, tuple[int, ...]]:
-    """Also the uncoded operand as a matrix, and the axis that this has added to the result."""
+    """Return the product, its shards, its uncoded operand as a matrix, and any added axis."""
     stored_is_left = has_shards(a)
     coded, other = (a, b) if stored_is_left else (b, a)
-    shards, drop = coded._shards, (int(stored_is_left),) * (other.ndim == 1)
+    shards, drop = coded._shards, (int(stored_is_left),) if other.ndim == 1 else ()
     _check_accuracy(shards, shards.side, dtype, tol)
     if drop:
         other = other[:, None] if stored_is_left else other[None, :]
-    across, free = (
-        coded._inner_axis != int(stored_is_left),
-        _free_chunks(coded, other, stored_is_left),
-    )
+    across = coded._inner_axis != int(stored_is_left)
+    free = _free_chunks(coded, other, stored_is_left)
     product = OneSided(shards.encoding, free, dtype, across, stored_is_left, tol, "chunks")
     chunking.check_aligned(product.summed, chunking.chunks_of(other)[1 - stored_is_left])
     if product_graphs.fits_in_tasks(other, product.summed):
@@ -119,13 +117,13 @@ def _of_partners(left: Shards, right: Shards, dtype: np.dtype, tol: float | None
 
 
 def _by_stack(a: Any, b: Any, multiply: Callable[..., da.Array]) -> da.Array:
-    """The stack's matrices are set side by side, so that one product serves them all."""
+    """Multiply by a stack of matrices, set side by side so that one product serves them all."""
     product = contraction.tensordot(a, b, (-1, -2), lambda a, b, chunks: multiply(a, b))
     return da.moveaxis(product, 0, -2) if has_shards(a) else product
 
 
 def _check_accuracy(shards: Shards, side: Side | None, dtype: np.dtype, tol: float | None) -> None:
-    """The code was checked against the default ``tol`` when it was chosen."""
+    """Warn if the shards cannot give this accuracy. The default ``tol`` was checked at `encode`."""
     if tol is None and precision.default_tol(shards.coded_as) > precision.default_tol(dtype):
         warn(
             f"The matrix was encoded with dtype={shards.coded_as}, so this {dtype} product has "
@@ -149,9 +147,8 @@ def plan(a: Any, b: Any, *, workers: int | None, dtype: Any) -> Plan:
     (*rows, inner), (summed, *columns) = chunking.chunks_of(a), chunking.chunks_of(b)
     inner = inner if has_shards(a) else summed
     axes = (Axis(each, fixed=True) for each in (*(rows or [(1,)]), inner, *(columns or [(1,)])))
-    problem = MatmulProblem(
-        next(axes), next(axes), next(axes), np.promote_types(dtype, encoding.coded_as)
-    )
+    dtype = np.promote_types(dtype, encoding.coded_as)
+    problem = MatmulProblem(next(axes), next(axes), next(axes), dtype)
     theirs = Planner(problem, cluster, model, encoding.stragglers, encoding.code).plain_dask()
     ours = stored_plan(describe(*arguments), encoding, (), cluster, model)
     return replace(ours, dask_seconds=theirs.seconds)
@@ -183,7 +180,7 @@ def _free_chunks(coded: View, other: Operand, stored_is_left: bool) -> Chunks:
 
 
 def _partners(a: View, b: View) -> tuple[Shards, Shards] | None:
-    """The left and the right operand's shards in one code. Whichever lacks steps takes them."""
+    """Return both operands' shards, refined to one code, or None if they cannot be paired."""
     if (a._inner_axis, b._inner_axis) != (1, 0) or a.side == b.side:
         return None
     left, right = (a._shards, b._shards)[:: -1 if a._transposed else 1]

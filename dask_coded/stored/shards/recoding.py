@@ -1,4 +1,4 @@
-"""From one code to another: locally where that can be done, and through a decode where not."""
+"""Change a matrix's code: on each shard's own worker if possible, and else by decoding it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from dask_coded.stored.shards.shard_graphs import Shards
 def target_code(
     shards: Shards, numbers: dict[str, int | None], count: int | None, stragglers: int | None
 ) -> Code:
-    """The code with these ``numbers`` and ``count`` shards; with none given, the planner's."""
+    """Return the code with these ``numbers`` and ``count`` shards, or else the planner's."""
     code = shards.code
     environment = Environment.find(stragglers, code)
     guarantee = _guarantee(shards, environment, stragglers)
@@ -69,7 +69,7 @@ def _planned(shards: Shards, environment: Environment, guarantee: Guarantee) -> 
 def recoded(
     shards: Shards, source: da.Array | None, code: Code, stragglers: int, inner: Chunks
 ) -> Shards:
-    """``source`` is the matrix, if the shards are still to be made from it."""
+    """Return the shards in a new code. ``source`` is the matrix, if they are still lazy."""
     same_chunks = inner == shards.inner or validation.is_unknown(inner + shards.inner)
     if source is None and same_chunks and descends(code, shards.code):
         return advanced(replace(shards, stragglers=stragglers), code)
@@ -94,7 +94,7 @@ def recoded(
 
 
 def advanced(shards: Shards, code: Code) -> Shards:
-    """Take the steps that ``code``, which descends from the shards' own, has beyond it."""
+    """Return the shards in ``code``, which must descend from their own."""
     later = lineage(code)[len(lineage(shards.code)) :]
     for extends, run in itertools.groupby(later, lambda each: steps(each)[-1].kind == "extend"):
         *_, reached = run
@@ -103,7 +103,7 @@ def advanced(shards: Shards, code: Code) -> Shards:
 
 
 def tolerated(shards: Shards, code: Code, stragglers: int | None) -> int:
-    """The tolerance to keep after a change to ``code``. Warn if that is less than was asked."""
+    """Return the tolerance that ``code`` gives, and warn if that is less than was asked for."""
     guarantee = _guarantee(shards, Environment.find(stragglers, shards.code), stragglers)
     if replace(guarantee, hosts=0).holds(code):  # the scheduler tells of hosts
         return guarantee.stragglers
@@ -134,7 +134,7 @@ def repaired(shards: Shards) -> Shards:
 
 
 def restored(shards: Shards) -> Shards:
-    """`repaired`, if it can lose no worker. One that never could gets the usual tolerance."""
+    """Repair shards that can lose no more workers. If they never could, use the default number."""
     if not client_of(shards) or health(shards).can_lose > 0:
         return shards
     wanted = shards.stragglers or Environment.find().stragglers

@@ -30,7 +30,7 @@ Slots = Mapping[Position, Collection[int]]
 
 @dataclass(frozen=True, eq=False)
 class Shards(Encoding):
-    """Tasks with the keys ``(name, outer chunk, inner chunk, slot)``.
+    """A matrix's shards, as tasks with the keys ``(name, outer chunk, inner chunk, slot)``.
 
     Chunks that are shared with other arrays keep those arrays' keys, which begin with ``prefixes``.
     """
@@ -48,7 +48,7 @@ class Shards(Encoding):
 
     @property
     def encoding(self) -> Encoding:
-        """It keeps no shard alive."""
+        """The description of the shards without their graph, which would keep them alive."""
         return Encoding(**{each.name: getattr(self, each.name) for each in fields(Encoding)})
 
     def prefix(self, position: Position) -> tuple[Any, ...]:
@@ -62,7 +62,7 @@ class Shards(Encoding):
 
     @functools.cached_property
     def node(self) -> Any:
-        """A task, a future or a shard. It is of the last chunk, since only an end can be lazy."""
+        """A task, future or value of the last chunk. If any chunk is lazy, that one is."""
         return self.graph[self.ref(len(self.outer) - 1, len(self.inner) - 1, 0).key]
 
     @property
@@ -71,7 +71,7 @@ class Shards(Encoding):
 
 
 class _ShardTasks:
-    """Adds the tasks that are the shards of ``target``, which lacks only its graph."""
+    """A collector of the tasks that give the shards of ``target``, which lacks only its graph."""
 
     def __init__(self, builder: Builder, target: Shards) -> None:
         check_size(2 * target.count)
@@ -110,7 +110,7 @@ def _rebuilder(encoding: Encoding, slot: int, barred: frozenset[int] = frozenset
 
 
 def encoded(matrix: da.Array, encoding: Encoding, history: Any = 0) -> Shards:
-    """Each chunk is encoded where it lies, and each worker is sent only its shard.
+    """Return a matrix's shards. A chunk is encoded where it lies, and only shards travel.
 
     ``history``, such as the cluster's count of losses, keeps it from getting a dead array's keys.
     """
@@ -134,7 +134,7 @@ def encoded(matrix: da.Array, encoding: Encoding, history: Any = 0) -> Shards:
 
 
 def refined(shards: Shards, code: Code) -> Shards:
-    """Take the steps, all of them local, that lead from the shards' code to ``code``."""
+    """Return the shards in ``code``, which must follow from their own by local steps alone."""
     builder = Builder(shards.name, code, shards.stragglers)
     tasks = _ShardTasks(builder, replace(shards, code=code))
     later = lineage(code)[len(lineage(shards.code)) :]

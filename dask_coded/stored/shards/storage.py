@@ -23,7 +23,7 @@ from dask_coded.stored.shards.shard_graphs import Shards
 
 @dataclass(frozen=True, eq=False)
 class ShardStorage:
-    """It answers the same questions as a `ChunkStorage`."""
+    """A matrix as shards. It has the same interface as a `ChunkStorage`."""
 
     shards: Shards
     source: da.Array | None = None  # until the shards are persisted
