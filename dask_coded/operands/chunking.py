@@ -1,4 +1,4 @@
-"""Check shapes, types and chunks as NumPy would, and bring operands into a plan's chunks."""
+"""Interpret a user's ``chunks=``, and bring operands into a plan's chunks."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dask_coded.planning.sizes import Chunks
 
 
 def requested_chunks(chunks: Any, shape: Sequence[Any], dtype: np.dtype) -> tuple[Chunks, ...]:
-    """What a user's ``chunks=`` means for an array of this shape."""
+    """Return the chunks that a user's ``chunks=`` means for an array of this shape."""
     if is_unknown(shape):
         raise unknown_sizes("`chunks=` cannot be honoured")
     sizes = chunks if isinstance(chunks, tuple | list) else [chunks] * len(shape)
@@ -53,18 +53,18 @@ def chunks_of(operand: Operand) -> tuple[Chunks, ...]:
 
 
 def without_empty(chunks: Chunks) -> Chunks:
-    """Empty chunks upset broadcasting, `reshape` and `take`."""
+    """Return the sizes without zeros, which upset broadcasting, `reshape` and `take`."""
     return tuple(size for size in chunks if size != 0) or (0,)
 
 
 def check_aligned(one: Chunks, other: Chunks) -> None:
-    """Chunks of unknown size can be paired only one to one."""
+    """Refuse axes with unknown sizes, unless their chunks can be paired one to one."""
     if (is_unknown(one) or is_unknown(other)) and len(one) != len(other):
         raise unknown_sizes("the operands' chunks cannot be paired")
 
 
 def in_chunks(operand: Operand, chunks: Sequence[Chunks]) -> da.Array:
-    """The operand in these chunks. An axis with unknown sizes on either side keeps its own."""
+    """Return the operand in these chunks. An axis with unknown sizes keeps its own."""
     wanted = tuple(
         own if is_unknown(own) or is_unknown(new) else new
         for own, new in zip(chunks_of(operand), chunks)
@@ -94,7 +94,7 @@ def in_requested_chunks(array: da.Array, chunks: Any) -> da.Array:
 
 
 def empty_like(operand: Operand, ndim: int, dtype: np.dtype) -> Any:
-    """A dense array with no entries, on the device that the operand's chunks are on."""
+    """Return a dense array with no entries, on the device of the operand's chunks."""
     sample = sample_of(operand)
     like = np.empty(0) if is_sparse(sample) else sample
     return np.zeros_like(like, dtype=dtype, shape=(0,) * ndim)

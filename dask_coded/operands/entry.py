@@ -23,7 +23,7 @@ from dask_coded.plugin import queries
 
 
 def for_matmul(a: Any, b: Any, dtype: Any) -> tuple[Operand, Operand, np.dtype]:
-    """The operands of ``a @ b``, with their labels aligned, and the type of the product."""
+    """Return the operands of ``a @ b``, with their labels aligned, and the product's type."""
     left, right, dtype = _admitted(a, b, dtype)
     validation.check_shapes(left.shape, right.shape)
     return *labels.aligned(left, right, labels.of(a), labels.of(b)), dtype
@@ -44,7 +44,7 @@ def _admitted(
 
 
 def as_operand(value: Any, any_rank: bool = False) -> Operand:
-    """All that can be checked without computing. Sparse matrices come in SciPy's CSR format."""
+    """Convert a value, and check it without computing. Sparse matrices become SciPy's CSR."""
     if is_pydata(value):  # of its formats, only one converts
         value = value.asformat("coo")
         if value.fill_value != 0:
@@ -86,13 +86,13 @@ def as_operand(value: Any, any_rank: bool = False) -> Operand:
 
 
 def coded_matrix(value: Any, otherwise: Any) -> Any:
-    """That of a `CodedDataArray`."""
+    """Return the `CodedArray` inside a `CodedDataArray`, or ``otherwise`` for any other value."""
     find = getattr(type(value), "_coded_matrix", None)
     return otherwise if find is None or (matrix := find(value)) is None else matrix
 
 
 def check_reachable(collection: Any) -> None:
-    """A pickle of a persisted array holds only the names of its chunks or shards."""
+    """Refuse a persisted array that has no client, as when it comes from a pickle."""
     if not queries.current_client() and not all(x.client for x in futures_of(collection)):
         raise CodedValueError(
             "This array was persisted on a cluster, and its chunks or shards stayed behind when it "
@@ -102,7 +102,7 @@ def check_reachable(collection: Any) -> None:
 
 
 def _holds_only_numbers(rows: Sequence[Any]) -> bool:
-    """At any depth. NumPy would compute a dask array in a list, and unwrap any other."""
+    """Return whether NumPy may convert a nested list. It would compute or unwrap other arrays."""
     kinds = set(map(type, rows)) - {np.ndarray}
     if any(hasattr(kind, "__array_function__") for kind in kinds):
         return False

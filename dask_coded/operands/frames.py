@@ -21,7 +21,7 @@ def is_lazy_frame(value: Any) -> bool:
 
 
 def graph_of(frame: Any) -> dict[Any, Any]:
-    """Return its tasks. `from_delayed(verify_meta=False)` gives aliases wrong keys, mended here."""
+    """Return a frame's tasks, mending the aliases of `from_delayed(verify_meta=False)`."""
     return {
         key: Alias(key, node.target) if isinstance(node, Alias) else node
         for key, node in frame.__dask_graph__().items()
@@ -29,7 +29,7 @@ def graph_of(frame: Any) -> dict[Any, Any]:
 
 
 def checked_for_rounding(value: Any) -> Any:
-    """Return it, but refuse a frame whose integers would round when its columns get one type."""
+    """Return the value, but refuse a frame whose integers would round in a common type."""
     pd = sys.modules.get("pandas")
     if pd and isinstance(value, pd.DataFrame):
         return _unrounded(value)
@@ -54,7 +54,7 @@ def _unrounded(frame: Any) -> Any:
 
 
 def as_array(frame: Any) -> da.Array:
-    """Return its values. Dask's own `values` takes each partition's columns in their own order."""
+    """Return a frame's values. Dask's `values` would let each partition order its columns."""
     frame, like = frame.optimize(fuse=False), frame.to_dask_array()
     graph = graph_of(frame)
     name, columns = f"values-{tokenize(frame)}", frame.columns if frame.ndim == 2 else None

@@ -29,7 +29,7 @@ def of(value: Any) -> Labels:
 
 
 def aligned(a: Operand, b: Operand, of_a: Labels, of_b: Labels) -> tuple[Operand, Operand]:
-    """The operands of ``a @ b``, one reordered to the other's labels, as pandas and xarray do."""
+    """Return the operands of ``a @ b``, one reordered to the other's labels as in pandas."""
     if not (of_a and of_b):
         return a, b
     stack = range(-3, -1 - min(len(of_a), len(of_b)), -1)
@@ -53,7 +53,7 @@ def aligned(a: Operand, b: Operand, of_a: Labels, of_b: Labels) -> tuple[Operand
 
 
 def warn_if_ignored(of_a: Labels, of_b: Labels, axes: Sequence[Sequence[int]]) -> None:
-    """For `numpy.tensordot` and its like, which go by position whatever the labels are."""
+    """Warn if labels differ where `numpy.tensordot` and its like pair entries by position."""
     if of_a and of_b and any(_differ(of_a[i], of_b[j]) for i, j in zip(*axes)):
         warn(
             "The labels differ along an axis that is summed, and this function pairs entries by "
@@ -62,7 +62,7 @@ def warn_if_ignored(of_a: Labels, of_b: Labels, axes: Sequence[Sequence[int]]) -
 
 
 def dropped(operand: Operand) -> Operand:
-    """Only a coded matrix brings its labels through the door."""
+    """Return the operand without labels. Only a `CodedArray` still has any after `as_operand`."""
     if isinstance(operand, View):
         operand = copy.copy(operand)
         operand._labels = ()
@@ -77,7 +77,7 @@ def _crossed(of_a: Labels, of_b: Labels, i: int, j: int) -> bool:
 
 
 def _unverifiable(one: AxisLabels, other: AxisLabels) -> bool:
-    return one.lazy and other.entries is not None and not _counts(other.entries)
+    return one.lazy and other.entries is not None and not _is_default(other.entries)
 
 
 def _differ(one: AxisLabels, other: AxisLabels) -> bool:
@@ -87,12 +87,12 @@ def _differ(one: AxisLabels, other: AxisLabels) -> bool:
     if len(x) != len(y) or x.equals(y):  # lengths are for the check of shapes, or broadcast
         return False
     # pandas counts from zero where it is given no labels.
-    counted = any(map(_counts, (x, y)))
-    return not counted or set(x) == set(y)
+    return not any(map(_is_default, (x, y))) or set(x) == set(y)
 
 
-def _counts(index: Any) -> bool:
-    return isinstance(index, sys.modules["pandas"].RangeIndex) and index.start == 0 < index.step < 2
+def _is_default(index: Any) -> bool:
+    is_range = isinstance(index, sys.modules["pandas"].RangeIndex)
+    return is_range and index.start == 0 and index.step == 1
 
 
 def _reordered(operand: Operand, axis: int, own: Any, wanted: Any) -> Operand:

@@ -1,4 +1,4 @@
-"""A dask array is only a promise of its chunks. Each is checked in the first task that sees it."""
+"""Check each chunk of a dask array against what the array declares, in the first task to see it."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class Trusted:
 
 
 class Pinned(da.Array, Trusted):
-    """Stored chunks, which a product must read as they are and where they lie."""
+    """An array of stored chunks, which a product must read as they are and where they lie."""
 
     read: Callable[[tuple[int, ...]], Task | TaskRef]  # which spares a task to rename or turn each
 
 
 class _Checked(da.Array):
-    """The ``source``, with ``check(chunk, shape)`` applied to each chunk."""
+    """The array ``source``, with ``check(chunk, shape)`` applied to each chunk."""
 
     source: da.Array
     check: functools.partial[Any]
@@ -53,7 +53,7 @@ def checked(operand: Any) -> Any:
 
 
 def read(array: da.Array, index: tuple[int, ...]) -> Task | TaskRef:
-    """A chunk, as the argument of a task of ours. That task makes the check, which spares one."""
+    """Return a task's argument for one chunk. The check is inlined in it, which saves a task."""
     if isinstance(array, Pinned):
         return array.read(index)
     if not isinstance(array, _Checked):
@@ -64,7 +64,7 @@ def read(array: da.Array, index: tuple[int, ...]) -> Task | TaskRef:
 
 
 def rechunked(array: da.Array, chunks: Any) -> da.Array:
-    """The tasks that split and join chunks `read` them, as ours do."""
+    """Return the array rechunked by tasks that check its chunks as they `read` them."""
     # A peer-to-peer rechunk needs every worker, and a frozen one would stop it.
     result = array.rechunk(chunks, method="tasks")
     if not isinstance(array, _Checked):
@@ -78,12 +78,12 @@ def rechunked(array: da.Array, chunks: Any) -> da.Array:
 
 
 def source_of(array: Any) -> Any:
-    """What the tasks that `read` this array depend on."""
+    """Return the array that the tasks which `read` this one depend on."""
     return array.source if isinstance(array, _Checked) else array
 
 
 def identity_of(value: Any) -> Any:
-    """What to tokenize for it. Dask takes a matrix and its transpose for the same bytes."""
+    """Return what to tokenize for a value. Dask would confuse a matrix with its transpose."""
     if isinstance(value, np.ndarray):
         return np.ascontiguousarray(value)
     return (value.name, value.dtype, value.chunks) if isinstance(value, da.Array) else value

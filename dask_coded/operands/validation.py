@@ -22,7 +22,7 @@ _LONGEST_AXIS = 2**40
 
 
 def sample_of(operand: Operand) -> Any:
-    """Something of the type of the operand's chunks."""
+    """Return an object of the same type as the operand's chunks."""
     return operand._meta if isinstance(operand, da.Array) else operand
 
 

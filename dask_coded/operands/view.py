@@ -23,7 +23,7 @@ Labels = tuple[AxisLabels, ...]  # of each axis; empty if the array has none
 
 
 class View(da.Array, Trusted):
-    """A stored matrix, or its transpose. It is kept as chunks, or else as the shards of a code."""
+    """The base of `CodedArray`: a stored matrix or its transpose, kept as chunks or as shards."""
 
     _storage: Any
     _transposed: bool
@@ -31,7 +31,7 @@ class View(da.Array, Trusted):
 
     @property
     def _shards(self) -> Shards:
-        """Its shards, if it `has_shards`, and else None."""
+        """The matrix's shards, or None if it is kept as chunks."""
         raise NotImplementedError
 
     @property
