@@ -38,7 +38,7 @@ def coded_matmul(
     dtype: DTypeLike | None = None,
     tol: float | None = None,
 ) -> da.Array:
-    """``a @ b`` as a lazy dask array that does not wait for slow, frozen or dead workers.
+    """Return ``a @ b`` as a lazy dask array that waits for no slow, frozen or dead worker.
 
     Parameters
     ----------
@@ -88,7 +88,7 @@ def coded_matmul(
 
 
 def coded_tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> da.Array:
-    """`numpy.tensordot` through `coded_matmul`.
+    """Return `numpy.tensordot` of two operands, computed by `coded_matmul`.
 
     Parameters
     ----------
@@ -114,7 +114,7 @@ def coded_tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> da.Array:
 
 
 def multi_dot(arrays: Sequence[Any], **options: Any) -> da.Array:
-    """`numpy.linalg.multi_dot`: a chain of `coded_matmul`, in the order of least arithmetic.
+    """Return the product of a chain by `coded_matmul`, in the order of least arithmetic.
 
     Parameters
     ----------
@@ -186,7 +186,7 @@ def plan_product(
 
 
 def check_protection(a: Any, b: Any, code: Code | None, stragglers: int | None) -> int | None:
-    """Return the stragglers of a product. A stored operand has settled them, and the code too."""
+    """Return a product's `stragglers`. A stored operand fixes that number, and the code too."""
     stored = [each for each in (a, b) if isinstance(each, View)]
     for matrix in stored:
         if code is not None and code != matrix.code:

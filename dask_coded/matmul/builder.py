@@ -1,4 +1,4 @@
-"""What all our graphs share: names, and a limit on size."""
+"""Name the tasks of a graph, and collect them into one layer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Index = tuple[int, ...]
 
 
 class Builder:
-    """Collects tasks named ``coded-<kind>-<token>``; ``identity`` is all that they depend on."""
+    """A collector of tasks named ``coded-<kind>-<token>``. The token hashes ``identity``."""
 
     def __init__(self, *identity: Any) -> None:
         if dask.config.get("array.query-planning", None):

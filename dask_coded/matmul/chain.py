@@ -1,4 +1,4 @@
-"""The order in which a chain of matrices takes the least arithmetic."""
+"""Find the order in which a chain of matrices takes the least arithmetic."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def splits(sides: Sequence[int]) -> dict[tuple[int, int], int]:
-    """Matrix i is ``sides[i]`` by ``sides[i + 1]``. For each run of them, where its halves meet."""
+    """Return where best to split each run. Matrix i is ``sides[i]`` by ``sides[i + 1]``."""
     count = len(sides) - 1
     costs, best = {(start, start + 1): 0 for start in range(count)}, {}
     for length in range(2, count + 1):

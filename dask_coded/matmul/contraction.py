@@ -20,7 +20,7 @@ from dask_coded.operands.validation import Operand
 def tensordot(
     a: Operand, b: Operand, axes: Any, multiply: Callable[..., da.Array], chunks: Any = "auto"
 ) -> da.Array:
-    """``multiply(a, b, chunks=...)`` takes operands of one or two dimensions."""
+    """Contract by one call of ``multiply(a, b, chunks=...)`` on vectors or matrices."""
     summed_a, summed_b = validation.summed_axes(a, b, axes)
     free_a = [axis for axis in range(a.ndim) if axis not in summed_a]
     free_b = [axis for axis in range(b.ndim) if axis not in summed_b]
@@ -34,7 +34,7 @@ def tensordot(
 
 
 def _flattened(operand: Operand, *groups: Any) -> Operand:
-    """One axis for each group of axes."""
+    """Return the operand with each group of axes merged into one axis."""
     order = tuple(axis for group in groups for axis in group)
     shape = tuple(math.prod(operand.shape[axis] for axis in group) for group in groups)
     if order != tuple(range(operand.ndim)):
@@ -58,7 +58,7 @@ def _reshaped(operand: Operand, shape: tuple[Any, ...]) -> Operand:
 
 
 def _of_any_rank(chunk: Any) -> Any:
-    """Dask can join pydata's chunks along any axis, so those are used if they are at hand."""
+    """Return a sparse chunk as COO: pydata's if installed, as Dask joins those along any axis."""
     if is_pydata(chunk):
         return chunk
     if importlib.util.find_spec("sparse"):
@@ -67,7 +67,7 @@ def _of_any_rank(chunk: Any) -> Any:
 
 
 def _reshaped_beside_unknown(operand: da.Array, shape: tuple[Any, ...]) -> da.Array:
-    """The first or the last axis may have unknown sizes, if it stays an axis of its own."""
+    """Reshape an array whose first or last axis has unknown sizes, and stays an axis."""
     if not math.isnan(shape[0]) and math.isnan(shape[-1]):
         moved = _reshaped_beside_unknown(da.moveaxis(operand, -1, 0), (shape[-1], *shape[:-1]))
         return da.moveaxis(moved, 0, -1)

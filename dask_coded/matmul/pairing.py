@@ -1,4 +1,4 @@
-"""Two operands, checked and lined up as `numpy.matmul` would, and described for the planner."""
+"""Check two operands, line them up as `numpy.matmul` would, and describe them for the planner."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _BATCH_CHUNK_ENTRIES = 2**22
 
 @dataclass(frozen=True)
 class Pairing:
-    """``a`` and ``b`` have two axes or more. ``drop`` lists the result's axes that were added."""
+    """Two operands with two axes or more. ``drop`` lists the result's axes added for vectors."""
 
     a: Operand
     b: Operand
@@ -40,7 +40,7 @@ class Pairing:
         a, b, dtype = entry.for_matmul(a, b, dtype)
         a, b = (x._operand() if isinstance(x, View) else x for x in (a, b))
         ndim = max(a.ndim, b.ndim, 2)
-        drop = (ndim - 2,) * (a.ndim == 1) + (ndim - 1,) * (b.ndim == 1)
+        drop = tuple(axis for axis, x in [(ndim - 2, a), (ndim - 1, b)] if x.ndim == 1)
         a, b = a[None, :] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
         may_mirror = ndim == 2 and not drop and dtype.kind != "O"  # objects may not commute
         pairing = cls(a, b, dtype, drop, _original(a, b) if may_mirror else None)
@@ -71,11 +71,11 @@ class Pairing:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Of the result, as the user sees it."""
+        """The shape of the result, as the user sees it."""
         return without((*map(sum, self.batch), self.a.shape[-2], self.b.shape[-1]), self.drop)
 
     def problem(self, chunks: Any, tol: float | None, *, unstacked: bool) -> MatmulProblem:
-        """``unstacked`` gives each matrix of a stack its own tasks, as coding needs."""
+        """Return the sizes to plan for. ``unstacked`` splits a stack into matrices, for coding."""
         rows, columns = self._axis(0, -2), self._axis(1, -1)
         batch = self._batch_chunks()
         if not chunking.is_auto(chunks):
@@ -110,7 +110,7 @@ class Pairing:
         return Axis(chunks, fixed=lazy_sparse or isinstance(operand, Pinned) or is_unknown(chunks))
 
     def _inner(self) -> Axis:
-        """That of the operand that is dearer to rechunk."""
+        """Return the inner axis of the operand that would cost more to rechunk."""
         sides = (self._axis(0, -1), self.a), (self._axis(1, -2), self.b)
         chunking.check_aligned(*(axis.chunks for axis, _ in sides))
 
@@ -122,7 +122,7 @@ class Pairing:
         return max(sides, key=weight)[0]
 
     def _batch_chunks(self) -> tuple[Chunks, ...]:
-        """The present ones, split where a chunk of the stack would be too large."""
+        """Return the chunks of the leading axes, split where a chunk would be too large."""
         rows, inner, columns = (
             Axis(chunks).length for chunks in (*chunks_of(self.a)[-2:], chunks_of(self.b)[-1])
         )
@@ -145,7 +145,9 @@ def _original(a: Operand, b: Operand) -> int | None:
     a, b = source_of(a), source_of(b)
     if not all(isinstance(x, da.Array) and type(x._meta) is np.ndarray for x in (a, b)):
         return None
-    return 1 if a.name == b.T.name else 0 if b.name == a.T.name else None
+    if a.name == b.T.name:
+        return 1
+    return 0 if b.name == a.T.name else None
 
 
 def _chunk_shape(operand: Operand, outer: int, inner: int) -> tuple[int, int] | None:

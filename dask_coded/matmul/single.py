@@ -23,7 +23,7 @@ from dask_coded.planning.sizes import Chunks
 
 
 def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
-    """``plan`` must have been made for this pairing's `MatmulProblem`."""
+    """Return the lazy product. ``plan`` must have been made for this pairing's `problem`."""
     check_size(plan._tasks)
     *batch, rows, columns = plan.chunks
     inner = tuple(itertools.chain(*plan._inner))
@@ -39,7 +39,7 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
     else:
         meta = chunking.empty_like(a, len(plan.chunks) - len(drop), dtype)
     return tiled(
-        Builder(a, b, *_settled(plan), dtype, tol, drop),
+        Builder(a, b, *_identity(plan), dtype, tol, drop),
         plan._recipe,
         {"a": lambda *at: _chunk(a, at), "b": lambda *at: _chunk(b, (*at[:-2], at[-1], at[-2]))},
         chunks=plan.chunks,
@@ -50,13 +50,13 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
     )
 
 
-def _settled(plan: Plan) -> tuple[Any, ...]:
-    """What the tasks depend on, beside the operands in their new chunks."""
+def _identity(plan: Plan) -> tuple[Any, ...]:
+    """Return the parts of a plan that the tasks' token needs, beside the rechunked operands."""
     return plan.code, plan._inner
 
 
 def _triangle(pairing: Pairing, plan: Plan, inner: Chunks) -> da.Array:
-    """Both operands are read from the chunks of one."""
+    """Return a matrix times its own transpose, reading both from the same chunks."""
     is_left = pairing.original == 0
     order = slice(None, None, 1 if is_left else -1)
     matrix = chunking.in_chunks(pairing.a if is_left else pairing.b, (plan.chunks[0], inner)[order])
@@ -66,7 +66,7 @@ def _triangle(pairing: Pairing, plan: Plan, inner: Chunks) -> da.Array:
         return Task(None, operator.attrgetter("T"), own) if turned else own
 
     return tiled(
-        Builder(matrix, "triangle", is_left, *_settled(plan), pairing.dtype),
+        Builder(matrix, "triangle", is_left, *_identity(plan), pairing.dtype),
         plan._recipe,
         {"a": partial(chunk, turned=not is_left), "b": partial(chunk, turned=is_left)},
         chunks=plan.chunks,
@@ -83,6 +83,6 @@ def _chunked(operand: Any, batch: Sequence[Chunks], *matrix: Chunks) -> da.Array
 
 
 def _chunk(operand: da.Array, index: Sequence[int]) -> Any:
-    """With the leading axes broadcast."""
+    """Return the argument that reads one chunk, with the leading axes broadcast."""
     own = zip(index[len(index) - operand.ndim :], operand.numblocks)
     return read(operand, tuple(position % count for position, count in own))

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 
 def kernel(function: Callable[..., Any], **parameters: Any) -> Callable[..., Any]:
-    """``function`` with these keyword arguments, and with its share of the cores."""
+    """Return ``function`` with these keyword arguments bound, and BLAS limited while it runs."""
     return functools.partial(_within_share, function, **parameters)
 
 
@@ -47,7 +47,7 @@ def _set_threads(library: Any, count: int) -> None:
 
 
 class _Limit:
-    """The limit is the whole process's: the first kernel in sets it, and the last out lifts it."""
+    """A limit on the process's BLAS threads. The first kernel in sets it; the last out lifts it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

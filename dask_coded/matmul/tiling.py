@@ -1,4 +1,4 @@
-"""From a recipe to a dask array. No other code makes the tasks of a product."""
+"""Turn a recipe into a dask array. No other code makes the tasks of a product."""
 
 from __future__ import annotations
 
@@ -45,10 +45,10 @@ def tiled(
     forecast: Plan | None = None,
     warns: bool = False,
 ) -> da.Array:
-    """``sources`` give a task's argument for a place along their axes.
+    """Return a recipe's array. Each of the ``sources`` maps coordinates to a task's argument.
 
-    The axes in ``drop`` have length one, and are left out of the array. If it ``warns``, a decode
-    tells of entries that rounding swamps.
+    The axes in ``drop`` have length one, and are left out of the array. With ``warns``, a decode
+    warns of entries that are lost in rounding.
     """
     check_size(sum(int(recipe.count(stage.axes)) for stage in recipe.stages))
     tasks, dtype = _Tasks(builder, recipe, sources), meta.dtype
@@ -152,17 +152,17 @@ def _squeezed(decode: Callable[..., Any], axes: tuple[int, ...], *products: Any)
 
 
 def _warn(message: str) -> None:
-    """From a worker, this reaches the clients."""
+    """Warn the clients, from a worker."""
     distributed.warn(message, CodedWarning)
 
 
 def is_empty(inner: Chunks, chunks: Sequence[Chunks]) -> bool:
-    """Whether a result in these chunks is `zeros`. Sizes that are unknown need real tasks."""
+    """Return whether a result in these chunks is `zeros`. Unknown sizes need real tasks."""
     return 0 in map(sum, (inner, *chunks)) and not any(map(validation.is_unknown, chunks))
 
 
 def zeros(chunks: Sequence[Chunks], like: Any) -> da.Array:
-    """The product of operands that have no entries."""
+    """Return the product of operands that have no entries."""
     check_size(math.prod(map(len, chunks)))
     shape = tuple(map(sum, chunks))
     meta = chunking.empty_like(like, len(shape), like.dtype)

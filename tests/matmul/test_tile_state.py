@@ -26,7 +26,7 @@ SPARE = dict.fromkeys(range(8), ProductStatus(HEALTHY, Progress.SPARE))
 
 def admitted(quorum=QUORUM, **options):
     tile = TileState(quorum, **options)
-    for event in (Event.WANTED, Event.FED, Event.ADMITTED):
+    for event in (Event.WANTED, Event.INPUTS_READY, Event.ADMITTED):
         tile.handle(event)
     return tile
 
@@ -130,7 +130,7 @@ class World:
             self.is_open = {Verb.OPEN: True, Verb.CLOSE: False}.get(verb, self.is_open)
 
 
-_START = Event.WANTED, Event.FED, Event.ADMITTED
+_START = Event.WANTED, Event.INPUTS_READY, Event.ADMITTED
 _WHATS = [*_START, Event.LOST, Event.UNWANTED, "fail", "lose", *["judge", "finish"] * 4]
 
 

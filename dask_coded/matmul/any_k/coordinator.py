@@ -1,4 +1,4 @@
-"""All that the scheduler does for the tasks of a `Code`, as the plugin and the backups see it."""
+"""The one interface by which the plugin and the backups reach the tasks of a `Code`."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Coordinator:
         if shards.changed_chunks:
             yield shards.store, None
         while shards.lost:
-            yield functools.partial(self.tiles.heal, shards.lost.pop()), None
+            yield functools.partial(self.tiles.rebuild, shards.lost.pop()), None
 
     def tile_actions(self, now: float) -> Iterator[Action]:
         """Yield the next step of each tile that has news, and of those that there is room for."""

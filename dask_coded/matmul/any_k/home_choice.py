@@ -1,4 +1,4 @@
-"""Which worker should hold each slot of a code. A home changes only for a reason."""
+"""Choose the worker that should hold each slot of a code. A home changes only for a reason."""
 
 from __future__ import annotations
 
@@ -30,17 +30,18 @@ class HomeRequest(NamedTuple):
 
 
 def choose(homes: SlotHomes, workers: Mapping[str, Candidate], request: HomeRequest) -> SlotHomes:
-    """Among workers that can take a shard now if they give the tolerance, and else wait for more.
+    """Return the homes: on workers that are ready if those give the tolerance, and else on more.
 
     So a slow or cold worker gets its own shard, and a frozen one only if none can stand in.
     """
-    patient = {name for name, each in workers.items() if not each.given_up}
+    usable = {name for name, each in workers.items() if not each.given_up}
     allowed = {name for name, each in workers.items() if each.allowed}
     running = {name for name in allowed if workers[name].phase <= WorkerPhase.SLOW}
-    awake = {name for name in allowed & patient if workers[name].phase < WorkerPhase.FROZEN}
+    awake = {name for name in allowed & usable if workers[name].phase < WorkerPhase.FROZEN}
     # Each has the workers that may be given a slot, keep one that is owed, and keep any other.
-    tiers = [(running, awake, allowed), (allowed & patient, allowed & patient, allowed)]
-    tiers += [(patient, patient, set(workers))] * request.may_stray
+    tiers = [(running, awake, allowed), (allowed & usable, allowed & usable, allowed)]
+    if request.may_stray:
+        tiers.append((usable, usable, set(workers)))
     options: list[tuple[bool, int, int, int, SlotHomes]] = []
     for takers, awaited, holders in tiers:
         kept = {
@@ -57,7 +58,7 @@ def choose(homes: SlotHomes, workers: Mapping[str, Candidate], request: HomeRequ
 
 
 def _interleaved(hosts: Mapping[str, str], start: int) -> list[str]:
-    """The workers in a ring, with neighbours on different hosts where that can be."""
+    """Return the workers as a ring, with neighbours on different hosts where possible."""
     seen, ranks = Counter[str](), {}
     for worker in sorted(hosts):
         ranks[worker] = seen[hosts[worker]], hosts[worker]
@@ -68,7 +69,7 @@ def _interleaved(hosts: Mapping[str, str], start: int) -> list[str]:
 
 
 class _Loads:
-    """How many slots each worker has, and its host."""
+    """The number of slots on each worker, and on each host."""
 
     def __init__(self, homes: SlotHomes, workers: Mapping[str, Candidate]) -> None:
         self._workers, self._own = workers, Counter(homes.values())
@@ -96,7 +97,7 @@ def _filled(
 def _spread(
     homes: SlotHomes, ring: list[str], workers: Mapping[str, Candidate], request: HomeRequest
 ) -> SlotHomes:
-    """Relieve the crowded: for tolerance, or else to use workers that have joined."""
+    """Move slots off crowded workers, to gain tolerance or to use workers that have joined."""
     lacking = request.shortfall(homes)
     takers = ring if lacking else [each for each in ring if workers[each].is_new]
     if not takers or not homes or (request.owed and not lacking):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of, is_handed_over, sent_with
-from dask_coded.matmul.any_k import home_choice as policy
+from dask_coded.matmul.any_k import home_choice
 from dask_coded.matmul.any_k.home_choice import Candidate, HomeRequest, SlotHomes
 from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk, ShardLayout, ShardTracker
 
@@ -19,15 +19,12 @@ if TYPE_CHECKING:
 
 class Housing:
     def __init__(self, plugin: CodedPlugin, shards: ShardTracker) -> None:
-        self._scheduler, self._edits, self._watchdog = (
-            plugin.scheduler,
-            plugin.edits,
-            plugin.watchdog,
-        )
+        self._scheduler, self._edits = plugin.scheduler, plugin.edits
+        self._watchdog = plugin.watchdog
         self._attachments, self._scaling, self._shards = plugin.attachments, plugin.scaling, shards
 
     def review(self, layout: ShardLayout, now: float) -> bool:
-        """Say whether any home has yet to be sent its shard."""
+        """Update a layout's homes. Return whether any of them has yet to be sent its shard."""
         chunks = [chunk for chunk in layout.chunks if chunk.phase is not ChunkPhase.LAZY]
         needs = {(chunk.storage.quorum, chunk.storage.tolerance) for chunk in chunks}
         owed = {
@@ -53,7 +50,7 @@ class Housing:
         request = HomeRequest(
             storage.shards, shortfall, owed, may_stray, storage.band * storage.shards
         )
-        layout.homes = policy.choose(layout.homes, workers, request)
+        layout.homes = home_choice.choose(layout.homes, workers, request)
         layout.known.intersection_update(workers)
         if not owed:
             layout.known.update(layout.homes.values())
@@ -64,7 +61,7 @@ class Housing:
         return bool(owed)
 
     def workers_needed(self) -> int:
-        """For the tolerance of every persisted array."""
+        """Return how many workers an adaptive cluster must keep, for every array's tolerance."""
         needs = {
             (chunk.storage.quorum, chunk.storage.shards, chunk.storage.tolerance)
             for layout in self._shards.layouts.values()
@@ -91,11 +88,11 @@ class Housing:
         """On a cluster that is starting or adapts, give the other workers time to come."""
         if layout.expects_until is None or not layout.homes:
             is_growing = not layout.homes or now < self._scaling.adaptive_until
-            layout.expects_until = now + self._watchdog.limits.grace * is_growing
+            layout.expects_until = (now + self._watchdog.limits.grace) if is_growing else now
         layout.is_open = not is_short or now >= layout.expects_until
 
     def _redirect(self, chunks: list[CodedChunk]) -> None:
-        """The last step of making a shard only carries it home, so a new home takes it over."""
+        """Send each shard that is being made to its new home. Its last task only carries it."""
         for chunk in chunks:
             for ts in chunk.shards.values():
                 if ts.processing_on not in (None, self._shards.home(ts)) and not is_handed_over(ts):

@@ -23,11 +23,8 @@ _LOOK_SECONDS, _SECONDS_A_SHARD = 0.05, 1e-4
 
 class Moves:
     def __init__(self, plugin: CodedPlugin, shards: ShardTracker, housing: Housing) -> None:
-        self._scheduler, self._watchdog, self._scaling = (
-            plugin.scheduler,
-            plugin.watchdog,
-            plugin.scaling,
-        )
+        self._scheduler, self._watchdog = plugin.scheduler, plugin.watchdog
+        self._scaling = plugin.scaling
         self._shards, self._housing = shards, housing
         self.unsettled: dict[ShardLayout, float] = {}  # with the time of the next look
         self.surplus: set[TaskState] = set()  # shards whose other copies should go
@@ -38,7 +35,7 @@ class Moves:
         return bool(self.unsettled or self.surplus)
 
     def review(self, now: float) -> None:
-        """The layouts that have changed, and those whose time has come."""
+        """Move the shards of the layouts that have changed or are due, and drop surplus copies."""
         due, self._shards.changed_layouts = self._shards.changed_layouts, set()
         due.update(layout for layout, when in self.unsettled.items() if when <= now)
         for layout in due:
@@ -58,7 +55,7 @@ class Moves:
                 self.surplus.discard(ts)
 
     def defends(self, ts: TaskState, ws: WorkerState) -> bool:
-        """Whether this copy must stay. Then the others go, which frees as much memory."""
+        """Return whether this copy must stay. Then the others go, which frees as much memory."""
         if not (self._shards.is_persisted(ts) and ts.who_has) or self._scaling.is_leaving(ws):
             return False
         if self._shards.holder(ts) is ws:
@@ -82,10 +79,10 @@ class Moves:
     def _carry(
         self, layout: ShardLayout, earlier: dict[TaskState, float], now: float
     ) -> dict[TaskState, float]:
-        """The shards that are on their way, and when each was last asked for."""
+        """Ask for copies of misplaced shards. Return each, with when it was last asked for."""
         requested, wanted = {}, defaultdict(list)
         for chunk in layout.chunks:
-            for ts, home in self._strays(chunk):
+            for ts, home in self._misplaced(chunk):
                 requested[ts] = earlier.get(ts, 0.0)
                 can_go = FROZEN not in (self._watchdog.reach(ts), self._watchdog.phase(home))
                 if can_go and now - requested[ts] > _SECONDS_BETWEEN_REQUESTS:
@@ -95,8 +92,8 @@ class Moves:
             cluster.copy_to(self._scheduler, home, tasks)
         return requested
 
-    def _strays(self, chunk: CodedChunk) -> list[tuple[TaskState, WorkerState]]:
-        """No step may crowd a worker more than the one that it relieves."""
+    def _misplaced(self, chunk: CodedChunk) -> list[tuple[TaskState, WorkerState]]:
+        """Return the shards to move, with their homes. No move may leave a worker more crowded."""
         shards = self._shards
         present = [ts for ts in chunk.shards.values() if ts.who_has]
         loads = Counter(map(shards.holder, present))

@@ -32,7 +32,7 @@ class ChunkPhase(Enum):
 
 @dataclass(eq=False)
 class ShardLayout:
-    """Chunks whose equal slots share a home, so that partners meet where they lie."""
+    """A set of chunks whose equal slots share a home, so that partners meet where they lie."""
 
     storage: ShardSpec
     restriction: Restriction
@@ -62,7 +62,7 @@ class ShardTracker:
         self.changed_chunks: set[CodedChunk] = set()
         self.changed_layouts: set[ShardLayout] = set()
         self.lost: list[TaskState] = []  # stored shards that wait to be rebuilt
-        self.beyond_repair = 0  # how many have been
+        self.beyond_repair = 0  # how many lost shards and chunks could not be rebuilt
 
     def phase(self, ts: TaskState) -> ChunkPhase | None:
         return chunk.phase if (chunk := self.chunks.get(ts.key)) else None
@@ -76,21 +76,21 @@ class ShardTracker:
         return self._scheduler.workers.get(address)
 
     def holder(self, shard: TaskState) -> WorkerState:
-        """Of one that is in memory."""
+        """Return the worker whose copy counts, for a shard that is in memory."""
         if self.holders.get(shard) not in shard.who_has:
             home = self.home(shard)
             self.holders[shard] = min(shard.who_has, key=lambda ws: (ws is not home, ws.address))
         return self.holders[shard]
 
     def place(self, shard: TaskState) -> WorkerState | None:
-        """Where it is best read, or else where it will be made."""
+        """Return the worker where a shard is best read, or else where it will be made."""
         if not shard.who_has:
             return self.home(shard)
         holder = self.holder(shard)
         return min(shard.who_has, key=lambda ws: (self._watchdog.phase(ws), ws is not holder))
 
     def anchor(self, ts: TaskState) -> TaskState | None:
-        """The persisted shard that decides where this task runs, if one does."""
+        """Return the persisted shard that decides where this task runs, if one does."""
         found = None
         while (role := role_of(ts)) and role.follows and (source := first_input(ts)):
             ts = source
@@ -181,7 +181,7 @@ class ShardTracker:
         self.changed_layouts.update(self.layouts.values())
 
     def store(self) -> None:
-        """Each chunk that has all its shards, or all that a frozen worker does not hold up."""
+        """Turn into data each chunk that has all its shards, but for any behind a frozen worker."""
         changed, self.changed_chunks = self.changed_chunks, set()
         for chunk in changed:
             present = {slot: ts for slot, ts in chunk.shards.items() if ts.who_has}
@@ -205,7 +205,7 @@ class ShardTracker:
                     self._edits.send_again(ts)
 
     def _is_cut_off(self, ts: TaskState) -> bool:
-        """Its parent lies on a frozen worker, for which we have stopped waiting."""
+        """Return whether a shard is made from one that only a frozen worker has."""
         parent = self.anchor(ts)
         is_frozen = parent is not None and self._watchdog.reach(parent) is FROZEN
         return is_frozen and parent is not None and self.home(ts) not in parent.who_has

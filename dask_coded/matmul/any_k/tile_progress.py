@@ -1,4 +1,4 @@
-"""A tile, and how promising each of its products is, by the scheduler's state."""
+"""Read from the scheduler's state how promising each product of a tile is."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from dask_coded.matmul.any_k.workloads import Workloads
 
 @dataclass(eq=False)
 class Tile:
-    """Until it is bound, the decode depends on the gate and on ``inputs``, so Dask makes those."""
+    """A decode and its products. Until it is bound, the decode waits for the gate and inputs."""
 
     decode: TaskState
     spec: Any  # the decode's, as it was built
     role: Decode
     state: TileState
     products: dict[int, TaskState]
-    heals: bool  # it rebuilds a lost shard, and so keeps none of the others alive
+    is_rebuild: bool  # it makes a lost shard, and so keeps none of the others alive
     steps: list[TaskState] = field(default_factory=list)
     inputs: set[TaskState] = field(default_factory=set)
     shards: set[TaskState] = field(default_factory=set)  # persisted ones
@@ -39,11 +39,11 @@ class Tile:
 
     @property
     def shards_to_hold(self) -> Collection[TaskState]:
-        return () if self.heals else self.shards
+        return () if self.is_rebuild else self.shards
 
     @property
     def deaths(self) -> int:
-        """Of workers that had one of its products."""
+        """The number of workers that died while they had one of the tile's products."""
         return sum(ts.suspicious for ts in self.products.values())
 
 
@@ -69,7 +69,7 @@ class TileProgress:
             return None
         progress = Progress.STARTED if slot in tile.state.started else Progress.SPARE
         if any(not shard.who_has for shard in reads):
-            return None if tile.heals else ProductStatus(FROZEN, progress)
+            return None if tile.is_rebuild else ProductStatus(FROZEN, progress)
         ws, anchor = self.workloads.worker_of(product), self.shards.anchor(product)
         phase = self._while_running(product, anchor, now) if product.processing_on else HEALTHY
         # A partner's shard may lie on another worker, which the product then depends on too.
@@ -84,7 +84,7 @@ class TileProgress:
     def _while_running(
         self, product: TaskState, anchor: TaskState | None, now: float
     ) -> WorkerPhase:
-        """Its worker's phase if a spare may start beside it, and else as if all were well."""
+        """Return the phase of a product's worker if a spare may start now, and else HEALTHY."""
         ws = product.processing_on
         phase = self.watchdog.phase(ws)
         urgency = self.watchdog.urgency(product, ws, now) if phase else Urgency.NONE

@@ -24,7 +24,7 @@ class TilePhase(Enum):
 
 class Event(Enum):
     WANTED = auto()
-    FED = auto()  # its inputs are there
+    INPUTS_READY = auto()
     ADMITTED = auto()
     LOST = auto()  # a product that it was to decode from
     UNWANTED = auto()  # done, failed or cancelled
@@ -32,7 +32,7 @@ class Event(Enum):
 
 _TRANSITIONS = {
     (TilePhase.RESTING, Event.WANTED): TilePhase.WAITING,
-    (TilePhase.WAITING, Event.FED): TilePhase.READY,
+    (TilePhase.WAITING, Event.INPUTS_READY): TilePhase.READY,
     (TilePhase.READY, Event.ADMITTED): TilePhase.MULTIPLYING,
     (TilePhase.DECODING, Event.LOST): TilePhase.MULTIPLYING,
     **{(phase, Event.UNWANTED): TilePhase.RESTING for phase in TilePhase},
@@ -46,7 +46,7 @@ class Progress(IntEnum):
 
 
 class ProductStatus(NamedTuple):
-    """A product that may yet count. Lesser is better."""
+    """The state of a product that may yet be used. A lesser status is a better one."""
 
     phase: WorkerPhase  # of the worker that it depends on
     progress: Progress
@@ -92,11 +92,11 @@ class TileState:
         if event is Event.UNWANTED:
             self.chosen, self.blocked, self.launches, self.restarts = (), False, 0, 0
             return [*unbind, self._stop(self.started), Instruction(Verb.CLOSE)]
-        verbs = {Event.WANTED: Verb.OPEN, Event.FED: Verb.QUEUE}
+        verbs = {Event.WANTED: Verb.OPEN, Event.INPUTS_READY: Verb.QUEUE}
         return [Instruction(verbs[event])] if event in verbs else unbind
 
     def review(self, statuses: Mapping[int, ProductStatus]) -> list[Instruction]:
-        """``statuses`` leaves out the products that have failed."""
+        """Return what to do next, given the status of each product that has not failed."""
         if self.phase is not TilePhase.MULTIPLYING:
             return []
         slots = ranked(self.quorum, statuses, self.turn)
@@ -139,7 +139,7 @@ class TileState:
 
 
 def ranked(quorum: Quorum, statuses: Mapping[int, ProductStatus], turn: int) -> list[int]:
-    """Slots from the most to the least promising. Equals take turns from tile to tile."""
+    """Return the slots from the most to the least promising. Equals take turns between tiles."""
     order = quorum.order
     start = turn * quorum.fewest % len(order)
     slots = [slot for slot in order[start:] + order[:start] if slot in statuses]
@@ -149,7 +149,7 @@ def ranked(quorum: Quorum, statuses: Mapping[int, ProductStatus], turn: int) -> 
 def enough(
     quorum: Quorum, statuses: Mapping[int, ProductStatus], slots: list[int]
 ) -> list[int] | None:
-    """Those of the ranked ``slots`` that it takes to decode; None if all of them do not."""
+    """Return the shortest prefix of the ranked ``slots`` that decodes, or None if none does."""
 
     def decodes(some: list[int]) -> bool:
         return quorum.accepts(some, max(statuses[slot].repair_error for slot in some))

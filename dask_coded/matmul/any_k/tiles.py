@@ -30,11 +30,8 @@ if TYPE_CHECKING:
 class Tiles:
     def __init__(self, plugin: CodedPlugin, shards: ShardTracker, workloads: Workloads) -> None:
         self._scheduler, self._edits, self._lineage = plugin.scheduler, plugin.edits, plugin.lineage
-        self._watchdog, self._journal, self._repeats = (
-            plugin.watchdog,
-            plugin.journal,
-            plugin.repeats,
-        )
+        self._watchdog, self._journal = plugin.watchdog, plugin.journal
+        self._repeats = plugin.repeats
         self._shards, self._workloads = shards, workloads
         self._progress = TileProgress(plugin.watchdog, shards, workloads)
         self.by_decode: dict[Key, Tile] = {}
@@ -46,23 +43,23 @@ class Tiles:
         self._turns = itertools.count()
 
     def add(self, decode: TaskState) -> None:
-        """Take the edges from a decode's products, as its graph is submitted."""
+        """Cut a newly submitted decode off from its products, so that Dask starts none of them."""
         by_key = {ts.key: ts for ts in decode.dependencies}
         products = {slot: by_key[ref.key] for slot, ref in enumerate(decode.run_spec.args)}
-        tile = self._register(decode, role_of(decode), products, heals=False)
+        tile = self._register(decode, role_of(decode), products, is_rebuild=False)
         self._detach(tile)
         # A step that queues behind one long product delays the product that it feeds.
         self._edits.hasten(tile.steps, ahead_of=products.values())
         self._edits.park([*products.values(), *tile.steps])
 
     def add_backup(self, decode: TaskState, like: Tile) -> None:
-        """A second decode of the same products, which chooses among them anew."""
+        """Add a second decode of the same products, which chooses among them anew."""
         state = TileState(like.role.quorum, turn=like.state.turn)
         tile = replace(like, decode=decode, state=state, job=None)
         self._index(tile)
         self._detach(tile)
 
-    def heal(self, shard: TaskState) -> None:
+    def rebuild(self, shard: TaskState) -> None:
         """Make a tile that rebuilds a lost shard from its siblings."""
         chunk = self._shards.chunks.get(shard.key)
         if chunk is None or shard.key in self.by_decode or shard.state not in ACTIVE:
@@ -77,10 +74,11 @@ class Tiles:
         self._lineage.adopt(products.values())
         if not shard.processing_on:
             self._edits.restrict(shard, None)  # its home has been chosen with that in mind
-        self.dirty.add(self._register(shard, chunk.storage.rebuilder(own), products, heals=True))
+        role = chunk.storage.rebuilder(own)
+        self.dirty.add(self._register(shard, role, products, is_rebuild=True))
 
     def shards_were_persisted(self, shards: Iterable[TaskState]) -> None:
-        """Tiles that would have made them now read them, and no longer need their source."""
+        """Let the tiles that would have made these shards read them, and release their source."""
         tasks, seen, tiles = list(shards), set[TaskState](), set[Tile]()
         for ts in tasks:
             tiles.update(self.by_product.get(ts.key, ()))
@@ -103,15 +101,15 @@ class Tiles:
             self.dirty.add(tile)
 
     def owns(self, ts: TaskState) -> bool:
-        """Of a tile that is known: a key may come again while the old tile is still there."""
+        """Return whether this very task, and not a later one with its key, is a tile's product."""
         tiles = self.by_product.get(ts.key, ())  # tasks are equal if their keys are
         return any(each is ts for tile in tiles for each in tile.products.values())
 
     def _register(
-        self, decode: TaskState, role: Decode, products: dict[int, TaskState], heals: bool
+        self, decode: TaskState, role: Decode, products: dict[int, TaskState], is_rebuild: bool
     ) -> Tile:
         state = TileState(role.quorum, next(self._turns))
-        tile = Tile(decode, decode.run_spec, role, state, products, heals)
+        tile = Tile(decode, decode.run_spec, role, state, products, is_rebuild)
         self._trace(tile)
         self._index(tile)
         return tile
@@ -147,7 +145,7 @@ class Tiles:
             self._edits.let_go(product)
 
     def transition(self, ts: TaskState, finish: str, now: float) -> None:
-        """Take note. Nothing may be transitioned from inside another transition."""
+        """Record a task's change of state. No other transition may be made from inside it."""
         if finish in ("memory", "erred"):
             readers = self.by_input.get(ts.key, ())
             self.dirty.update(each for each in readers if len(each.decode.waiting_on or ()) == 1)
@@ -157,7 +155,7 @@ class Tiles:
             self._workloads.assign(ts, None)
             for tile in self.by_product.get(ts.key, ()):
                 self.dirty.add(tile)
-                if finish == "forgotten" and not (tile.job or tile.heals):
+                if finish == "forgotten" and not (tile.job or tile.is_rebuild):
                     self._edits.strand(tile.decode)
         if ts.key in self.by_decode:
             tile = self.by_decode[ts.key]
@@ -165,7 +163,7 @@ class Tiles:
             if finish == "forgotten":
                 self._tell(tile, Event.UNWANTED, now)
                 self._remove(tile)
-            elif finish == "waiting":  # at once: the client may drop the shards in its next breath
+            elif finish == "waiting":  # at once: the client may drop the shards straight after
                 self._tell(tile, Event.WANTED, now)
 
     def workers_changed(self) -> None:
@@ -176,7 +174,7 @@ class Tiles:
         self.dirty.update(self.window.weights)
 
     def awaits(self, product: TaskState) -> bool:
-        """Whether a tile has no spare that could stand in for it."""
+        """Return whether a tile waits for this product, with no spare that could replace it."""
         return any(
             tile.state.phase is TilePhase.MULTIPLYING
             and any(tile.products[slot] is product for slot in tile.state.chosen)
@@ -184,7 +182,7 @@ class Tiles:
         )
 
     def admit(self, now: float) -> Tile | None:
-        """The most urgent tile whose inputs are ready, if the cluster has room for it."""
+        """Start and return the most urgent tile whose inputs are ready, if there is room for it."""
         if not self.window.ready:
             return None
         watchdog, running = self._watchdog, self._scheduler.running
@@ -198,7 +196,7 @@ class Tiles:
         return tile
 
     def backlog(self) -> tuple[int, float]:
-        """The products that wait for room and that any worker could take, and their seconds."""
+        """Return the count and the seconds of the waiting products that any worker could take."""
         count, seconds = 0, 0.0
         for tile in self.window.ready:
             if not tile.shards:
@@ -211,7 +209,7 @@ class Tiles:
         decode, state = tile.decode, tile.state
         if decode.state not in ACTIVE:
             self._tell(tile, Event.UNWANTED, now)
-            if self._shards.phase(decode) and tile.heals:
+            if self._shards.phase(decode) and tile.is_rebuild:
                 self._edits.make_data(decode)
                 self._remove(tile)
             return
@@ -222,18 +220,18 @@ class Tiles:
             self._tell(tile, Event.LOST, now)
             self.dirty.add(tile)
             return
-        is_fed = len(decode.waiting_on or ()) <= 1
-        if is_fed:
-            self._tell(tile, Event.FED, now)
+        has_inputs = len(decode.waiting_on or ()) <= 1
+        if has_inputs:
+            self._tell(tile, Event.INPUTS_READY, now)
         if state.phase is TilePhase.READY and decode in self._lineage.originals:
             self.window.withdraw(tile, token_of(decode.key))  # those in it may wait for this one
             self._tell(tile, Event.ADMITTED, now)
         if state.phase is TilePhase.MULTIPLYING and not self._has_killed_too_many(tile):
             self._carry_out(tile, state.review(self._progress.of(tile, now)), now)
         # One that has lost an input makes room, perhaps for the very tile that is that input.
-        runs = state.phase is TilePhase.MULTIPLYING and is_fed and not state.blocked
+        runs = state.phase is TilePhase.MULTIPLYING and has_inputs and not state.blocked
         # Products of persisted shards have no inputs to hold, so they weigh half.
-        weight = len(state.chosen) * (1 if tile.shards else 2) * runs
+        weight = len(state.chosen) * (1 if tile.shards else 2) if runs else 0
         self.window.weigh(tile, token_of(decode.key), weight, now)
 
     def _tell(self, tile: Tile, event: Event, now: float) -> None:
@@ -282,7 +280,7 @@ class Tiles:
             self._edits.unhold(shard)
         for ts in (*tile.products.values(), *tile.steps):
             self._edits.forgive(ts)  # or a retry would never run it
-        if not tile.heals and any(ts.state == "forgotten" for ts in tile.products.values()):
+        if not tile.is_rebuild and any(ts.state == "forgotten" for ts in tile.products.values()):
             self._edits.strand(tile.decode)
 
     def _start(self, tile: Tile, product: TaskState, *, is_backup: bool) -> None:
@@ -300,7 +298,8 @@ class Tiles:
         self._edits.start(product)
 
     def _restart(self, tile: Tile) -> None:
-        """If once was not enough, an input's copies differ: it was made again while in use."""
+        """Drop a tile's results. From the second time on, drop inputs whose copies may differ."""
+        # Copies differ if the input was made again while it was in use.
         inputs = filter(self._repeats.can_remake, tile.inputs if tile.state.restarts > 1 else ())
         copied = [ts for ts in inputs if len(ts.who_has or ()) > 1]
         for reader in {tile}.union(*(self.by_input[ts.key] for ts in copied)):
@@ -339,12 +338,12 @@ class Tiles:
             self._edits.fail(decode, failed.exception_blame)
 
     def _deaths_left(self, tile: Tile) -> int:
-        """Spares share the deaths that Dask allows the products which they stand in for."""
+        """Return how many more workers may die. Spares share what Dask allows K products."""
         allowed = self._scheduler.allowed_failures * tile.role.quorum.fewest
         return max(allowed, tile.earlier_deaths) - tile.deaths
 
     def might_kill_too_many(self, product: TaskState) -> bool:
-        """If it started now, and it and the others that run were all deadly."""
+        """Return whether too many would die if this product and those running each killed one."""
         return any(
             sum(bool(ts.processing_on) for ts in tile.products.values())
             >= self._deaths_left(tile) + tile.role.quorum.fewest
@@ -361,7 +360,7 @@ class Tiles:
         return True
 
     def _culprit(self, tile: Tile) -> TaskState | None:
-        """A task whose own exception explains the failure better than a count of shards."""
+        """Return a task whose own exception explains the failure better than a count of shards."""
         tasks = (*tile.inputs, *tile.steps, *tile.shards, *tile.products.values())
         causes = filter(None, (ts.exception_blame for ts in tasks if ts.state == "erred"))
         stored = ChunkPhase.STORED

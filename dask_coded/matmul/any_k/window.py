@@ -1,4 +1,4 @@
-"""Which tile starts next. Only a few are under way at a time, which bounds the memory."""
+"""Choose which tile starts next. Only a few are under way at a time, which bounds the memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Window(Generic[Tile]):
         heapq.heappush(self._queues.setdefault(job, []), self.ready[tile])
 
     def withdraw(self, tile: Tile, job: Hashable) -> None:
-        """From the queue, where it is."""
+        """Take a tile out of its job's queue, if it is in it."""
         self.ready.pop(tile, None)
         queue = self._queues.get(job, [])
         while queue and self.ready.get(queue[0][-1]) is not queue[0]:
@@ -47,7 +47,7 @@ class Window(Generic[Tile]):
             self.weights[tile] = weight
 
     def admit(self, threads: int, stuck_since: float) -> Tile | None:
-        """A job with no news since ``stuck_since`` gets no more room, and takes up none."""
+        """Return the next tile if there is room. Ignore jobs stalled since ``stuck_since``."""
         stuck = {job for job, news in self._news.items() if news < stuck_since}
         load = sum(load for job, load in self._loads.items() if job not in stuck)
         if load >= 2 * max(PRODUCTS_PER_THREAD * threads, 1):

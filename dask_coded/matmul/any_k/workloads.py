@@ -69,10 +69,8 @@ class Workloads:
         if role is None or not (shards.chunks or isinstance(role, ProductRole | Decode)):
             return None
         pool = self._placement.pool(ts)
-        best, is_free = (
-            self._watchdog.best(pool),
-            isinstance(role, ProductRole) and not role.follows,
-        )
+        best = self._watchdog.best(pool)
+        is_free = isinstance(role, ProductRole) and not role.follows
         if ts.processing_on:  # Dask asks whether another worker may steal it
             return best if is_free else None
         if shards.is_persisted(shard := self._lineage.original(ts)):

@@ -78,9 +78,8 @@ class Striping:
             key = f"coded-{kind}-{token}", number, rank
             spec = Task(key, call, *(TaskRef(each.key) for each in inputs))
             # Finished blocks go home before the next stripe is begun, which bounds the memory.
-            return self._edits.urgent_task(
-                key, spec, inputs, like, ws, rank=0 if inputs else 1 + number
-            )
+            turn = 0 if inputs else 1 + number
+            return self._edits.urgent_task(key, spec, inputs, like, ws, rank=turn)
 
         def read(chunk: StoredChunk, start: int, stop: int) -> tasks.Read:
             assert chunk.home is not None
