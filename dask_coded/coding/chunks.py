@@ -1,4 +1,4 @@
-"""What may enter a product. The same checks see an operand at the call, and each lazy chunk."""
+"""Recognise and check the kinds of array that may enter a product, as operands or as chunks."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ def is_sparse(chunk: Any) -> bool:
 
 
 def is_pydata(array: Any) -> bool:
-    """Whether it is a COO or GCXS array of the `sparse` package."""
+    """Return whether this is a COO or GCXS array of the `sparse` package."""
     return hasattr(type(array), "maybe_densify")
 
 
 def as_coo(array: Any) -> Any:
-    """SciPy's only format that has any number of axes, from another or from pydata's COO."""
+    """Convert SciPy's formats or pydata's COO to `coo_array`, which allows any number of axes."""
     from scipy.sparse import coo_array, issparse
 
     return coo_array(array if issparse(array) else (array.data, tuple(array.coords)), array.shape)
 
 
 def stored_arrays(chunk: Any) -> tuple[np.ndarray, ...]:
-    """Of a sparse one."""
+    """Return the data, indices and index pointers of a sparse chunk."""
     chunk = chunk if hasattr(chunk, "indptr") else chunk.tocsr()
     return chunk.data, chunk.indices, chunk.indptr
 
@@ -48,14 +48,14 @@ def is_on_device(chunk: Any) -> bool:
 
 
 def is_wrapper(chunk: Any) -> bool:
-    """Whether it is another library's array, whose own arithmetic may carry units or the like."""
+    """Return whether this is another library's array, which may carry units or the like."""
     kind = type(chunk)
     bare = isinstance(chunk, np.ndarray) or is_on_device(chunk)
     return hasattr(kind, "__array_function__") and not bare and not is_sparse(chunk)
 
 
 def as_array(value: Any) -> Any:
-    """`numpy.asarray`, where that loses nothing. Other libraries' arrays stay as they are."""
+    """Return `numpy.asarray` if that loses nothing. Other libraries' arrays stay as they are."""
     if not isinstance(value, np.ndarray):
         if is_sparse(value) or hasattr(type(value), "__array_function__"):
             return value
@@ -78,7 +78,7 @@ def check_unmasked(value: Any) -> None:
 
 
 def check_bare(chunk: Any) -> None:
-    """Coding mixes numbers, and keeps nothing that is wrapped round them."""
+    """Refuse an array that wraps its numbers, as with units, since coding keeps only numbers."""
     if is_wrapper(chunk):
         raise _dropped(chunk)
 
@@ -91,7 +91,7 @@ def _dropped(value: Any) -> CodedTypeError:
 
 
 def admit(chunk: Any, shape: tuple[Any, ...], *, declared: np.dtype) -> Any:
-    """A lazy chunk, if it is what its array declares, or can be taken for that with no loss."""
+    """Return a lazy chunk if it is what its array declares, or converts to that with no loss."""
     chunk = as_array(chunk)
     fitting = (n == m or math.isnan(n) for n, m in zip(shape, chunk.shape))
     if len(shape) != chunk.ndim or not all(fitting):
@@ -125,7 +125,7 @@ def _only_rounds(values: np.ndarray, dtype: np.dtype) -> bool:
 def fits(values: np.ndarray, dtype: np.dtype) -> bool:
     if np.can_cast(values.dtype, dtype):
         return True
-    if values.dtype.kind not in "biufO" + "c" * (dtype.kind == "c"):
+    if values.dtype.kind not in ("biufOc" if dtype.kind == "c" else "biufO"):
         return False
     try:
         cast = values.astype(dtype)

@@ -27,7 +27,7 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Circle:
-    """Shards at the angles ``π * ticks / resolution``, and the cuts that they combine."""
+    """A code's shards, at the angles ``π * ticks / resolution``, and the cuts that they mix."""
 
     ticks: np.ndarray
     resolution: int
@@ -43,18 +43,18 @@ class Circle:
 
     @property
     def frequencies(self) -> int:
-        """How many a product has. Both of its operands carry the factors along p."""
+        """The number of frequencies in a product. Both operands carry the factors along p."""
         return 1 + sum((f.size - 1) * f.speed * (2 if f.axis == "p" else 1) for f in self.factors)
 
     def wave(self, size: int, speed: int = 1) -> np.ndarray:
-        """A row of unit norm for each shard, spanning ``size`` evenly spaced frequencies."""
+        """Return a row of unit norm for each shard, over ``size`` evenly spaced frequencies."""
         turn = 2 * self.resolution
         frequencies = np.arange(1 - size, size, 2) * speed
         phase = np.outer(self.ticks, frequencies) % turn * (np.pi / self.resolution)
         return (np.cos(phase) + np.sin(phase)) / np.sqrt(size)
 
     def table(self, first: CodeAxis, second: CodeAxis) -> np.ndarray:
-        """Each shard's weight for each block of a matrix that is cut along these two axes."""
+        """Return each shard's weight for each block of a matrix that is cut along two axes."""
         return self._weights(first)[:, :, None] * self._weights(second)[:, None, :]
 
     def _weights(self, axis: CodeAxis) -> np.ndarray:
@@ -65,7 +65,7 @@ class Circle:
         return weights
 
     def refined(self, axis: CodeAxis, by: int) -> Circle:
-        """The same shards, each cut ``by`` times finer."""
+        """Return the circle of the same shards, each cut ``by`` times finer."""
         if axis != "p":
             return replace(self, factors=(*self.factors, Factor(axis, by, self.blocks)))
         # Neighbours take turns among the preimages, which leaves the new angles evenly spread.
@@ -73,12 +73,12 @@ class Circle:
         return self._unwound(self.ticks + branch * self.resolution, axis, by)
 
     def split(self, axis: CodeAxis, by: int) -> Circle:
-        """``by`` children for each shard, at all preimages of its angle, listed side by side."""
+        """Return the circle with ``by`` children per shard, at all preimages of its angle."""
         ticks = self.ticks[:, None] + np.arange(by) * self.resolution
         return self._unwound(ticks.ravel(), axis, by)
 
     def extended(self, count: int) -> Circle:
-        """``count`` more shards, each in the middle of the widest gap."""
+        """Return the circle with ``count`` more shards, each in the middle of the widest gap."""
         ticks, resolution = self.ticks, self.resolution
         for _ in range(count):
             ordered = np.sort(ticks)

@@ -70,7 +70,7 @@ class Code:
 
     @classmethod
     def polynomial(cls, m: int, n: int, shards: int) -> Code:
-        """The code that cuts the left operand's rows and the right one's columns.
+        """Return the code that cuts the left operand's rows and the right one's columns.
 
         Examples
         --------
@@ -81,7 +81,7 @@ class Code:
 
     @classmethod
     def matdot(cls, p: int, shards: int) -> Code:
-        """The code that cuts only the inner dimension.
+        """Return the code that cuts only the inner dimension.
 
         Examples
         --------
@@ -92,7 +92,7 @@ class Code:
 
     @property
     def threshold(self) -> int:
-        """How many products always suffice.
+        """The number of products that always suffice to decode.
 
         Examples
         --------
@@ -131,7 +131,7 @@ def _check_shards(shards: int) -> None:
 
 
 def after(code: Code, step: CodeStep) -> Code:
-    """The code that ``step`` makes of ``code``. It may have too few shards to multiply."""
+    """Return the code that ``step`` makes of ``code``. It may have too few shards to multiply."""
     numbers = {"m": code.m, "n": code.n, "p": code.p, "shards": code.shards}
     if step.kind == "extend":
         numbers["shards"] += step.by
@@ -145,7 +145,7 @@ def after(code: Code, step: CodeStep) -> Code:
 
 
 def lineage(code: Code) -> list[Code]:
-    """Every code on the way to this one, the fresh one first."""
+    """Return every code on the way to this one, the fresh one first and this one last."""
     return [*lineage(code._parent), code] if code._parent else [code]
 
 
@@ -154,7 +154,7 @@ def steps(code: Code) -> list[CodeStep]:
 
 
 def is_plain(code: Code) -> bool:
-    """Whether every shard is simply a copy of the matrix."""
+    """Return whether every shard is simply a copy of the matrix."""
     return code.m == code.n == code.p == 1
 
 
@@ -177,10 +177,10 @@ def outer_axis(side: Side) -> CodeAxis:
 
 @lru_cache(maxsize=64)
 def table(code: Code, side: Side) -> np.ndarray:
-    """Weights by shard, outer block and inner block. A right operand is taken transposed."""
+    """Return the weights by shard, outer and inner block. A right operand counts as transposed."""
     return circle(code).table(outer_axis(side), "p")
 
 
 def cuts(code: Code, axis: CodeAxis) -> tuple[int, ...]:
-    """Into how many parts the axis was cut, step by step."""
+    """Return into how many parts each of the code's steps cut an axis."""
     return tuple(factor.size for factor in circle(code).factors if factor.axis == axis)

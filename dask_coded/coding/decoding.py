@@ -1,4 +1,4 @@
-"""The weights that turn what arrived into what is wanted."""
+"""Solve for the weights that turn the shards or products at hand into the wanted blocks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dask_coded.coding.code import Code, Side, circle, steps, table
 
 @dataclass(frozen=True)
 class Goal:
-    """What a decode is for.
+    """A description of what a decode computes.
 
     With no ``side``, the blocks of a product, from products of shards. With one, the blocks of
     that operand from its shards, or, given a ``slot``, that one shard from the others.
@@ -25,17 +25,17 @@ class Goal:
 
     @property
     def fewest(self) -> int:
-        """No smaller set of arrivals is tried."""
+        """The least number of arrivals from which a decode is tried."""
         if self.side:
             return _rank(self.code, self.side)
         return _fewest_products(self.code)
 
     def weights(self, slots: tuple[int, ...]) -> np.ndarray:
-        """One row for each wanted block, one column for each of ``slots``."""
+        """Return a matrix with a row for each wanted block, and a column for each of ``slots``."""
         return _solve(self, slots)[0]
 
     def amplification(self, slots: tuple[int, ...]) -> float:
-        """By how much these arrivals magnify rounding; infinite if they do not decode."""
+        """Return by how much these slots magnify rounding, or infinity if they do not decode."""
         return _amplification(self, slots) if len(slots) >= self.fewest else np.inf
 
 
@@ -53,7 +53,7 @@ def _fewest_products(code: Code) -> int:
 
 @lru_cache(maxsize=32)
 def _system(goal: Goal) -> tuple[np.ndarray, np.ndarray]:
-    """What each shard holds and what is wanted, as rows in one basis."""
+    """Return what each shard holds and what is wanted, as rows in one basis."""
     if goal.side:
         held = table(goal.code, goal.side).reshape(goal.code.shards, -1)
         return held, np.eye(held.shape[1]) if goal.slot is None else held[[goal.slot]]

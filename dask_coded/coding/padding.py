@@ -7,7 +7,7 @@ from functools import lru_cache
 
 @lru_cache(maxsize=256)
 def spans(length: int, cuts: tuple[int, ...]) -> tuple[int, tuple[slice, ...]]:
-    """The padded size of a block, and the part of the axis that each block starts with.
+    """Return the padded size of a block, and the part of the axis that each block holds.
 
     Every cut pads the blocks that the one before it left, each on its own.
 

@@ -21,22 +21,22 @@ def is_codable(dtype: np.dtype) -> bool:
 
 
 def working(dtype: np.dtype) -> np.dtype:
-    """The type of shards."""
+    """Return the type of the shards of a matrix of this type."""
     return np.dtype("float64") if is_exact(dtype) else np.promote_types(dtype, "float32")
 
 
 def widest(dtype: np.dtype) -> np.dtype:
-    """The type to code a matrix as, if it may meet operands of any type."""
+    """Return the type to code a matrix as, if it may meet operands of any type."""
     return dtype if is_exact(dtype) else np.promote_types(dtype, "float64")
 
 
 def partial(dtype: np.dtype) -> np.dtype:
-    """The type of sums that are not yet complete."""
+    """Return the type of sums that are not yet complete."""
     return np.dtype("float32") if dtype == np.float16 else dtype
 
 
 def as_partial(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The operand as ``numpy.matmul(..., dtype=dtype)`` sees it.
+    """Return the operand in the type in which ``numpy.matmul(..., dtype=dtype)`` sums it.
 
     Integers stay as narrow as they are: a cast would not change the wrapped result.
     """
@@ -48,7 +48,7 @@ def as_partial(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def at_least(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """In the precision that ``dtype`` is worked in, if that is more. Real values stay real."""
+    """Return the values in at least the working precision of ``dtype``. Real values stay real."""
     real = np.finfo(working(dtype)).dtype
     return values.astype(np.promote_types(values.dtype, real), copy=False)
 
@@ -58,7 +58,7 @@ def default_tol(dtype: np.dtype) -> float:
 
 
 def headroom(dtype: np.dtype, inner: int, tol: float | None = None) -> float:
-    """By how much a decode may amplify the rounding error of a product and stay within ``tol``."""
+    """Return by how much a decode may amplify a product's rounding and stay within ``tol``."""
     allowed = _EXACT_TOL if is_exact(dtype) else tol or default_tol(dtype)
     # Scales are powers of two, shards may exceed their blocks, and long sums round more.
     roundings = 16 + math.sqrt(inner) / 16

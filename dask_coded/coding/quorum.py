@@ -1,4 +1,4 @@
-"""Whether a set of arrivals decodes within the accuracy promised, and how many workers may go."""
+"""Decide whether a set of products decodes accurately enough, and how many workers may go."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ROUND_NUMBERS = *range(8), *(base << power for power in range(8) for base in (8
 
 
 class Tolerance(NamedTuple):
-    """How many workers may fail, or else how many whole hosts."""
+    """The number of workers that may fail, or else the number of whole hosts."""
 
     workers: int
     hosts: int = 0
@@ -33,7 +33,7 @@ class Tolerance(NamedTuple):
 
 @dataclass(frozen=True)
 class Quorum:
-    """The predicate of a decode.
+    """The test of whether a set of slots is enough for a decode.
 
     ``headroom`` is the error allowed over the rounding error of one product: the largest
     amplification that keeps the promise. A ``repair_error`` is what repairs have added to the
@@ -50,14 +50,14 @@ class Quorum:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """All slots, such that every run of the `fewest` is spread evenly round the circle."""
+        """The usable slots, ordered so that every run of `fewest` lies evenly round the circle."""
         return tuple(x for x in _spread(self.goal.code, self.fewest) if x not in self.barred)
 
     def accepts(self, slots: Collection[int], repair_error: float = 0.0) -> bool:
         return self.goal.amplification(tuple(sorted(slots))) + repair_error < self.headroom
 
     def refusal(self, slots: Collection[int]) -> CodedError:
-        """Why these slots are not accepted."""
+        """Return the error that says why these slots are not accepted."""
         code = self.goal.code
         needed = self.fewest if self.goal.side else code.threshold
         if len(slots) < needed or not Quorum(self.goal).accepts(slots):
@@ -70,14 +70,14 @@ class Quorum:
     def tolerates(
         self, homes: Mapping[int, Hashable], losses: int, repair_error: float = 0.0
     ) -> bool:
-        """Whether the slots, on these workers, outlive the loss of any ``losses`` of them."""
+        """Return whether the slots, on these workers, survive the loss of any ``losses``."""
         return all(
             self.accepts([slot for slot, home in homes.items() if home not in lost], repair_error)
             for lost in _losses(self.goal.code, homes, losses)
         )
 
     def can_lose(self, homes: Mapping[int, Hashable], repair_error: float = 0.0) -> int:
-        """How many workers may go; -1 if too many have gone already. Long codes round down."""
+        """Return how many workers may go, or -1 if too many have gone. Long codes round down."""
         counts: Sequence[int] = range(len(set(homes.values())))
         if _tries(self.goal.code) < _SAMPLED:
             counts = [count for count in _ROUND_NUMBERS if count in counts]
@@ -88,7 +88,7 @@ class Quorum:
 
 
 def dealt(shards: int, workers: int) -> dict[int, int]:
-    """The workers of freshly placed shards: in turn, so that neighbours are apart."""
+    """Return the worker of each new shard. They are dealt in turn, so neighbours are apart."""
     return {slot: slot % workers for slot in range(shards)}
 
 

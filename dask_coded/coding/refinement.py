@@ -1,4 +1,4 @@
-"""Re-encoding without moving data: which steps to take, and what each does to a shard."""
+"""Re-encode without moving data: which steps to take, and what each does to a shard."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dask_coded.coding.quorum import dealt
 
 
 def parent_slot(code: Code, slot: int) -> int | None:
-    """The shard that this one was made from in the code's last step; None if it was added."""
+    """Return the slot that this one came from in the code's last step, or None if it was added."""
     kind, _, by = steps(code)[-1]
     if kind == "extend":
         return slot if slot < code.shards - by else None
@@ -22,7 +22,7 @@ def parent_slot(code: Code, slot: int) -> int | None:
 
 
 def local_weights(code: Code, side: Side, slot: int) -> np.ndarray:
-    """How the last step combines the parts of the parent shard, by outer and inner part."""
+    """Return how the last step combines the parent shard's parts, by outer and inner part."""
     old = table(lineage(code)[-2], side)[parent_slot(code, slot)]
     new = table(code, side)[slot]
     parts = new.reshape(old.shape[0], -1, old.shape[1], new.shape[1] // old.shape[1])
@@ -30,7 +30,7 @@ def local_weights(code: Code, side: Side, slot: int) -> np.ndarray:
 
 
 def usual_homes(code: Code, workers: int) -> dict[int, int]:
-    """Where shards lie if they were dealt, children stayed, and added ones went where was room."""
+    """Return each slot's worker: dealt at first, then its parent's, or the emptiest if added."""
     root, *later = lineage(code)
     workers = min(workers, code.shards)
     homes = dealt(root.shards, workers)
@@ -45,7 +45,7 @@ def usual_homes(code: Code, workers: int) -> dict[int, int]:
 
 
 def routes(code: Code, m: int, n: int, p: int) -> Iterator[Code]:
-    """Codes with these numbers that local steps reach, by increasing number of shards."""
+    """Yield the codes with these numbers that local steps reach, the fewest shards first."""
     if m % code.m or n % code.n or p % code.p:
         return
     factors: dict[CodeAxis, int] = {"p": p // code.p, "m": m // code.m, "n": n // code.n}

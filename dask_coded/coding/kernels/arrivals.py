@@ -1,4 +1,4 @@
-"""Which of the shards or products that have arrived a decode uses, and with what weights."""
+"""Check the shards or products that have arrived at a decode, and bound its rounding error."""
 
 from __future__ import annotations
 
@@ -15,12 +15,11 @@ _ROUNDINGS = 64
 
 
 def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
-    """By slot. ``arrivals`` has None for those that did not come."""
+    """Return the undamaged arrivals by slot, or raise if they do not decode. None is absent."""
     present = {slot: arrival for slot, arrival in enumerate(arrivals) if arrival is not None}
     present = {slot: arrival for slot, arrival in present.items() if slot not in quorum.barred}
-    if not quorum.accepts(
-        present, max((each.repair_error for each in present.values()), default=0)
-    ):
+    repair_error = max((each.repair_error for each in present.values()), default=0)
+    if not quorum.accepts(present, repair_error):
         raise quorum.refusal(present)
     input_checksums = {arrival.input_checksum for arrival in present.values()}
     if len(input_checksums) > 1 or () in input_checksums:
@@ -32,8 +31,7 @@ def used(quorum: Quorum, arrivals: Sequence[Any]) -> dict[int, Any]:
 
 
 def error(weights: np.ndarray, arrivals: Collection[Any], dtype: np.dtype) -> float:
-    """The bound for scaled values that were computed as ``dtype``."""
-    amplification = float(np.linalg.norm(weights, axis=1).max()) + max(
-        x.repair_error for x in arrivals
-    )
+    """Return a bound on the error of scaled values that were decoded as ``dtype``."""
+    repair_error = max(each.repair_error for each in arrivals)
+    amplification = float(np.linalg.norm(weights, axis=1).max()) + repair_error
     return _ROUNDINGS * max(1, amplification) * float(np.finfo(dtype).eps)

@@ -1,4 +1,4 @@
-"""Cutting matrices into stacks of blocks, and taking linear combinations of those."""
+"""Cut matrices into stacks of blocks, and take linear combinations of those."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def empty_stack(count: int, rows: int, columns: int, like: np.ndarray) -> np.nda
 
 
 def cut(matrix: np.ndarray, cuts: Cuts, exponents: np.ndarray | None = None) -> np.ndarray:
-    """A stack of the padded blocks, row by row. Rows are multiplied by ``2**exponents``."""
+    """Return a stack of the padded blocks, row by row, with rows scaled by ``2**exponents``."""
     (height, rows), (width, columns) = map(spans, matrix.shape, cuts)
     stack = empty_stack(len(rows) * len(columns), height, width, matrix)
     for block, (row, column) in zip(stack, itertools.product(rows, columns)):
@@ -45,7 +45,7 @@ def cut(matrix: np.ndarray, cuts: Cuts, exponents: np.ndarray | None = None) -> 
 
 
 def mix(weights: np.ndarray, stack: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """One combination of the stacked blocks for each row of ``weights``.
+    """Return one combination of the stacked blocks for each row of ``weights``.
 
     ``out`` is an `empty_stack` like ``stack``.
     """
@@ -61,7 +61,7 @@ def mix(weights: np.ndarray, stack: np.ndarray, out: np.ndarray | None = None) -
 def assemble(
     weights: np.ndarray, parts: Sequence[np.ndarray], shape: tuple[int, int], cuts: Cuts
 ) -> np.ndarray:
-    """The matrix whose padded blocks are these combinations of ``parts``: `mix`, then un-`cut`."""
+    """Return the matrix whose padded blocks are these combinations of ``parts``."""
     (height, rows), (width, columns) = map(spans, shape, cuts)
     if is_by_column(parts[0]):
         by_column = weights.reshape(len(rows), len(columns), -1).swapaxes(0, 1)

@@ -13,7 +13,7 @@ _BROKEN = -1  # which no checksum is
 
 
 def with_checksum(shard: Any, *sources: Shard) -> Any:
-    """What is made from a damaged shard is damaged too."""
+    """Return the shard with its checksum, or with a false one if any source is damaged."""
     return replace(shard, checksum=_checksum_of(shard) if all(map(is_intact, sources)) else _BROKEN)
 
 

@@ -1,4 +1,4 @@
-"""From whatever products arrived to a tile. They come by slot, with None for those that did not."""
+"""Decode a tile from the products that arrived. They come by slot, with None for the others."""
 
 from __future__ import annotations
 
@@ -67,7 +67,8 @@ def _check(
 
 
 def _live(margin: Margin) -> np.ndarray:
-    """Those whose entries come from the decode. Higher planes of integers are mostly zero."""
+    """Return a mask of the rows or columns whose entries come from the decode."""
+    # Higher planes of integers are mostly zero, and so are left out.
     live = (margin.exponents != scaling.ZERO) & (len(margin.planes) < 2)
     for settled in (margin.all_nan, margin.infinite):
         if settled is not None:

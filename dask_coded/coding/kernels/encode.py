@@ -1,7 +1,4 @@
-"""From a chunk to shards that are all mixtures.
-
-chunk --survey--> Marked --cut--> Marked blocks --encode--> Shard
-"""
+"""Turn a chunk into shards: `survey` measures it, `cut` stacks its blocks, `encode` mixes them."""
 
 from __future__ import annotations
 
@@ -24,7 +21,7 @@ def operand_cuts(code: Code, side: Side) -> blocks.Cuts:
 
 
 def checksum(matrix: np.ndarray) -> int:
-    """The same on every machine, and several times quicker than hashing all the bytes."""
+    """Return a checksum that is the same on every machine, and quicker than a hash of all bytes."""
     if is_sparse(matrix):
         return zlib.crc32(b"".join(b"%d" % zlib.crc32(x.tobytes()) for x in stored_arrays(matrix)))
     if matrix.dtype.kind == "c":
@@ -36,7 +33,7 @@ def checksum(matrix: np.ndarray) -> int:
 
 
 def measure(matrix: np.ndarray, planes: tuple[int, ...] = ()) -> Prepared:
-    """Take the holes out of a matrix of floats, and find its rows' scales."""
+    """Take NaN and infinity out of a matrix of floats, and find the scales of its rows."""
     input_checksum, nonfinite = checksum(matrix), None
     squares = scaling.row_squares(matrix)
     if not np.isfinite(squares).all():
@@ -60,7 +57,7 @@ def as_matrix(chunk: np.ndarray, side: Side) -> np.ndarray:
 
 
 def survey(chunk: np.ndarray, *, side: Side, dtype: np.dtype, paired: bool = False) -> Prepared:
-    """Make a chunk fit for coding. If it is ``paired``, take notes for the other operand."""
+    """Make a chunk fit for coding. If it is ``paired``, summarise it for the other operand."""
     matrix = as_matrix(chunk, side)
     if precision.is_exact(dtype):
         bits = integers.plane_bits(matrix.shape[1])
@@ -77,9 +74,8 @@ def _summarise_columns(prepared: Prepared) -> ColumnSummary:
         columns = np.zeros((2, info.shape[1]), np.int16, like=prepared.values)
     else:
         columns = scaling.column_exponents(prepared.values, info.exponents)
-    infinite = (
-        np.unique(info.nonfinite.inf_columns) if info.nonfinite else columns[0, :0].astype(np.intp)
-    )
+    empty = columns[0, :0].astype(np.intp)
+    infinite = np.unique(info.nonfinite.inf_columns) if info.nonfinite else empty
     return ColumnSummary(info.input_checksum[0], columns, infinite)
 
 
@@ -108,7 +104,7 @@ def cut(
 
 
 def prepare(chunk: np.ndarray, *, code: Code, side: Side, dtype: np.dtype) -> Prepared:
-    """`survey` and `cut` a chunk whose partners are not known."""
+    """Apply `survey` and `cut` to a chunk that is stored before its partners are known."""
     stack = cut(survey(chunk, side=side, dtype=dtype), code=code, side=side)
     has_tiny_entries = any(map(tiny_entries.any_tiny, stack.values))
     return replace(stack, info=replace(stack.info, has_tiny_entries=has_tiny_entries))

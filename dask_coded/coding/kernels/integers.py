@@ -18,7 +18,7 @@ _WIDEST_PLANE = 11
 
 
 def plane_bits(inner: int) -> int:
-    """The width at which planes of two operands multiply exactly after coding."""
+    """Return the width in bits at which planes of two operands multiply exactly after coding."""
     return max(1, min(_WIDEST_PLANE, (EXACT_BITS - 2 - inner.bit_length()) // 2))
 
 
@@ -30,9 +30,9 @@ def _peak(matrix: np.ndarray) -> int:
     return max(int(matrix.max()), -int(matrix.min())) if matrix.size else 0
 
 
-def to_planes(matrix: np.ndarray, bits: int, count: int = 0) -> dict[int, np.ndarray]:
-    """Planes by their lowest bit. They keep an entry's sign, so that none is larger than it."""
-    width = count * bits or _peak(matrix).bit_length()
+def to_planes(matrix: np.ndarray, bits: int) -> dict[int, np.ndarray]:
+    """Return the planes by their lowest bit. Each has its entry's sign, so none exceeds it."""
+    width = _peak(matrix).bit_length()
     if width <= bits:
         return {0: matrix.astype(np.float64)}
     negative = matrix < 0
@@ -97,7 +97,7 @@ def inexact_sparse() -> AccuracyError:
 
 
 def exact_matmul(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """``numpy.matmul(a, b, dtype=dtype)`` for integers and booleans, bit for bit."""
+    """Return ``numpy.matmul(a, b, dtype=dtype)`` for integers and booleans, bit for bit."""
     largest = a.shape[-1] * _peak(a) * _peak(b)
     if largest < 2**53:
         floats = np.float32 if largest < 2**24 else np.float64

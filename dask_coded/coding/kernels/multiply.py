@@ -1,4 +1,4 @@
-"""Products of mixtures: a shard by its partner, and a shard by an uncoded chunk."""
+"""Multiply a shard by its partner, or by an uncoded chunk."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from dask_coded.coding.padding import spans
 
 
 def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> ShardProduct:
-    """A shard times its partner."""
+    """Return the product of a left shard and the right shard in the same slot."""
     check_inner(left.info.shape[1], right.info.shape[1])
     exact = left.info.planes and right.info.planes
     if exact and _largest(left.info) + _largest(right.info) > precision.EXACT_BITS:
         raise integers.inexact()
-    # Shards that were cut with each other's notes name both chunks, and must name the same two.
+    # Shards that were cut with each other's summaries name both chunks, and must name the same two.
     agree = len(left.input_checksum) == 1 or left.input_checksum == right.input_checksum
     return ShardProduct(
         (precision.at_least(left.payload, dtype) @ right.payload.T)[None],
@@ -35,7 +35,7 @@ def pair(left: Shard, right: Shard, *, dtype: np.dtype) -> ShardProduct:
 
 
 def _largest(info: ChunkInfo) -> int:
-    """The exponent of the largest row of integers."""
+    """Return the exponent of the largest row of an integer chunk."""
     return max(0, int(info.exponents.max())) if info.exponents.size else 0
 
 
@@ -51,7 +51,7 @@ def _margin(info: ChunkInfo) -> Margin:
 
 
 def _as_rows(other: Any, like: np.ndarray, flip: bool) -> Any:
-    """An uncoded chunk with the summed axis last, where the shard lies."""
+    """Return an uncoded chunk with the summed axis last, on the shard's device."""
     check_bare(other)
     other = other if is_sparse(other) else np.asarray(other, like=like)
     other = other.T if flip else other
@@ -119,7 +119,7 @@ def _times(rows: np.ndarray, payload: np.ndarray, across: bool) -> np.ndarray:
 def _fit(
     other: np.ndarray, info: ChunkInfo, across: bool, dtype: np.dtype
 ) -> tuple[Prepared, np.ndarray | int]:
-    """The uncoded operand as floats that the shard can multiply, exactly if need be.
+    """Return the uncoded operand as floats that the shard can multiply, exactly if need be.
 
     Each of its rows is too small by a power of two, whose exponent is returned with it.
     """
@@ -167,7 +167,7 @@ def _by_sparse(
     cuts: tuple[int, ...],
     across: bool,
 ) -> tuple[np.ndarray, Margin, np.ndarray | None]:
-    """As in SciPy, a hole in the dense operand reaches only the rows that have an entry for it."""
+    """Multiply by sparse rows. As in SciPy, NaN reaches only rows with an entry that meets it."""
     patch = scales = None
     if nonfinite:
         zeros = np.zeros((len(nonfinite.nan_rows), rows.shape[1]), payload.dtype)

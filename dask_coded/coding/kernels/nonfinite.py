@@ -11,7 +11,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class NonFinite:
-    """Where a matrix was not finite. Masks of NaN are large and regular; infinities are few."""
+    """The NaN and infinities of a matrix. NaN are many and get a mask; infinities get a list."""
 
     nan_rows: np.ndarray
     nan_columns: np.ndarray
@@ -23,7 +23,7 @@ class NonFinite:
 
     @classmethod
     def take(cls, matrix: np.ndarray) -> tuple[np.ndarray, NonFinite | None]:
-        """The matrix with zeros in its holes, and the holes."""
+        """Return the matrix with zeros for NaN and infinity, and a record of those or None."""
         finite = np.isfinite(matrix)
         if finite.all():
             return matrix, None
@@ -55,19 +55,19 @@ class NonFinite:
         )
 
     def restore(self, matrix: np.ndarray) -> np.ndarray:
-        """Put the holes back, in place."""
+        """Put the NaN and infinities back into a matrix, in place."""
         matrix[self._nan()] = np.nan
         matrix[self.inf_rows, self.inf_columns] = self.inf_values
         return matrix
 
     def place_infinities(self, signs: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Write them into ``signs``, which stands for these sorted columns of the matrix."""
+        """Write the infinities into ``signs``, which stands for these sorted columns."""
         signs[self.inf_rows, np.searchsorted(columns, self.inf_columns)] = signs_of(self.inf_values)
         return signs
 
 
 def signs_of(values: np.ndarray) -> np.ndarray:
-    """Stand-ins that meet an infinity just as the values would: 0, ±1 and ±inf."""
+    """Return 0, ±1 or ±inf for each value, which multiplies an infinity as the value would."""
     if values.dtype.kind != "c":
         return np.where(np.isinf(values), values, np.sign(values)).astype(np.float32)
     signs = signs_of(values.real).astype(np.complex64)

@@ -42,7 +42,7 @@ def _term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
 
 
 def total(*parts: Any, dtype: np.dtype) -> Any:
-    """The sum of a tile's parts along the inner axis."""
+    """Return the sum of a tile's parts along the inner axis."""
     with np.errstate(invalid="ignore", over="ignore"):
         tile = parts[0] + parts[1] if len(parts) > 1 else parts[0]
         for part in parts[2:]:
@@ -54,7 +54,10 @@ def total(*parts: Any, dtype: np.dtype) -> Any:
 def by_matrix(
     rows: Any, matrix: np.ndarray, *, across: bool, dtype: np.dtype, flip: bool = False
 ) -> np.ndarray:
-    """``rows @ matrix.T``, or ``across`` it, ``rows @ matrix``. ``flip`` computes the transpose."""
+    """Return ``rows @ matrix.T``, or with ``across`` ``rows @ matrix``.
+
+    With ``flip`` the same result is computed as the transpose of the transposed product.
+    """
 
     def times(rows: Any, strip: np.ndarray) -> np.ndarray:
         strip = strip if across else strip.T

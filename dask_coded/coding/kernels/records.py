@@ -1,4 +1,4 @@
-"""What travels between tasks.
+"""The records that travel between the tasks of a coded product.
 
 Each shard and product carries all that is needed to decode, so no one of them is indispensable.
 """
@@ -23,11 +23,11 @@ class Record:
         return sum(map(_nbytes, vars(self).values()))
 
     def __sizeof__(self) -> int:
-        """What Dask's `sizeof` falls back on. Without it, a worker would never spill a shard."""
+        """Return the bytes for Dask's `sizeof`, without which a worker never spills a shard."""
         return self.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Dask sends each array as a frame of its own, which is slow for small ones."""
+        """Pickle a small record whole: Dask would send each array as a frame, which is slow."""
         if self.nbytes < _SMALL_BYTES:
             return _unpacked, (pickle.dumps((type(self), vars(self)), protocol=4),)
         # A message's first array is read in behind its header, unaligned. Let that be a decoy.
@@ -40,7 +40,7 @@ def _unpacked(packed: bytes) -> Record:
 
 
 def _rebuilt(kind: type[Record], decoy: np.ndarray, fields: dict[str, Any]) -> Record:
-    """NumPy would copy an unaligned array for each product, which takes ten times as long."""
+    """Align a record's arrays, or NumPy would copy them for each product, at ten times the time."""
     return kind(**{name: _aligned(value) for name, value in fields.items()})
 
 
@@ -60,7 +60,7 @@ def _nbytes(value: Any) -> int:
 
 @dataclass(frozen=True, eq=False)
 class ChunkInfo(Record):
-    """What was taken out of a chunk to make it fit for coding.
+    """A record of what was taken out of a chunk to make it fit for coding.
 
     Shards whose ``input_checksum`` differs come from different values, and must not be mixed.
     """
@@ -75,7 +75,7 @@ class ChunkInfo(Record):
 
     @property
     def rows(self) -> int:
-        """Of the chunk as it came."""
+        """The number of rows that the chunk had before it was split into planes."""
         return self.shape[0] // (len(self.planes) or 1)
 
 
@@ -104,7 +104,7 @@ class Shard(Record):
     payload: np.ndarray
     info: ChunkInfo
     repair_error: float = 0.0  # rounding that repairs added; see `Quorum`
-    checksum: int | None = None  # see `seals`
+    checksum: int | None = None  # see `checksums`
 
     @property
     def input_checksum(self) -> tuple[int, ...]:
@@ -113,7 +113,7 @@ class Shard(Record):
 
 @dataclass(frozen=True, eq=False)
 class Margin(Record):
-    """What one operand contributes to each row, or each column, of a decoded tile."""
+    """One operand's scales and special values, for each row or each column of a decoded tile."""
 
     exponents: np.ndarray
     planes: tuple[int, ...] = ()

@@ -1,4 +1,4 @@
-"""From a shard to a finer one, with no other shard's help."""
+"""Make a finer shard from a shard, with no other shard's help."""
 
 from __future__ import annotations
 

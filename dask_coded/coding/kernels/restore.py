@@ -1,4 +1,4 @@
-"""From whatever shards arrived to a chunk, or to a shard that was lost."""
+"""Decode a chunk, or a shard that was lost, from the shards that arrived."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dask_coded.coding.quorum import Quorum
 def chunk(
     *shards: Shard | None, quorum: Quorum, dtype: np.dtype, warn: Warn | None = None
 ) -> np.ndarray:
-    """The chunk that the shards were made from."""
+    """Return the chunk that the shards were made from."""
     values = _matrix(arrivals.used(quorum, shards), quorum, dtype, warn)
     return values if quorum.goal.side == "left" else values.T
 
@@ -52,13 +52,12 @@ def _check(values: np.ndarray, info: ChunkInfo, error: float, warn: Warn) -> Non
 
 
 def shard(*shards: Shard | None, quorum: Quorum) -> Shard:
-    """The one that the quorum is for, from the others."""
+    """Return the shard in the slot that the quorum's goal names, rebuilt from the others."""
     used = arrivals.used(quorum, shards)
     weights, first = quorum.goal.weights(tuple(used)), next(iter(used.values()))
     # A quorum's unit is the rounding of a whole product, some 16 times that of a shard.
-    repair_error = (
-        max(each.repair_error for each in used.values()) + float(np.linalg.norm(weights)) / 4
-    )
+    inherited = max(each.repair_error for each in used.values())
+    repair_error = inherited + float(np.linalg.norm(weights)) / 4
     payloads = [each.payload for each in used.values()]
     payload = blocks.assemble(weights, payloads, first.payload.shape, ((), ()))
     return checksums.with_checksum(Shard(payload, first.info, repair_error), *used.values())

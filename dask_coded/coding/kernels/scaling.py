@@ -23,12 +23,12 @@ def _squares(matrix: np.ndarray) -> np.ndarray:
 
 @np.errstate(over="ignore", invalid="ignore")
 def row_squares(matrix: np.ndarray) -> np.ndarray:
-    """Each row's sum of squares. It may overflow or underflow."""
+    """Return each row's sum of squares, which may overflow or underflow."""
     return _squares(matrix)
 
 
 def row_exponents(matrix: np.ndarray, squares: np.ndarray | None = None) -> np.ndarray:
-    """For each row of a finite matrix, the least ``e`` such that its norm is under ``2**e``."""
+    """Return, for each row of a finite matrix, the least ``e`` with its norm under ``2**e``."""
     squares = row_squares(matrix) if squares is None else squares
     limits = np.finfo(squares.dtype)
     exponents = np.frexp(np.sqrt(squares))[1]
@@ -52,20 +52,16 @@ def _live(exponents: np.ndarray) -> np.ndarray:
     return np.where(exponents > ZERO // 2, exponents, 0)
 
 
-def reach(exponents: np.ndarray) -> int:
+def _largest(exponents: np.ndarray) -> int:
     return int(np.abs(_live(exponents)).max()) if exponents.size else 0
-
-
-def least(exponents: np.ndarray) -> int:
-    return int(_live(exponents).min()) if exponents.size else 0
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def shift(values: np.ndarray, exponents: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """``values * 2**exponents``, also where the power alone would overflow."""
+    """Return ``values * 2**exponents``, also where the power alone would overflow."""
     limits = np.finfo(values.dtype)
     one, safe = limits.dtype.type(1), limits.maxexp - 2
-    if reach(exponents) > safe:
+    if _largest(exponents) > safe:
         exponents = np.clip(exponents, -2 * safe, 2 * safe)
         values = values * np.ldexp(one, exponents // 2)
         exponents = exponents - exponents // 2
@@ -75,7 +71,7 @@ def shift(values: np.ndarray, exponents: np.ndarray, out: np.ndarray | None = No
 def unscale(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Multiply each entry by the powers of its row and its column, in place."""
     rows, columns = rows[:, None].astype(np.int32), columns.astype(np.int32)
-    if reach(rows) + reach(columns) > np.finfo(values.dtype).maxexp // 2:
+    if _largest(rows) + _largest(columns) > np.finfo(values.dtype).maxexp // 2:
         return shift(values, rows + columns, out=values)
     return shift(shift(values, rows, out=values), columns, out=values)
 
@@ -100,25 +96,25 @@ def keep_finite(
 
 
 def _sizes(values: np.ndarray) -> np.ndarray:
-    """Each entry's exponent. The absolute value of a complex one could overflow."""
+    """Return each entry's exponent, without `abs`, which could overflow for a complex one."""
     peaks = np.maximum(np.abs(values.real), np.abs(values.imag))
     return np.where(peaks > 0, np.frexp(peaks)[1], ZERO)
 
 
 def weighted(matrix: np.ndarray, exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
-    """The columns times ``2**exponents``, less a power for each row that keeps it in range."""
+    """Scale columns by ``2**exponents``. Also return the exponent taken off each row to fit."""
     if not matrix.size:
         return matrix, 0
     squares, limits = row_squares(matrix), np.finfo(matrix.dtype)
     moderate = ((squares > limits.tiny) & (squares < limits.max)).all()
-    if moderate and reach(exponents) < limits.maxexp // 8:
+    if moderate and _largest(exponents) < limits.maxexp // 8:
         return shift(matrix, exponents), 0
     peaks = _live((_sizes(matrix) + exponents).max(axis=1))
     return shift(matrix, exponents - peaks[:, None]), peaks
 
 
 def weighted_sparse(matrix: Any, exponents: np.ndarray | None) -> tuple[Any, np.ndarray]:
-    """`weighted`, for a CSR matrix."""
+    """Return `weighted` of a CSR matrix."""
     powers = 0 if exponents is None else exponents[matrix.indices]
     counts, peaks = np.diff(matrix.indptr), np.zeros(matrix.shape[0], np.int16)
     starts = matrix.indptr[:-1][counts > 0]
@@ -132,7 +128,7 @@ def plus(exponents: np.ndarray, more: np.ndarray | int) -> np.ndarray:
 
 
 def column_exponents(matrix: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    """`row_exponents` of the columns: as they are, and roughly once the rows have norm one."""
+    """Return the columns' exponents: as they are, and roughly once the rows have norm one."""
     live, columns = exponents[exponents != ZERO], row_exponents(matrix.T)
     if live.size and live.max() - live.min() > 4:
         return np.stack([columns, row_exponents(shift(matrix, inverse(exponents)[:, None]).T)])
@@ -140,7 +136,7 @@ def column_exponents(matrix: np.ndarray, exponents: np.ndarray) -> np.ndarray:
 
 
 def balance(left: np.ndarray, right: np.ndarray) -> np.ndarray | None:
-    """Exponents for each operand's inner axis that make their features alike; None if they are.
+    """Return exponents that make both operands' inner axes alike, or None if they are.
 
     The arguments are the `column_exponents`. The two results cancel, so the product is unchanged.
     A feature that is zero on one side adds nothing but rounding, and is cleared on the other.

@@ -1,4 +1,4 @@
-"""Entries that are smaller than the rounding of what they were mixed with.
+"""Detect entries that are smaller than the rounding of what they were mixed with.
 
 All values here are scaled, so that the error is the same for each.
 """
@@ -19,14 +19,14 @@ _TINY = 2**14
 _CHANCE = 16
 
 
-def any_tiny(values: np.ndarray, overwrite: bool = False) -> bool:
-    sizes = np.abs(values, out=values.real if overwrite else None)
+def any_tiny(values: np.ndarray) -> bool:
+    sizes = np.abs(values)
     least = _TINY * np.finfo(values.dtype).eps
     return bool(sizes.size and sizes.min() < least and ((sizes < least) & (sizes > 0)).any())
 
 
 def restore_zeros(values: np.ndarray, error: float) -> bool:
-    """In a matrix that had no faint entries. Say whether the error was small enough for that."""
+    """Zero the noise in a matrix that had no tiny entries. Return whether ``error`` allowed it."""
     half = _TINY / 2 * float(np.finfo(values.dtype).eps)
     if error < half:
         values[np.abs(values) < half] = 0
@@ -34,7 +34,7 @@ def restore_zeros(values: np.ndarray, error: float) -> bool:
 
 
 def are_lost_in_rounding(values: np.ndarray, error: float) -> bool:
-    """Among sums of terms of either sign, a few come near zero by chance."""
+    """Return whether more entries are below the error than cancellation explains by chance."""
     sizes = np.abs(values)
     if not (small := int(np.count_nonzero(sizes < error))):
         return False

@@ -96,9 +96,8 @@ def _least_sum(rows: RowSizes, magnitudes: np.ndarray) -> np.ndarray:
     """Bound ``abs(piece) @ magnitudes`` from below: at worst, peaks meet the smallest entries."""
     smallest = np.cumsum(np.sort(magnitudes, axis=0), axis=0)
     peaks = np.nan_to_num(0.999 * rows.total / rows.peak, posinf=0).astype(int)
-    return (
-        rows.peak[:, None] * np.vstack([0 * smallest[:1], smallest])[peaks.clip(0, len(smallest))]
-    )
+    sums = np.vstack([0 * smallest[:1], smallest])
+    return rows.peak[:, None] * sums[peaks.clip(0, len(smallest))]
 
 
 def _norms(magnitudes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A chunk as bytes that will be the same tomorrow.
+"""Take a chunk apart into bytes that stay the same for as long as its values do.
 
 A pickle's are not: those of a DataFrame or a sparse matrix change when it is used or moved. So a
 chunk is taken apart into its arrays' own *buffers*, which parity covers, and a pickled *header*
@@ -26,7 +26,7 @@ _SMALL_HEADER_BYTES = 2**12
 
 
 class Digest(NamedTuple):
-    """What is remembered of a chunk, by which a change shows."""
+    """A chunk's sizes and hashes, which the scheduler remembers so that any change shows."""
 
     size: int  # its length in stripes
     nbytes: int  # of its buffers
@@ -34,7 +34,7 @@ class Digest(NamedTuple):
     fingerprint: int  # of its Python objects, shapes and types
 
     def matches(self, other: Sequence[int] | None) -> bool:
-        """Return whether the other seal is of the same values. A header's size may vary."""
+        """Return whether the other digest is of the same values. A header's size may vary."""
         return other is not None and tuple(other[1:]) == self[1:]
 
 
@@ -57,9 +57,9 @@ class Packed:
         self._others.append((array.shape, array.dtype.str))
         return offset, array.shape, array.dtype, order
 
-    def add_objects(self, value: Any, essence: Any) -> tuple[Any, ...]:
-        """Take in what has no buffer, and return how to pickle it. Its ``essence`` is hashed."""
-        self._others.append(essence)
+    def add_objects(self, value: Any, hashed: Any) -> tuple[Any, ...]:
+        """Take in a value that has no buffer, and return how to pickle it. Hash ``hashed``."""
+        self._others.append(hashed)
         return pickle.loads, (cloudpickle.dumps(value),)
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -123,18 +123,18 @@ def _has_buffers(chunk: Any) -> bool:
 
 def _is_of_pandas(chunk: Any) -> bool:
     pd = sys.modules.get("pandas")
-    return pd is not None and (
-        type(chunk) in (pd.DataFrame, pd.Series) or isinstance(chunk, pd.Index)
-    )
+    if pd is None:
+        return False
+    return type(chunk) in (pd.DataFrame, pd.Series) or isinstance(chunk, pd.Index)
 
 
 class _Whole(NamedTuple):
     value: Any
-    essence: Any
+    hashed: Any
 
 
 class _Pickler(pickle.Pickler):
-    """Takes apart each kind of chunk in an order that does not depend on its history."""
+    """A pickler that takes each kind of chunk apart in an order independent of its history."""
 
     def __init__(self, file: io.BytesIO, packed: Packed) -> None:
         super().__init__(file, protocol=5)

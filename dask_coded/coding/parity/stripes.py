@@ -34,7 +34,7 @@ class Span(NamedTuple):
 
 
 class Concatenation:
-    """Spans that are set end to end."""
+    """A sequence of spans that are set end to end."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
         self.spans = tuple(spans)
@@ -54,7 +54,7 @@ class Concatenation:
 
 @dataclass(frozen=True, eq=False)
 class Stripe:
-    """Pieces of data that each lie on one worker, and the workers that are to hold their parity."""
+    """A set of data pieces that each lie on one worker, and the workers for their parity."""
 
     data: tuple[Concatenation, ...]
     parity: tuple[Worker, ...]
@@ -69,25 +69,25 @@ def attainable(workers: Collection[Worker], asked: Tolerance) -> Tolerance:
     )
 
 
-def shape(helpers: Sequence[Worker], asked: Tolerance) -> tuple[int, int]:
+def shape(usable: Sequence[Worker], asked: Tolerance) -> tuple[int, int]:
     """Return how many pieces of data, and of parity, a full stripe has on these workers."""
-    domain_of, spare = _domains(helpers, (), attainable(helpers, asked))
+    domain_of, spare = _domains(usable, (), attainable(usable, asked))
     return min(WIDEST, len(set(domain_of.values())) - spare), spare
 
 
 def lay_out(
     chunks: Mapping[Worker, Sequence[tuple[Any, int]]],
-    helpers: Sequence[Worker],
+    usable: Sequence[Worker],
     asked: Tolerance,
     loads: Counter[Worker],
     unit: int = 1,
 ) -> list[Stripe]:
     """Return stripes over each worker's ``chunks``, which are given with their sizes.
 
-    Parity goes to the ``helpers`` that have the least by ``loads``, and is added to those. Each cut
+    Parity goes to the ``usable`` workers with the least ``loads``, and is added to those. Each cut
     is at a multiple of ``unit``, which every size must be.
     """
-    domain_of, spare = _domains(helpers, chunks, attainable(helpers, asked))
+    domain_of, spare = _domains(usable, chunks, attainable(usable, asked))
     if not spare:
         return []
     holders = sorted(chunks, key=domain_of.__getitem__)
@@ -98,13 +98,13 @@ def lay_out(
     edges, by_domain = list(itertools.accumulate(sizes)), Counter[Hashable]()
     for worker, size in zip(holders, sizes):
         by_domain[domain_of[worker]] += size
-    width, _ = shape(helpers, asked)
+    width, _ = shape(usable, asked)
     length = max(-(-len(line) // (width * unit)) * unit, *by_domain.values())
     usual, stripes = statistics.median(span.stop for span in line.spans), []
     for start, stop in _columns(edges, length, unit):
         starts = range(start, len(line), length)
         taken = {domain_of[holders[bisect.bisect_right(edges, each)]] for each in starts}
-        parity = _least_loaded(helpers, domain_of, taken, spare, loads)
+        parity = _least_loaded(usable, domain_of, taken, spare, loads)
         loads.update(dict.fromkeys(parity, stop - start))
         data = tuple(Concatenation(line.cut(each, each + stop - start)) for each in starts)
         stripes.append(Stripe(data, parity, _strip(min(usual, stop - start))))
@@ -112,16 +112,16 @@ def lay_out(
 
 
 def _domains(
-    helpers: Sequence[Worker], others: Iterable[Worker], tolerance: Tolerance
+    usable: Sequence[Worker], others: Iterable[Worker], tolerance: Tolerance
 ) -> tuple[dict[Worker, Any], int]:
     """Return groups of workers that each get one piece of a stripe at most, and its parity count.
 
     As a rule each worker is a group. If whole hosts may fail, each host has only a few.
     """
-    workers = list(dict.fromkeys([*helpers, *others]))
+    workers = list(dict.fromkeys([*usable, *others]))
     if not tolerance.hosts:
         return {worker: number for number, worker in enumerate(workers)}, tolerance.workers
-    sizes = Counter(worker.host for worker in helpers)
+    sizes = Counter(worker.host for worker in usable)
     share = max(1, -(-tolerance.workers // tolerance.hosts))
     while sum(min(share, size) for size in sizes.values()) <= tolerance.workers:
         share += 1
@@ -139,14 +139,14 @@ def _columns(edges: Sequence[int], length: int, unit: int) -> Iterator[tuple[int
 
 
 def _least_loaded(
-    helpers: Sequence[Worker],
+    usable: Sequence[Worker],
     domain_of: Mapping[Worker, Hashable],
     taken: set[Hashable],
     count: int,
     loads: Counter[Worker],
 ) -> tuple[Worker, ...]:
     best: dict[Hashable, Worker] = {}
-    for worker in helpers:
+    for worker in usable:
         domain = domain_of[worker]
         if domain not in taken and loads[worker] < loads[best.setdefault(domain, worker)]:
             best[domain] = worker
@@ -159,7 +159,7 @@ def _strip(size: float) -> int:
 
 
 def can_lose(places: Iterable[Collection[Hashable]], spare: int) -> int:
-    """Return how many places may go, if ``spare`` pieces may. Each piece needs all of its own."""
+    """Return how many places may go, if ``spare`` pieces may. ``places`` lists each piece's."""
     pieces = Counter(itertools.chain.from_iterable(places))
     worst = itertools.accumulate(count for _, count in pieces.most_common())
     return sum(lost <= spare for lost in worst) if spare >= 0 else -1
