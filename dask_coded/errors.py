@@ -1,4 +1,4 @@
-"""What can go wrong, by name. Each error is also the built-in one that NumPy would raise."""
+"""The library's errors and warning. Each error is also the built-in one that NumPy would raise."""
 
 import inspect
 import itertools
@@ -8,7 +8,7 @@ import warnings
 
 
 class CodedError(Exception):
-    """Base of every error that this library raises.
+    """The base of every error that this library raises.
 
     Examples
     --------
@@ -48,10 +48,9 @@ class TooFewShardsError(CodedValueError):
         self.left, self.needed, self._detail = left, needed, detail
 
     def __str__(self) -> str:
-        return (
-            f"{self.left} shards are left and {self.needed} are needed. {self._detail}"
-            f"{' ' * bool(self._detail)}Persist the data again, with more `stragglers`."
-        )
+        count = f"{self.left} shards are left and {self.needed} are needed."
+        remedy = "Persist the data again, with more `stragglers`."
+        return " ".join(filter(None, [count, self._detail, remedy]))
 
 
 class AccuracyError(CodedValueError):

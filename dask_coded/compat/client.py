@@ -1,4 +1,4 @@
-"""What we do with a client, whatever its kind: find it, mark its graphs, and ask its scheduler."""
+"""Find the current client, annotate its graphs and call its scheduler, synchronous or not."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dask_coded.compat import cluster
 
 
 def current_client() -> Client | None:
-    """The client that would compute an array now."""
+    """Return the client that would compute an array now, or None."""
     try:
         client = getattr(get_scheduler(), "__self__", None)
     except RuntimeError:  # it is asynchronous
@@ -117,7 +117,7 @@ def steer_scatters(workers_for: Callable[[Client], list[str] | None]) -> None:
 
 
 def _again_if_one_left(first: Callable[[], Any], second: Callable[[], Any]) -> Any:
-    """The scheduler raises KeyError for a named worker that is gone."""
+    """Call ``first``, and ``second`` if a worker that it named has left, which is a KeyError."""
 
     async def awaited(pending: Coroutine[Any, Any, Any]) -> Any:
         try:
@@ -135,7 +135,7 @@ def _again_if_one_left(first: Callable[[], Any], second: Callable[[], Any]) -> A
 def run_on_scheduler(
     client: Client, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any
 ) -> Any:
-    """On a scheduler that shares the caller's event loop, ``function`` is told not to wait."""
+    """Return ``function``'s result. On the caller's own event loop it gets ``may_wait=False``."""
     if not client.asynchronous:
         return client.run_on_scheduler(function, *arguments)
     for scheduler in cluster.schedulers_here():

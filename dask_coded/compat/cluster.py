@@ -26,7 +26,7 @@ from dask_coded.errors import CodedWarning
 
 
 def schedulers_here() -> list[Scheduler]:
-    """Those that run on the caller's event loop."""
+    """Return the schedulers that run on the caller's event loop."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -51,14 +51,14 @@ def census(scheduler: Scheduler, workers: Collection[WorkerState]) -> dict[str, 
 
 
 def cores_of(scheduler: Scheduler, host: str) -> int:
-    """Workers do not say how many cores their host has. The scheduler's can be counted."""
+    """Return a host's threads, as workers report no cores. The scheduler's host is counted."""
     threads = scheduler.host_info.get(host, {}).get("nthreads", 0)
     is_here = host == distributed.comm.get_address_host(scheduler.address)
     return min(threads, CPU_COUNT) if is_here else threads
 
 
 def _device_memory(ws: WorkerState) -> int | None:
-    """Workers tell of their GPU if they have NVML."""
+    """Return the bytes of a worker's GPU, which it reports only if it has NVML."""
     return ws.extra.get("gpu", {}).get("memory-total")
 
 
@@ -66,23 +66,18 @@ def heartbeat_interval(scheduler: Scheduler) -> float:
     return scheduler_module.heartbeat_interval(len(scheduler.workers))
 
 
-def no_workers_timeout(scheduler: Scheduler) -> float:
-    """After this long, Dask fails a task that has found no worker."""
-    return scheduler.no_workers_timeout or float("inf")
-
-
 def pulse_of(ws: WorkerState) -> Sequence[float] | None:
-    """What our extension has sent with its last heartbeat."""
+    """Return the fields of the `Pulse` that came with a worker's last heartbeat, if any."""
     return ws.metrics.get(NAME)
 
 
 def valid_workers(scheduler: Scheduler, ts: TaskState) -> set[WorkerState] | None:
-    """With our own say in it. None stands for all."""
+    """Return the workers that may run a task, by Dask's rules and ours. None stands for all."""
     return scheduler.valid_workers(ts)
 
 
 def shuffle_is_abandoned(scheduler: Scheduler, barrier: TaskState) -> bool:
-    """Whether the peer-to-peer shuffle of this barrier has been given up, and not begun again."""
+    """Return whether this barrier's peer-to-peer shuffle was given up and not begun again."""
     return barrier.key.rpartition("-")[2] not in scheduler.plugins["shuffle"].active_shuffles
 
 
@@ -101,8 +96,8 @@ def copy_to(scheduler: Scheduler, ws: WorkerState, tasks: Collection[TaskState])
 
 
 def drop_copies(scheduler: Scheduler, ts: TaskState, workers: set[WorkerState]) -> bool:
-    """Say whether all are gone. A worker crashes if asked to drop what one of its tasks reads."""
-    readers = {waiter.processing_on for waiter in ts.waiters or ()}
+    """Drop these copies and return whether all went. One that a task reads has to stay for now."""
+    readers = {waiter.processing_on for waiter in ts.waiters or ()}  # a drop would crash them
     for ws in workers - readers:
         scheduler.request_remove_replicas(ws.address, [ts.key], stimulus_id=NAME)
     return workers.isdisjoint(readers)
@@ -148,7 +143,7 @@ def keep_awake(scheduler: Scheduler) -> None:
 async def answer_of(
     scheduler: Scheduler, ws: WorkerState, call: bytes, keys: Sequence[Key], *given: Any
 ) -> tuple[bytes, float] | None:
-    """Put a question to a worker. None if that fails in any way."""
+    """Return the pickled result and seconds of a call on a worker's data, or None on failure."""
     with contextlib.suppress(Exception):
         return await scheduler.rpc(ws.address).coded_answer(call=call, keys=keys, given=given)
     return None
@@ -157,7 +152,7 @@ async def answer_of(
 async def gather_from(
     scheduler: Scheduler, holders: Mapping[Key, list[str]], serializers: Any
 ) -> dict[str, Any] | None:
-    """What the scheduler's own `gather` answers, if these workers give every key."""
+    """Return a reply like that of the scheduler's `gather`, or None if any key is missing."""
     data, *_ = await utils_comm.gather_from_workers(
         holders, rpc=scheduler.rpc, serializers=serializers
     )

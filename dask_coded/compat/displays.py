@@ -8,7 +8,7 @@ from distributed.diagnostics.progress import Progress
 
 
 def leave_out(scheduler: Scheduler, key: Key) -> None:
-    """Of every bar. It would wait for this task, or take its end for a cancellation."""
+    """Remove a task from every bar, which would wait for it or take its end for a cancellation."""
     for bar in _bars(scheduler):
         for keys in (*_parts(bar.keys), *_parts(bar.all_keys)):
             keys.discard(key)
@@ -17,7 +17,7 @@ def leave_out(scheduler: Scheduler, key: Key) -> None:
 
 
 def show_failure(scheduler: Scheduler, key: Key) -> None:
-    """A bar hears only of failures that come from a worker."""
+    """Stop the bars that include a failed task. They hear only of failures on workers."""
     for bar in _bars(scheduler):
         if any(key in keys for keys in _parts(bar.all_keys)):
             bar.stop(exception=True, key=key)

@@ -29,7 +29,7 @@ _STARTS_EVERYTHING = Version(distributed.__version__) <= Version("2025.4.1")
 
 
 def sent_with(ts: TaskState) -> tuple[tuple[int, ...] | None, float]:
-    """The stamp and the drift of its result."""
+    """Return the checksum (a stored chunk's digest) and repair error that came with a result."""
     input_checksum, repair_error = (ts.metadata or {}).get(NAME, (None, 0.0))
     return None if input_checksum is None else tuple(input_checksum), repair_error
 
@@ -43,13 +43,13 @@ def clients_of(ts: TaskState) -> list[str]:
 
 
 class Edits:
-    """Edges change at once, and the transitions that they call for wait for `commit`.
+    """An editor of the graph. Edges change at once, and transitions wait for `commit`.
 
     So all but `commit` are safe in the middle of the scheduler's own transitions.
     """
 
     def __init__(self, scheduler: Scheduler, keeps: Callable[[TaskState], bool]) -> None:
-        """``keeps`` tells the tasks that must stay known though nothing depends on them."""
+        """``keeps`` returns whether a task must stay known though nothing depends on it."""
         self._scheduler, self._keeps = scheduler, keeps
         self._client = scheduler_module.ClientState(NAME)
         self.holds = Counter[TaskState]()
@@ -73,7 +73,7 @@ class Edits:
         return self._scheduler.tasks[GATE]
 
     def keep_gate_alive(self) -> None:
-        """Or `no-workers-timeout` would fail it."""
+        """Restart the gate's clock, or `no-workers-timeout` would fail it."""
         unrunnable, gate = self._scheduler.unrunnable, self._scheduler.tasks.get(GATE)
         if unrunnable.pop(gate, None) is not None:
             unrunnable[gate] = monotonic()
@@ -103,7 +103,7 @@ class Edits:
         return ts
 
     def restrict(self, ts: TaskState, like: TaskState | None) -> None:
-        """To the same workers, resources and executor, or else to none."""
+        """Give a task the workers, resources and executor of ``like``, or with None free it."""
         for name in ("worker_restrictions", "host_restrictions", "resource_restrictions"):
             setattr(ts, name, getattr(like, name, None))
         if like:
@@ -125,15 +125,15 @@ class Edits:
         ts.run_spec = rest
         return feeders
 
-    def hasten(self, tasks: Iterable[TaskState], ahead_of: Iterable[TaskState]) -> None:
-        """On a worker that has both, these run first."""
+    def prioritise(self, tasks: Iterable[TaskState], ahead_of: Iterable[TaskState]) -> None:
+        """Raise the priority of tasks, so that a worker runs them before those in ``ahead_of``."""
         *rest, order = min(ts.priority for ts in ahead_of)
         for ts in tasks:
             if ts.state == "released":
                 ts.priority = min(ts.priority, (*rest, order - 0.5))
 
     def insist(self, ts: TaskState) -> None:
-        """Dask would run a loosely restricted task anywhere, rather than let it wait."""
+        """Make a task's restrictions strict. Dask would run a loose one anywhere, and not wait."""
         ts.loose_restrictions = False
 
     def share_blame(self, backup: TaskState, original: TaskState) -> None:
@@ -142,7 +142,7 @@ class Edits:
 
     def link(self, ts: TaskState, dependency: TaskState) -> None:
         if dependency.state == "forgotten":
-            self.strand(ts)
+            self.mark_irreplaceable(ts)
             return
         ts.dependencies.add(dependency)
         dependency.dependents.add(ts)
@@ -169,7 +169,7 @@ class Edits:
         ts.run_spec = spec
 
     def make_data(self, ts: TaskState) -> None:
-        """Take away all that the task was made from."""
+        """Cut a task off from all its inputs, so that its result is plain data."""
         for dependency in list(ts.dependencies):
             self.cut(ts, dependency)
         ts.has_lost_dependencies = False
@@ -178,15 +178,15 @@ class Edits:
         """Undo `make_data`, with the inputs of a copy that was made before it."""
         self.make_data(ts)
         if like is None or like.state == "forgotten" or like.has_lost_dependencies:
-            self.strand(ts)
+            self.mark_irreplaceable(ts)
             return
         for dependency in like.dependencies:
             self.link(ts, dependency)
         self.send_again(ts)
         self.run(ts)
 
-    def strand(self, ts: TaskState) -> None:
-        """It cannot be computed again. Dask treats it as it does scattered data."""
+    def mark_irreplaceable(self, ts: TaskState) -> None:
+        """Mark a task as impossible to compute again, so that Dask treats it as scattered data."""
         ts.has_lost_dependencies = True
         self._later(ts, "forgotten", lambda: ts.state not in ("memory", "erred"))
 
@@ -199,7 +199,7 @@ class Edits:
                     self._parked.append(ts)
 
     def hold(self, ts: TaskState) -> None:
-        """Want the task, as a client would."""
+        """Keep a task and its result alive until `unhold`, as a client's future would."""
         self.holds[ts] += 1
         if ts.state != "forgotten":
             self._scheduler.clients[NAME] = self._client
@@ -225,7 +225,7 @@ class Edits:
             self._later(ts, "waiting", lambda: ts.state == "released" and _is_needed(ts))
 
     def run(self, ts: TaskState) -> None:
-        """One that lacks nothing but a worker."""
+        """Send a task to a worker at the next commit, if it has all its inputs by then."""
         ready = "waiting", "no-worker"
         self._later(ts, "processing", lambda: ts.state in ready and not ts.waiting_on)
 
@@ -303,7 +303,7 @@ class Edits:
             self.is_committing = False
 
     def leave(self) -> None:
-        """The list of clients, if we want nothing. The scheduler must not be walking through it."""
+        """Leave the scheduler's clients if we hold nothing. It must not be iterating over them."""
         if not self.holds:
             self._scheduler.clients.pop(NAME, None)
 
@@ -319,7 +319,7 @@ class Edits:
                 self._scheduler.transitions(fates, _stimulus())
 
     def _current(self, ts: TaskState) -> TaskState:
-        """A forgotten task equals the one that has taken its key, and stands for it in a set."""
+        """Return the task that now has this key. A forgotten one equals it, even in a set."""
         return self._scheduler.tasks.get(ts.key, ts)
 
     def _fate(self, ts: TaskState) -> str | None:

@@ -15,7 +15,7 @@ from tlz import identity
 
 @dataclass(frozen=True)
 class Inner:
-    """The key of a step. Steps from different levels of one fused task may share a name."""
+    """The key of a step in a fused task. Steps from different levels of it may share a name."""
 
     number: int
     name: Any  # its key before it was fused, or the name of its layer

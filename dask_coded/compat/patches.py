@@ -29,7 +29,7 @@ class Patches:
         table[name] = value
 
     def wrap_method(self, server: Any, name: str, wrapper: Wrapper) -> None:
-        """For callers in its process, and for those over the network."""
+        """Wrap a server's method, for callers in its process and for those over the network."""
         method = getattr(server, name)
         for op in [op for op, handler in server.handlers.items() if handler == method]:
             self.wrap_entry(server.handlers, op, wrapper)
@@ -43,8 +43,8 @@ class Patches:
         logging.getLogger(name).addFilter(own)
         self._undoing.callback(logging.getLogger(name).removeFilter, own)
 
-    def hush(self, function: str) -> None:
-        """Dask logs each call of a function that it is sent, and a solver makes thousands."""
+    def silence_calls(self, function: str) -> None:
+        """Stop Dask from logging each call of this function, since a solver makes thousands."""
         self.filter_log("distributed.worker", lambda record: record.args != (function,))
 
     def undo(self) -> None:
@@ -69,7 +69,7 @@ def patch_scheduler(
     released: Callable[[Collection[Any]], None],
     withheld: Callable[[], Collection[Any]],
 ) -> None:
-    """Each wrapper leaves the calls that concern no coded job as they are."""
+    """Wrap the scheduler's methods. Calls that concern no job of ours pass through unchanged."""
 
     def is_rootish(original: Wrapper, ts: Any) -> bool:  # Dask would place it without asking
         return not is_placed(ts) and original(ts)
@@ -81,7 +81,7 @@ def patch_scheduler(
         await original(worker_address, droppable(worker_address, keys), stimulus_id)
 
     def flushed(original: Wrapper, **message: Any) -> None:
-        """A restart asserts that no task is left, and a cancellation that none is unwanted."""
+        """Commit our edits first: a restart asserts no task left, a cancellation none unwanted."""
         flush()
         original(**message)
 
@@ -134,10 +134,10 @@ def patch_scheduler(
     patches.wrap_entry(scheduler.stream_handlers, "cancel-keys", flushed)
     patches.wrap_entry(scheduler.stream_handlers, "client-releases-keys", release)
     patches.add_entry(scheduler.handlers, "coded_permit", permit)
-    patches.filter_log("distributed.scheduler", _is_news)
-    patches.hush("_answer")
+    patches.filter_log("distributed.scheduler", _is_worth_logging)
+    patches.silence_calls("_answer")
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """A graph that is submitted again differs from the one that we have edited, and rightly."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Return False for Dask's warning that a resubmitted task differs from our edit of it."""
     return not str(record.msg).startswith("Detected different `run_spec` for key ('coded-")

@@ -1,4 +1,4 @@
-"""What runs on a worker. The scheduler calls `attach`, `avoid` and `detach`, and puts questions."""
+"""The extension on each worker. The scheduler calls `attach`, `avoid` and `detach` there."""
 
 from __future__ import annotations
 
@@ -43,19 +43,19 @@ def attach(version: str, owner: str, dask_worker: Worker) -> None:
 
 
 def avoid(addresses: Collection[str], dask_worker: Worker) -> None:
-    """Fetch from these workers only what no other has."""
+    """Tell the worker to fetch from these addresses only what no other worker has."""
     if extension := dask_worker.extensions.get(NAME):
         extension.avoided = set(addresses)
 
 
 def detach(owner: str, dask_worker: Worker) -> None:
-    """A worker that thaws may hear this after it has heard from a later plugin."""
+    """Remove the extension, unless a later plugin has attached while the worker was frozen."""
     if (extension := dask_worker.extensions.get(NAME)) and extension.owner == owner:
         dask_worker.extensions.pop(NAME).close()
 
 
 def send_with_result(input_checksum: tuple[int, ...], repair_error: float) -> None:
-    """From inside a task: let the scheduler read these in its metadata."""
+    """Put these in the running task's metadata, where the scheduler reads them by `sent_with`."""
     if ts := _own_task():
         ts.metadata[NAME] = input_checksum, repair_error
 
@@ -99,14 +99,14 @@ def _own_task() -> Any:
 
 
 def _fits_in_a_receipt(value: Any) -> bool:
-    """Return whether this is such as a writer returns: a count, a file's name or an empty list."""
+    """Return whether a result is tiny, as a writer's is: a count, a name or an empty list."""
     if type(value) in (str, bytes):
         return len(value) <= _RECEIPT_BYTES
     return type(value) in (bool, int, float) or (type(value) in (list, tuple, dict) and not value)
 
 
-class _Pulse:
-    """Gives each heartbeat the policy's `Pulse`. Dask's own such figures come a second later."""
+class _PulseMeter:
+    """A metric that puts a `Pulse` in each heartbeat. Dask's own figures come a second later."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._turns = worker, 0
@@ -136,7 +136,7 @@ class _Extension:
         self._notices: set[asyncio.Task[bool]] = set()
         self.patches.add_entry(worker.handlers, "coded_answer", self._answer)
         self.patches.add_entry(worker.handlers, "coded_read", self._read)
-        self._pulse = _Pulse(worker)
+        self._pulse = _PulseMeter(worker)
         worker.metrics = {**worker.metrics, NAME: self._pulse}  # a heartbeat may be reading the old
         # Not Dask's own, which may all be taken by the tasks that ask.
         self.threads = ThreadPoolExecutor(worker.state.nthreads, NAME)
@@ -216,7 +216,7 @@ class _Extension:
         return {"run_spec": Task(key, [value].pop), "who_has": {}, "nbytes": {}}
 
     def _forget_old_inputs(self, message: dict[str, Any]) -> None:
-        """A worker remembers a released task's inputs while it holds a result made from the task.
+        """Drop the inputs of a task's earlier run, which stay known while it has dependents.
 
         If the task comes again it waits for those too, for ever if nobody makes them. A decode does
         come again with other inputs: whichever products arrive first.
@@ -233,9 +233,9 @@ class _Extension:
     async def _fetch(
         self, original: Callable[..., Any], source: str, keys: Collection[Key], **details: Any
     ) -> Any:
-        """A fetch from a frozen worker blocks every other way to its keys, and never ends.
+        """Fetch keys, but give up on an avoided worker once there is another way to them.
 
-        Once there is another way, this one fetch ends as if its source had said that it is busy.
+        A fetch from a frozen worker never ends, and blocks the other ways. So it reports "busy".
         """
         busy = worker_state_machine.GatherDepBusyEvent(worker=source, **details)
         if source in self.avoided and self._bytes_aside:  # the room is meant for the others
@@ -270,7 +270,7 @@ class _Extension:
             self._bytes_aside -= nbytes
 
     def _do_others_wait(self) -> bool:
-        """Whether a fetch from a sound worker lacks nothing but room in the allowance."""
+        """Return whether a fetch from a good worker only lacks room in the transfer allowance."""
         state = self._worker.state
         needed = {source for source, tasks in state.data_needed.items() if tasks}
         others = needed.difference(self.avoided, state.busy_workers, state.in_flight_workers)

@@ -95,7 +95,7 @@ class Coordinator:
         self.tiles.restore()
         for chunk in self.shards.chunks.values():
             for ts in chunk.shards.values():
-                self._edits.strand(ts)
+                self._edits.mark_irreplaceable(ts)
 
     def validate(self) -> None:
         self.tiles.validate()

@@ -155,7 +155,7 @@ class ShardTracker:
             if finish == "memory":
                 self._edits.make_data(ts)
             elif finish == "released" and not (ts.who_wants or ts.waiters):
-                self._edits.strand(ts)
+                self._edits.mark_irreplaceable(ts)
             elif finish == "released" and start in ("memory", "erred"):
                 self._lose(ts)
         if finish == "memory":

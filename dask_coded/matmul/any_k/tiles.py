@@ -49,7 +49,7 @@ class Tiles:
         tile = self._register(decode, role_of(decode), products, is_rebuild=False)
         self._detach(tile)
         # A step that queues behind one long product delays the product that it feeds.
-        self._edits.hasten(tile.steps, ahead_of=products.values())
+        self._edits.prioritise(tile.steps, ahead_of=products.values())
         self._edits.park([*products.values(), *tile.steps])
 
     def add_backup(self, decode: TaskState, like: Tile) -> None:
@@ -156,7 +156,7 @@ class Tiles:
             for tile in self.by_product.get(ts.key, ()):
                 self.dirty.add(tile)
                 if finish == "forgotten" and not (tile.job or tile.is_rebuild):
-                    self._edits.strand(tile.decode)
+                    self._edits.mark_irreplaceable(tile.decode)
         if ts.key in self.by_decode:
             tile = self.by_decode[ts.key]
             self.dirty.add(tile)
@@ -281,7 +281,7 @@ class Tiles:
         for ts in (*tile.products.values(), *tile.steps):
             self._edits.forgive(ts)  # or a retry would never run it
         if not tile.is_rebuild and any(ts.state == "forgotten" for ts in tile.products.values()):
-            self._edits.strand(tile.decode)
+            self._edits.mark_irreplaceable(tile.decode)
 
     def _start(self, tile: Tile, product: TaskState, *, is_backup: bool) -> None:
         workloads = self._workloads

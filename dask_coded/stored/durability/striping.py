@@ -106,7 +106,7 @@ class Striping:
         if finish == "memory":
             layout.unmade.discard(block)
             self._edits.make_data(block.task)
-            self._edits.strand(block.task)
+            self._edits.mark_irreplaceable(block.task)
             return None if layout.unmade else block.group
         if finish in ("erred", "forgotten") or start == "memory":
             layout.is_invalid = True
