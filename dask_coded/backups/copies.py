@@ -13,7 +13,7 @@ from dask_coded.compat import cluster
 @dataclass
 class Copies:
     _scheduler: Scheduler
-    doomed: dict[TaskState, set[WorkerState]] = field(default_factory=dict)
+    doomed: dict[TaskState, set[WorkerState]] = field(default_factory=dict)  # copies to drop
 
     def keep_only(self, ts: TaskState, keepers: set[WorkerState]) -> None:
         """Schedule the dropping of every present copy of a result but those on these workers."""

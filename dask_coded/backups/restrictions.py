@@ -8,8 +8,6 @@ from distributed.scheduler import TaskState, WorkerState
 
 
 class Restriction(NamedTuple):
-    """A task's restrictions, as a value that can be hashed and compared."""
-
     workers: frozenset[str]
     hosts: frozenset[str]
     resources: frozenset[tuple[str, float]]

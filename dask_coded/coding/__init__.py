@@ -1,4 +1,4 @@
-"""The mathematics of codes and of parity, on arrays alone.
+"""The mathematics of codes and of parity, on arrays alone, with no cluster.
 
 A `Code` cuts each operand into blocks, and makes N shards that are weighted sums of them. The
 product of two shards is a trigonometric polynomial's value at the shard's angle, so any K products

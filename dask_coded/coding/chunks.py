@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,16 +30,6 @@ def stored_arrays(chunk: Any) -> tuple[np.ndarray, ...]:
     """Return the data, indices and index pointers of a sparse chunk."""
     chunk = chunk if hasattr(chunk, "indptr") else chunk.tocsr()
     return chunk.data, chunk.indices, chunk.indptr
-
-
-def joined(parts: Sequence[Any], axis: int) -> Any:
-    if len(parts) == 1:
-        return parts[0]
-    if not is_sparse(parts[0]):
-        return np.concatenate(parts, axis)
-    from scipy import sparse  # which workers import only if they meet it
-
-    return (sparse.hstack if axis else sparse.vstack)(parts, format="csr")
 
 
 def is_on_device(chunk: Any) -> bool:

@@ -52,9 +52,8 @@ def layer_annotations(graph: Any, name: str) -> dict[str, bool]:
                 if isinstance(value := (layer.annotations or {}).get(name), bool):
                     found[str(layer_name)] = value
         elif _is_expression(each):
-            graphs = (
-                x for x in each.operands if isinstance(x, HighLevelGraph) or _is_expression(x)
-            )
+            operands = each.operands
+            graphs = (x for x in operands if isinstance(x, HighLevelGraph) or _is_expression(x))
             fresh = {id(x): x for x in graphs if id(x) not in seen}
             seen.update(fresh)
             pending += fresh.values()

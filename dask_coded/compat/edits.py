@@ -49,8 +49,7 @@ class Edits:
     """
 
     def __init__(self, scheduler: Scheduler, keeps: Callable[[TaskState], bool]) -> None:
-        """``keeps`` returns whether a task must stay known though nothing depends on it."""
-        self._scheduler, self._keeps = scheduler, keeps
+        self._scheduler, self._keeps = scheduler, keeps  # tasks to keep though they lack dependents
         self._client = scheduler_module.ClientState(NAME)
         self.holds = Counter[TaskState]()
         self._steps: deque[Callable[[], None]] = deque()

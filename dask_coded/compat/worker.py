@@ -66,13 +66,13 @@ def is_in_a_task() -> bool:
 
 
 def note_from_scheduler() -> Any:
-    """From inside a task: return what the scheduler has sent along with it, if anything."""
+    """Return what the scheduler has sent along with the running task, if anything."""
     note = (_own_task().annotations or {}).get(NOTE)
     return note and pickle.loads(note)
 
 
 def request(address: str, function: Callable[..., Any], keys: Sequence[Key]) -> Future[Any]:
-    """From inside a task: have another worker call a function on its results with these keys."""
+    """Have another worker call a function on its results with these keys. Call it in a task."""
     worker, call = get_worker(), pickle.dumps(function)
 
     async def ask() -> Any:
@@ -240,10 +240,8 @@ class _Extension:
         busy = worker_state_machine.GatherDepBusyEvent(worker=source, **details)
         if source in self.avoided and self._bytes_aside:  # the room is meant for the others
             return busy
-        fetch, aside = (
-            asyncio.ensure_future(original(source, keys, **details)),
-            contextlib.ExitStack(),
-        )
+        fetch = asyncio.ensure_future(original(source, keys, **details))
+        aside = contextlib.ExitStack()
         try:
             while not (await asyncio.wait([fetch], timeout=_LOOK_SECONDS))[0]:
                 aside.close()

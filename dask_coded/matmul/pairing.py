@@ -123,9 +123,8 @@ class Pairing:
 
     def _batch_chunks(self) -> tuple[Chunks, ...]:
         """Return the chunks of the leading axes, split where a chunk would be too large."""
-        rows, inner, columns = (
-            Axis(chunks).length for chunks in (*chunks_of(self.a)[-2:], chunks_of(self.b)[-1])
-        )
+        sides = *chunks_of(self.a)[-2:], chunks_of(self.b)[-1]
+        rows, inner, columns = (Axis(chunks).length for chunks in sides)
         room = _BATCH_CHUNK_ENTRIES // max(rows * inner, inner * columns, rows * columns)
         axes = []
         for chunks in self.batch[::-1]:

@@ -15,7 +15,6 @@ from dask_coded.errors import CodedValueError
 
 
 def is_lazy_frame(value: Any) -> bool:
-    """Return whether this is a Dask DataFrame or Series."""
     dd = sys.modules.get("dask.dataframe")
     return dd is not None and isinstance(value, dd.DataFrame | dd.Series)
 

@@ -96,7 +96,7 @@ class ChunkStorage:
 
     @functools.cached_property
     def keys(self) -> dict[Position, Key]:
-        """The key of each stored chunk."""
+        """The key of each stored chunk, by its position."""
         keys, ends = dict[Position, Key](), [0, 0]
         for array, _, axis in self.parts:
             top, left = ends[0] if axis == 0 else 0, ends[1] if axis == 1 else 0

@@ -85,7 +85,6 @@ def verify(x: Any) -> list[str]:
 
 
 def verify_keys(client: Client, keys: Sequence[Key]) -> list[str]:
-    """Return `verify` of the chunks with these keys."""
     if (findings := queries.ask(client, stored.verify, keys)) is None:
         raise CodedError(UNASKED)
     warn_of_unchecked(findings.unchecked)

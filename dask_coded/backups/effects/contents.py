@@ -55,8 +55,6 @@ def _is_getter(function: Any) -> bool:
 
 @dataclasses.dataclass
 class _Search:
-    """A walk through all that some objects hold."""
-
     is_getter: bool
     worst: Finding = HARMLESS
     method: str | None = None  # that is called by name

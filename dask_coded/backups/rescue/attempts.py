@@ -49,8 +49,6 @@ class Backup:
 
 
 class Backups:
-    """The backups that are under way."""
-
     def __init__(
         self,
         edits: Edits,

@@ -63,9 +63,8 @@ class Permits:
         """
         self.unstarted.discard(ts)
         if ts.group not in self._runs_once:
-            refusal = (
-                None if kind_of(ts.key) == "backup" or role_of(ts) else self._repeats.refusal(ts)
-            )
+            is_ours = kind_of(ts.key) == "backup" or role_of(ts)
+            refusal = None if is_ours else self._repeats.refusal(ts)
             self._runs_once[ts.group] = refusal is not None and refusal.reason in _MOVABLE
         ws = ts.processing_on
         if self._runs_once[ts.group] and ws in self._attachments.ready and not is_handed_over(ts):

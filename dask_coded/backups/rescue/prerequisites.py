@@ -27,8 +27,6 @@ class NotRepeatableError(Exception):
 
 
 class _Wanted(NamedTuple):
-    """A result to make again."""
-
     task: TaskState
     is_fixed: bool  # it is a snapshot, or goes into one, so it must come out as it did before
 

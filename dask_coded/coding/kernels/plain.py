@@ -42,7 +42,6 @@ def _term(a: Any, b: Any, dtype: np.dtype, scratch: Any = None) -> Any:
 
 
 def total(*parts: Any, dtype: np.dtype) -> Any:
-    """Return the sum of a tile's parts along the inner axis."""
     with np.errstate(invalid="ignore", over="ignore"):
         tile = parts[0] + parts[1] if len(parts) > 1 else parts[0]
         for part in parts[2:]:

@@ -99,7 +99,7 @@ class Prepared(Record):
 
 @dataclass(frozen=True, eq=False)
 class Shard(Record):
-    """A mixture of scaled blocks."""
+    """A weighted sum of a chunk's scaled blocks."""
 
     payload: np.ndarray
     info: ChunkInfo

@@ -29,9 +29,9 @@ def _matrix(
     payloads = [shard.payload[: info.shape[0]] for shard in used.values()]
     values = blocks.assemble(weights, payloads, info.shape, cuts)
     error = arrivals.error(weights, used.values(), values.dtype)
-    is_settled = info.planes or (
-        not info.has_tiny_entries and tiny_entries.restore_zeros(values, error)
-    )
+    is_settled = bool(info.planes)
+    if not (is_settled or info.has_tiny_entries):
+        is_settled = tiny_entries.restore_zeros(values, error)
     if warn and not is_settled:
         _check(values, info, error, warn)
     values = scaling.shift(values, info.exponents[:, None], out=values)

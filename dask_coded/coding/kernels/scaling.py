@@ -114,7 +114,6 @@ def weighted(matrix: np.ndarray, exponents: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def weighted_sparse(matrix: Any, exponents: np.ndarray | None) -> tuple[Any, np.ndarray]:
-    """Return `weighted` of a CSR matrix."""
     powers = 0 if exponents is None else exponents[matrix.indices]
     counts, peaks = np.diff(matrix.indptr), np.zeros(matrix.shape[0], np.int16)
     starts = matrix.indptr[:-1][counts > 0]

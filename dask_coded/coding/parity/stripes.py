@@ -34,8 +34,6 @@ class Span(NamedTuple):
 
 
 class Concatenation:
-    """A sequence of spans that are set end to end."""
-
     def __init__(self, spans: Iterable[Span]) -> None:
         self.spans = tuple(spans)
         self.offsets = [0, *itertools.accumulate(each.stop - each.start for each in self.spans)]
@@ -44,7 +42,7 @@ class Concatenation:
         return self.offsets[-1]
 
     def cut(self, start: int, stop: int) -> Iterator[Span]:
-        """Yield the spans that lie between two offsets, as far as the tape reaches."""
+        """Yield the spans that lie between two offsets, as far as there are any."""
         first = bisect.bisect_right(self.offsets, start) - 1
         for index in range(first, min(bisect.bisect_left(self.offsets, stop), len(self.spans))):
             span = self.spans[index]

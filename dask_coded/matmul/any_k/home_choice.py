@@ -30,7 +30,7 @@ class HomeRequest(NamedTuple):
 
 
 def choose(homes: SlotHomes, workers: Mapping[str, Candidate], request: HomeRequest) -> SlotHomes:
-    """Return the homes: on workers that are ready if those give the tolerance, and else on more.
+    """Return each slot's home. Wait for stalled workers only if the tolerance needs them.
 
     So a slow or cold worker gets its own shard, and a frozen one only if none can stand in.
     """
@@ -69,8 +69,6 @@ def _interleaved(hosts: Mapping[str, str], start: int) -> list[str]:
 
 
 class _Loads:
-    """The number of slots on each worker, and on each host."""
-
     def __init__(self, homes: SlotHomes, workers: Mapping[str, Candidate]) -> None:
         self._workers, self._own = workers, Counter(homes.values())
         self._hosts = Counter(workers[home].host for home in homes.values())

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
+from distributed.scheduler import TaskState
+
 from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of, is_handed_over, sent_with
@@ -28,14 +30,7 @@ class Housing:
         chunks = [chunk for chunk in layout.chunks if chunk.phase is not ChunkPhase.LAZY]
         needs = {(chunk.storage.quorum, chunk.storage.tolerance) for chunk in chunks}
         owed = {
-            slot
-            for chunk in chunks
-            for slot, ts in chunk.shards.items()
-            if (
-                self._scaling.is_leaving(self._shards.holder(ts))
-                if ts.who_has
-                else ts.state != "erred"
-            )
+            slot for chunk in chunks for slot, ts in chunk.shards.items() if self._needs_sending(ts)
         }
         workers = self._candidates(layout, now)
         is_stored = any(chunk.phase is ChunkPhase.STORED for chunk in chunks)
@@ -59,6 +54,11 @@ class Housing:
             self._redirect(chunks)
             self._warn(layout, chunks)
         return bool(owed)
+
+    def _needs_sending(self, shard: TaskState) -> bool:
+        if shard.who_has:
+            return self._scaling.is_leaving(self._shards.holder(shard))
+        return shard.state != "erred"
 
     def workers_needed(self) -> int:
         """Return how many workers an adaptive cluster must keep, for every array's tolerance."""

@@ -93,7 +93,7 @@ class Moves:
         return requested
 
     def _misplaced(self, chunk: CodedChunk) -> list[tuple[TaskState, WorkerState]]:
-        """Return the shards to move, with their homes. No move may leave a worker more crowded."""
+        """Return the shards to move. No move may crowd a worker more than the one it relieves."""
         shards = self._shards
         present = [ts for ts in chunk.shards.values() if ts.who_has]
         loads = Counter(map(shards.holder, present))

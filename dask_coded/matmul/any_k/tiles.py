@@ -187,9 +187,8 @@ class Tiles:
             return None
         watchdog, running = self._watchdog, self._scheduler.running
         threads = sum(ws.nthreads for ws in running if watchdog.phase(ws) <= LATE)
-        is_idle = any(not ws.processing for ws in running) or (
-            watchdog.suspects and watchdog.is_any_idle()
-        )
+        is_idle = any(not ws.processing for ws in running)
+        is_idle = is_idle or bool(watchdog.suspects and watchdog.is_any_idle())
         tile = self.window.admit(threads, now - watchdog.limits.silence if is_idle else 0.0)
         if tile:
             self._tell(tile, Event.ADMITTED, now)

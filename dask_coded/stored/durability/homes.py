@@ -29,10 +29,8 @@ class Homes:
 
     def is_abandoned(self, ws: WorkerState, now: float) -> bool:
         """Return whether this worker's chunks need new homes: it is gone, going or long frozen."""
-        if (
-            self._scheduler.workers.get(ws.address) is not ws
-            or ws in self._plugin.attachments.refused
-        ):
+        is_gone = self._scheduler.workers.get(ws.address) is not ws
+        if is_gone or ws in self._plugin.attachments.refused:
             return True
         is_frozen = self._watchdog.phase(ws) is FROZEN
         is_long = is_frozen and self._watchdog.away(ws, now) > self._watchdog.limits.grace

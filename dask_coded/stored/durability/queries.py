@@ -93,7 +93,7 @@ async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> F
 async def _is_intact(
     scheduler: Scheduler, ws: WorkerState, held: list[StoredResult]
 ) -> bool | None:
-    """Return whether a worker's copies are intact, or None if it does not say."""
+    """Return whether a worker's copies are intact, or None if it does not answer."""
     while held:
         batch, total = [], 0
         while held and total < _BATCH_BYTES:

@@ -40,7 +40,7 @@ Piece = Sequence[Read]
 
 
 class Segment(NamedTuple):
-    """How to rebuild one span of a chunk from its stripe."""
+    """The instructions to rebuild one span of a chunk from its stripe."""
 
     pieces: Mapping[int, Piece]  # those that can be read, by slot, the best first
     data: int  # how many pieces of data the stripe has
@@ -52,8 +52,6 @@ class Segment(NamedTuple):
 
 
 class RebuildRecipe(NamedTuple):
-    """How to rebuild a chunk."""
-
     key: Key
     digest: Digest
     segments: Sequence[Segment]
