@@ -133,7 +133,6 @@ class ChunkStorage:
 
     @functools.cached_property
     def array(self) -> da.Array:
-        """The matrix, as a plain dask array."""
         if not is_pydata(self.meta):
             return self._stored
         return self._stored.map_blocks(type(self.meta).from_scipy_sparse, meta=self.meta)

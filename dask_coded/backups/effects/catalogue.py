@@ -223,5 +223,4 @@ def _writes(name: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    """Split a name that is written in snake case or in camel case."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
