@@ -13,7 +13,7 @@ from scipy import sparse
 
 import dask_coded as dc
 from tests.support.clusters import PATIENT, until
-from tests.support.matrices import dense, lazy
+from tests.support.matrices import assert_close, dense, lazy
 
 A, W = lazy(1, (4000, 300), (500, 300)), dense(2, 300)
 
@@ -31,11 +31,10 @@ def test_it_installs_nothing(shared):
 def test_the_plan_is_the_one_that_runs(shared, operand, code):
     wait(X := dc.encode(A, code).persist())
     plan, product = dc.plan(operand(X), W), dc.coded_matmul(operand(X), W)
-    product.compute()
-    report = dc.report(product)
+    assert_close(product.compute(), operand(dense(1, A.shape)) @ W)
     assert plan.chunks == product.chunks
-    assert report.predicted_seconds == pytest.approx(plan.seconds)
-    assert report.used == plan._recipe.started(plan._recipe.product)
+    built = sum(key_split(key) == "coded-multiply" for key in product.dask)
+    assert built == plan._recipe.count(plan._recipe.product.axes)
 
 
 @pytest.mark.parametrize("bandwidth", ["1 MB", "125 MB", None])

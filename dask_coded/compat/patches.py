@@ -28,6 +28,10 @@ class Patches:
         self._undoing.callback(table.pop, name)
         table[name] = value
 
+    def replace(self, owner: Any, name: str, value: Any) -> None:
+        self._undoing.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
     def wrap_method(self, server: Any, name: str, wrapper: Wrapper) -> None:
         """Wrap a server's method, for callers in its process and for those over the network."""
         method = getattr(server, name)

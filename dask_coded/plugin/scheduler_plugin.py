@@ -77,7 +77,8 @@ class CodedPlugin(SchedulerPlugin):
         self.scaling, self.copies = Scaling(self._workers_changed), Copies(scheduler)
         self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
         self.repeats = repeats = Repeats(lineage)
-        self.placement = placement = Placement(scheduler, edits, lineage, watchdog, attachments)
+        placement = Placement(scheduler, edits, lineage, watchdog, attachments, repeats)
+        self.placement = placement
 
         self.any_k: Coordinator = Coordinator(self)
         self.keeper, self.calls = Keeper(self), Calls()

@@ -17,6 +17,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.roles import PROTECTED
 from dask_coded.backups.workers.judging import FROZEN
+from dask_coded.compat.displays import mend_groups_page
 from dask_coded.compat.internals import NOTE
 from dask_coded.compat.patches import patch_scheduler
 from dask_coded.plugin.scheduler_plugin import CodedPlugin, Submission
@@ -25,6 +26,7 @@ from dask_coded.plugin.scheduler_plugin import CodedPlugin, Submission
 def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
     """Until the plugin stops."""
     wrappers = _Wrappers(scheduler, plugin)
+    mend_groups_page(plugin.patches)
     patch_scheduler(
         scheduler,
         plugin.patches,

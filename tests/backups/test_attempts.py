@@ -322,6 +322,6 @@ def test_a_job_on_a_cluster_that_others_keep_busy():
     """No thread is ever idle, so the frozen worker's tasks must take their turn."""
     with clusters.cluster(3) as cluster:
         cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
-        others = cluster.client.map(time.sleep, [0.05] * 5000, pure=False, priority=-10)
+        others = cluster.client.map(time.sleep, [0.2] * 1000, pure=False, priority=-10)
         assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
         assert any(future.status == "pending" for future in others[100:])

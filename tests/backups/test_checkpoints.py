@@ -10,7 +10,7 @@ import pytest
 from distributed import Event, get_worker, wait
 
 import dask_coded as dc
-from dask_coded.backups.rescue import checkpoint, checkpoints
+from dask_coded.backups.rescue import checkpoints
 from tests.support import clusters
 from tests.support.clusters import PATIENT, until
 
@@ -125,7 +125,7 @@ def test_they_take_a_fiftieth_of_a_workers_memory(tmp_path):
         (ws,) = cluster.scheduler.workers.values()
         ws.memory_limit = 200_000_000  # as the scheduler sees it, so that the worker spills nothing
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(checkpoint, "_UNMANAGED_SHARE", 100)
+            patch.setattr(checkpoints, "_UNMANAGED_SHARE", 100)
             future = started(cluster, tmp_path / "log", size=110_000)
             until(lambda: kept(cluster) == 4)
         until(lambda: not kept(cluster))  # the worker's own modules are unmanaged memory
@@ -145,4 +145,4 @@ def test_they_take_a_fiftieth_of_a_workers_memory(tmp_path):
     ],
 )
 def test_what_is_worth_keeping(typename, nbytes, seconds, worth):
-    assert checkpoints.is_worth_keeping(typename, nbytes, seconds) == worth
+    assert checkpoints._is_worth_keeping(typename, nbytes, seconds) == worth

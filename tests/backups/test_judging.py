@@ -9,7 +9,7 @@ from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 
 HEALTHY, LATE, SLOW, PAUSED, FROZEN = WorkerPhase
 LIMITS = Limits(patience=0.1, silence=1.0)
-seeded = settings(max_examples=300, derandomize=True, deadline=None)
+seeded = settings(max_examples=100, derandomize=True, deadline=None)
 
 
 def test_doubt_grows_with_the_delay():

@@ -156,11 +156,25 @@ def test_a_persisted_read_is_a_snapshot_unless_declared_pure(shared, pure, tmp_p
     np.testing.assert_array_equal(store[:], expected)
 
 
+@pytest.mark.filterwarnings("ignore:A job is waiting")
+def test_a_write_that_names_a_frozen_worker_is_not_sent_elsewhere(shared, tmp_path):
+    client, named = shared.client, shared.workers[0]
+    loosely = {"workers": [named], "allow_other_workers": True}
+    shared.freeze(named)
+    with dc.protect():
+        client.submit(abs, -1, **loosely).result()
+        write = client.submit(np.save, tmp_path / "a.npy", A, **loosely)
+        stall(shared, named)
+        wait(write)
+    assert list(client.who_has([write])[write.key]) == [named]
+
+
 def test_xgboost_trains_through_a_pause(in_background):
     xgboost = pytest.importorskip("xgboost.dask")
     with clusters.cluster(2) as cluster, dc.protect(pure=True):
         a, watcher = lazy(1, (200, 4), (25, 4)), cluster.watch()
         matrix = xgboost.DaskDMatrix(cluster.client, a, a[:, 0])
+        cluster.add_workers(1)  # to which the training could be moved, and would then fail
         watcher.strike(cluster.freeze, "fn", "processing")
         options = {"coll_cfg": xgboost.CollConfig(tracker_host_ip="127.0.0.1")}
         trained = in_background(xgboost.train, cluster.client, {}, matrix, 3, **options)

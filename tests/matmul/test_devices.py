@@ -25,9 +25,9 @@ def blas_threads():
 def test_blas_threads_share_the_cores_and_are_given_back(monkeypatch, dask_threads, share):
     seen, tile = set(), plain.tile
 
-    def spy(*chunks, dtype):
+    def spy(*chunks, **options):
         seen.add(blas_threads())
-        return tile(*chunks, dtype=dtype)
+        return tile(*chunks, **options)
 
     monkeypatch.setattr(plain, "tile", spy)
     monkeypatch.setattr(threads, "CPU_COUNT", 4)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import dask_coded as dc
+from dask_coded.backups.roles import PlainTile
 from tests.support.losses import hasty
 from tests.support.matrices import dense
 
@@ -25,7 +26,8 @@ def test_one_triangle_is_computed_and_the_other_mirrored(pair, given, a):
     options = {"chunks": len(expected) // 3, "stragglers": 1}
     product = dc.coded_matmul(*pair(given(a)), **options)
     close(product.compute(scheduler=hasty()), expected, atol=1e-12, strict=True)
-    tiles = {key[1:3] for key in product.dask if key[0].startswith("coded-multiply")}
+    tasks = {key: getattr(task, "func", None) for key, task in product.dask.items()}
+    tiles = {key[1:3] for key, function in tasks.items() if isinstance(function, PlainTile)}
     assert tiles == {(i, j) for j in range(3) for i in range(j + 1)}
     half, whole = (
         dc.plan(x, y, **options)._work["flops"]

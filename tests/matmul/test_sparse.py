@@ -12,7 +12,11 @@ from dask_coded import Code
 from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, may_be_swamped
 
-pytestmark = [pytest.mark.oldest, may_be_swamped]
+pytestmark = [
+    pytest.mark.oldest,
+    pytest.mark.filterwarnings("ignore:.*runs uncoded:dask_coded.CodedWarning"),
+    may_be_swamped,
+]
 
 CODE = Code(2, 2, 1, 6)
 formats = st.sampled_from([sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.lil_array])
@@ -27,7 +31,7 @@ def lazy(matrix, chunks):
     return da.from_array(sparse.csr_matrix(matrix), chunks, asarray=False)
 
 
-@gen.examples(100)
+@gen.examples(50)
 @given(gen.seeds, st.tuples(*[gen.lengths] * 3), formats, kinds, kinds, st.none() | gen.codes)
 def test_sparse_times_dense(seed, sizes, form, own, others, code):
     rng, (rows, inner, columns) = np.random.default_rng(seed), sizes

@@ -13,21 +13,12 @@ from dask_coded.planning.sizes import Axis, Cluster
 CODE = dc.Code(6, 1, 1, 8)
 
 
-@pytest.mark.parametrize(
-    ("workers", "task_seconds", "changes"),
-    [
-        (8, None, False),
-        (8, 0.01, False),
-        (8, 0.5, True),  # finer shards put the two spare workers to use
-        (32, None, True),
-        (32, 0.5, True),
-    ],
-)
-def test_a_code_is_refined_only_where_it_pays(workers, task_seconds, changes):
+@pytest.mark.parametrize(("workers", "changes"), [(8, False), (32, True)])
+def test_a_code_is_refined_only_where_it_pays(workers, changes):
     cluster, dtype = Cluster(workers, 1, workers, None, hosts=workers), np.dtype(float)
     held = Encoding(CODE, "left", (2_000_000,), (2000,), dtype, dtype, 2, 0, 1, cluster)
     guarantee = storage.Guarantee(workers, 2, np.inf)
-    best = storage.best_refinement(held, shipped_model(), guarantee, task_seconds)
+    best = storage.best_refinement(held, shipped_model(), guarantee)
     assert descends(best, CODE)
     assert (best.shards > CODE.shards) == changes
 

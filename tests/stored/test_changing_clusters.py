@@ -97,7 +97,7 @@ def test_a_restart_leaves_nothing_behind():
         clusters.Cluster(client) as cluster,
     ):
         X = encoded()
-        running = client.compute([X @ W, dc.coded_matmul(A, B, chunks=5)])
+        running = client.compute([X @ W, dc.coded_matmul(A, B, code=dc.Code(1, 1, 2, 3), chunks=5)])
         until(lambda: cluster.plugin.any_k.tiles.active)
         client.restart()
         cluster.assert_clean()

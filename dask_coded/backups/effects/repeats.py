@@ -87,6 +87,14 @@ class Repeats:
             return Refusal(ts, Reason.SNAPSHOT, function)
         return None
 
+    def keeps_to_its_worker(self, ts: TaskState) -> bool:
+        """Return whether the task acts, and was sent to named workers, however loosely.
+
+        XGBoost allows other workers for its training only so that a death gives an error.
+        """
+        refusal = self.refusal(ts) if ts.worker_restrictions or ts.host_restrictions else None
+        return refusal is not None and refusal.reason is Reason.ACTS
+
     def is_snapshot(self, ts: TaskState) -> bool:
         """Return whether a client has had this result, and so may rely on its value."""
         return ts.key in self.delivered and ts.state not in ACTIVE

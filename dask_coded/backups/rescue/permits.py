@@ -91,7 +91,9 @@ class Permits:
         return True
 
     def can_move(self, ts: TaskState) -> bool:
-        refusal = self._repeats.refusal(ts) if ts in self.unstarted else None
+        if ts not in self.unstarted or self._repeats.keeps_to_its_worker(ts):
+            return False
+        refusal = self._repeats.refusal(ts)
         return refusal is not None and refusal.reason in _MOVABLE
 
     def move(self, ts: TaskState, ws: WorkerState) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
+from dask_coded.backups.effects.repeats import Repeats
 from dask_coded.backups.lineage import (
     Lineage,
     first_input,
@@ -35,6 +36,7 @@ class Placement:
     _lineage: Lineage
     _watchdog: Watchdog
     _attachments: Attachments
+    _repeats: Repeats
     # The workers that were chosen for backups, for the tasks that these beat, and for moved tasks.
     pins: dict[TaskState, WorkerState] = field(default_factory=dict)
 
@@ -88,6 +90,8 @@ class Placement:
     def _away_from_trouble(self, ts: TaskState, permitted: Workers | None) -> Workers | None:
         refused = self._attachments.refused
         if is_restricted(ts) or not (self._watchdog.suspects or refused):
+            return permitted
+        if self._repeats.keeps_to_its_worker(ts):
             return permitted
         best = self._watchdog.best(self._scheduler.running - refused.keys())
         preferred = best & permitted if permitted else None

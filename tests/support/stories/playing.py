@@ -14,8 +14,7 @@ from unittest import mock
 from distributed import Client, futures_of
 
 import dask_coded as dc
-from dask_coded.backups.rescue import checkpoint
-from dask_coded.matmul.any_k import turns
+from dask_coded.backups.rescue import checkpoints
 from tests.support.clusters import all_are_heard, pause, resume, until
 from tests.support.effects import WRITERS, CountWrites, lines
 from tests.support.matrices import assert_close
@@ -46,14 +45,9 @@ def judge(cluster, story):
     return theirs, ours
 
 
-@contextlib.contextmanager
 def _as_if_large():
-    """Even tiny chunks take turns, and every result of a protected job is a checkpoint."""
-    with (
-        mock.patch.object(turns, "_SMALL_BYTES", 0),
-        mock.patch.object(checkpoint, "is_worth_keeping", return_value=True),
-    ):
-        yield
+    """Every result of a protected job becomes a checkpoint."""
+    return mock.patch.object(checkpoints, "_is_worth_keeping", return_value=True)
 
 
 class _Play:
