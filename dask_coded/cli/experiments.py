@@ -206,7 +206,7 @@ def _seconds_to_rebuild(kept: da.Array, timeout: float | None) -> float:
     worker = statistics.mode(homes.values())
     lost = [each for each in futures if homes[each.key] == worker]
     start = time.perf_counter()
-    client.run_on_scheduler(lose_results, worker, [each.key for each in lost])
+    client.run_on_scheduler(lose_results, [each.key for each in lost])
     while not all(client.who_has(lost).values()):
         if timeout and time.perf_counter() > start + timeout:
             raise TimeoutError

@@ -103,9 +103,9 @@ def drop_copies(scheduler: Scheduler, ts: TaskState, workers: set[WorkerState]) 
     return workers.isdisjoint(readers)
 
 
-async def lose_results(worker: str, keys: Sequence[Key], dask_scheduler: Scheduler) -> None:
-    """Delete results from a worker, even if no other has them."""
-    await dask_scheduler.delete_worker_data(worker, keys, stimulus_id=NAME)
+def lose_results(keys: Sequence[Key], dask_scheduler: Scheduler) -> None:
+    """Delete every copy of these results, as the death of their workers would."""
+    dask_scheduler.transitions(dict.fromkeys(keys, "released"), NAME)
 
 
 async def call(
