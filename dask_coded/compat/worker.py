@@ -111,7 +111,7 @@ class _PulseMeter:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._turns = worker, 0
         self._last = perf_counter(), 0, process_time()
-        self._interval = parse_timedelta(dask.config.get("distributed.admin.tick.interval"))
+        self._interval = parse_timedelta(dask.config.get("coded.patience")) / 5
         self._tick()
 
     def _tick(self) -> None:

@@ -300,19 +300,14 @@ def test_transfers_that_outlive_their_shuffle_are_made_again():
         assert restarter.has_struck
 
 
-@pytest.mark.filterwarnings("ignore:A job is waiting")
+@pytest.mark.filterwarnings("ignore:(A job is waiting|A CodedArray on)")
 def test_a_stuck_job_leaves_room_for_the_next():
     with clusters.cluster(3) as cluster:
-        victim, code = cluster.workers[0], dc.Code(2, 1, 1, 3)
-        (chunk,) = cluster.client.scatter(
-            {("b", 0, 0): dense(2, (90, 100))}, workers=[victim]
-        ).values()
-        cluster.freeze(victim)
-        b = da.Array({("b", 0, 0): chunk}, "b", ((90,), (100,)), float)
-        stuck = cluster.client.compute(dc.coded_matmul(A, b, code=code, chunks=(10, 100)))
-        until(
-            lambda: cluster.ask(lambda s: bool(s.plugins["dask-coded"].any_k.tiles.window.weights))
-        )
+        code = dc.Code(2, 1, 1, 2)
+        wait(X := dc.encode(A, code, stragglers=0, chunks=(10, 90)).persist())
+        cluster.freeze(victim := min(cluster.client.who_has(X).values())[0])
+        stuck = cluster.client.compute(X @ dense(2, (90, 100)))
+        until(lambda: cluster.ask(lambda _: bool(cluster.plugin.any_k.tiles.window.weights)))
         assert_close(dc.coded_matmul(A, B, code=code).compute(), EXPECTED)
         cluster.wake(victim)
         assert_close(stuck.result(), EXPECTED)
