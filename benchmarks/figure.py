@@ -1,28 +1,24 @@
 """The README's figure."""
 
 import math
-import statistics
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.workloads import DASK, OURS, WORKLOADS
-
-PATH = Path(__file__).parents[1] / "docs" / "figures" / "speed.png"
+from benchmarks.workloads import DASK, OURS
 
 _CONDITIONS = {"healthy": "healthy", "5%": "one worker at 5%", "frozen": "one worker frozen"}
+_TITLES = {"square": "One product, 4800 × 4800", "solver": "A solver's step, 48000 × 2000"}
 _COLOURS = {DASK: "#b0b0b0", OURS: "#0072b2"}
 
 
-def draw(rows: list[dict[str, Any]], path: Path) -> None:
-    seconds = {tuple(row["key"]): statistics.median(row["seconds"]) for row in rows}
+def draw(seconds: dict[str, dict[tuple[str, str], float]], path: Path) -> None:
+    """``seconds`` are by workload, and then by condition and contender."""
     figure = Figure(figsize=(9, 2.7), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    for ax, name in zip(panels, ("square", "solver")):
-        title = WORKLOADS[name].title
+    for ax, (name, title) in zip(panels, _TITLES.items()):
         for shift, (contender, colour) in zip((-0.19, 0.19), _COLOURS.items()):
-            times = [seconds.get((title, each, contender), math.nan) for each in _CONDITIONS]
+            times = [seconds[name].get((each, contender), math.nan) for each in _CONDITIONS]
             widths = [time if math.isfinite(time) else 0 for time in times]
             places = [place + shift for place in range(len(times))]
             bars = ax.barh(places, widths, 0.36, color=colour, label=contender)

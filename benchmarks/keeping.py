@@ -12,7 +12,7 @@ from distributed import wait
 from scipy import sparse
 
 import dask_coded as dc
-from benchmarks.rig import CONDITIONS, Rig, rig, spread
+from benchmarks.rig import CONDITIONS, Rig, rig
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.faults import Faults
 from estimators.tables import print_table
@@ -28,7 +28,7 @@ STEPS = 20  # of PageRank
 
 @click.command()
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True)
-@click.option("--rounds", type=click.IntRange(min=1), default=5, show_default=True)
+@click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True)
 @click.option("--toy", is_flag=True, help="Use tiny matrices, only to see that it runs.")
 def keeping(parts: tuple[str, ...], rounds: int, toy: bool) -> None:
     """Print the table as Markdown."""
@@ -37,12 +37,13 @@ def keeping(parts: tuple[str, ...], rounds: int, toy: bool) -> None:
         lines = [
             x for part in parts or every for x in every[part](bench, rounds, 100 if toy else 1)
         ]
-    print_table("Keeping data", ("work", "against", "that", "ours", "ratio", "note"), lines)
+    print_table("Keeping data", ("work", "against", "that, ours", "ratio", "note"), lines)
 
 
 def _line(work: str, against: str, theirs: list[float], ours: list[float], fault: str = "") -> list:
     ratio = statistics.median(ours) / statistics.median(theirs)
-    line = [work, against, spread(theirs), spread(ours), f"{ratio:.2f}", fault]
+    times = ", ".join(f"{statistics.median(each):.2g} s" for each in (theirs, ours))
+    line = [work, against, times, f"{ratio:.2f}", fault]
     click.echo(" | ".join(line), err=True)
     return line
 
@@ -70,7 +71,7 @@ def _making(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
         nbytes = 8 * kept.size
         return reading.seconds, held / nbytes, (reading.peak_bytes - held) / nbytes
 
-    for chunks in 8, 80, 800:
+    for chunks in 8, 80:
         bench.prepare(coded=False)
         theirs = [made(da.Array.persist, chunks)[0] for _ in range(rounds)]
         bench.prepare(coded=True)
@@ -117,7 +118,7 @@ def _jobs(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
 
 
 def _appends(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
-    rows, columns, count = 48_000 // shrink, 2000 // shrink, 1000 // shrink
+    rows, columns, count = 48_000 // shrink, 2000 // shrink, 300 // shrink
     bench.prepare(coded=True)
 
     def encoded(rows: int) -> dc.CodedArray:

@@ -1,7 +1,6 @@
 """Other people's jobs, with and without `protect`: ``python -m benchmarks.protecting``."""
 
 import contextlib
-import functools
 import importlib.util
 import statistics
 import tempfile
@@ -19,14 +18,14 @@ import xarray as xr
 from distributed import Client, get_client
 
 import dask_coded as dc
-from benchmarks.rig import CONDITIONS, Fault, Rig, rig, spread
-from benchmarks.workloads import on_cubed
+from benchmarks.rig import CONDITIONS, Fault, Rig, rig
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.faults import Faults
 from estimators.tables import print_table
 
 Job = Callable[[], Any]  # each is made afresh, with new keys and the same numbers
 _PATIENCE = 3  # healthy times, after which a slow worker is let go
+_MOMENTS = tuple(enumerate((0.25, 0.75)))  # of a job, at which a worker freezes
 
 
 def _random(shape: tuple[int, ...], rows: int) -> da.Array:
@@ -78,19 +77,6 @@ def _climatology(scale: float) -> Job:
     return job
 
 
-def _cubeds_climatology(scale: float, limit: float) -> None:
-    """The only one of these jobs that does not call Dask itself."""
-    import cubed.random
-
-    days = round(40 * scale) * 360
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        spec = cubed.Spec(folder, allowed_mem="2GB", zarr_compressor=None)
-        values = cubed.random.random((days, 150, 200), chunks=(90, 150, 200), spec=spec)
-        dates = pd.date_range("1980-01-01", periods=days)
-        field = xr.DataArray(values, {"time": dates}, ("time", "lat", "lon"))
-        on_cubed(field.groupby("time.month").mean().data, limit)
-
-
 def _partition(number: int, salt: str) -> pd.DataFrame:
     rng = np.random.default_rng(number)
     return pd.DataFrame({"key": rng.integers(0, 10_000, 1_500_000), "x": rng.random(1_500_000)})
@@ -110,7 +96,7 @@ def _increment(number: int) -> int:
 
 def _small_tasks(scale: float) -> Job:
     name = uuid.uuid4().hex
-    graph = {(name, n): (_increment, n) for n in range(round(100_000 * scale))}
+    graph = {(name, n): (_increment, n) for n in range(100_000 if scale >= 0.1 else 1000)}
 
     def job() -> int:
         # A client with a thread of its own, so that only the scheduler is timed on its thread.
@@ -133,19 +119,17 @@ JOBS = {
 @click.command(context_settings={"show_default": True})
 @click.option("--job", "names", type=click.Choice(list(JOBS)), multiple=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
-@click.option("--scale", default=1.0, help="Of each job.")
+@click.option("--scale", default=0.3, help="Of each job but the small tasks.")
 @click.option("--healthy", is_flag=True, help="Leave out the faults.")
 @click.option("--toy", is_flag=True, help="Use tiny jobs, only to see that it runs.")
 def protecting(names: tuple[str, ...], rounds: int, scale: float, healthy: bool, toy: bool) -> None:
-    """Print the table as Markdown. dask-ml and cubed-xarray run only if they are installed."""
+    """Print the table as Markdown. dask-ml's jobs run only if it is installed."""
     has_peer = importlib.util.find_spec("dask_ml")
     names = [name for name in names or JOBS if has_peer or "dask-ml" not in name]
     with rig(3 if toy else 8) as bench:
         lines = [_line(bench, name, rounds, 0.04 if toy else scale, healthy) for name in names]
-        if "climatology" in names and importlib.util.find_spec("cubed_xarray") and not toy:
-            lines.append(_cubeds_line(bench, scale))
-    when_healthy = "job", "unprotected", "protected", "ratio", "of the scheduler's time"
-    print_table("Protected jobs", (*when_healthy, "frozen", "at 5%", "protected", "faster"), lines)
+    header = "job", "healthy: plain, protected", "ratio", "scheduler's time, ratio"
+    print_table("Protected jobs", (*header, "frozen: protected", "at 5%: plain, protected"), lines)
 
 
 def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> list[str]:
@@ -167,42 +151,25 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
         click.echo(f"{name}, {condition}, {protected=}: {reading.seconds:.2f} s", err=True)
         return reading.seconds
 
-    def both(condition: str, limit: float = 0) -> tuple[list[float], list[float], float]:
-        pairs = [
-            [once(each, condition, limit, turn=n) for each in (False, True)] for n in range(rounds)
-        ]
-        theirs, ours = map(list, zip(*pairs))
-        return theirs, ours, statistics.median(ours) / statistics.median(theirs)
+    def both(condition: str, rounds: int, limit: float = 0) -> tuple[float, float]:
+        times = {False: [], True: []}
+        for turn in range(rounds):
+            for protected in (True, False) if turn % 2 else (False, True):
+                times[protected].append(once(protected, condition, limit, turn=turn))
+        return statistics.median(times[False]), statistics.median(times[True])
 
-    JOBS[name](
-        scale / 20 if name == "small tasks" else scale
-    )()  # each worker imports, and compiles
-    theirs, ours, ratio = both("healthy")
-    line = [name, spread(theirs), spread(ours), f"{ratio:.2f}"]
-    line.append(f"{statistics.median(scheduling[True]) / statistics.median(scheduling[False]):.2f}")
-    if healthy or name == "small tasks":
-        return [*line, "", "", "", ""]
-    moments = np.linspace(0, min(ours), 2 * rounds + 1)[1::2]
-    frozen = [once(True, "frozen", after=after, turn=n) for n, after in enumerate(moments)]
-    limit = _PATIENCE * statistics.median(theirs)
-    theirs, ours, ratio = both("5%", limit)
-    over = "over " * (statistics.median(theirs) > limit)
-    return [*line, spread(frozen), over + spread(theirs), spread(ours), f"{over}{1 / ratio:.1f}×"]
-
-
-def _cubeds_line(bench: Rig, scale: float) -> list[str]:
-    def once(condition: str, limit: float, after: float = 0.0) -> float:
-        bench.prepare(coded=False)
-        job = functools.partial(_cubeds_climatology, scale, limit)
-        seconds = bench.measure(job, CONDITIONS[condition], after=after)[0].seconds
-        click.echo(f"Cubed, {condition}: {seconds:.2f} s", err=True)
-        return seconds
-
-    _cubeds_climatology(0.03, 600)  # so that it is not timed while workers import
-    healthy = once("healthy", 600)
-    frozen, slow = once("frozen", 2 * healthy, healthy / 2), once("5%", 2 * healthy)
-    own = [spread([each]) for each in (healthy, frozen, slow)]
-    return ["climatology, by Cubed's backups", "", own[0], "", "", own[1], "", own[2], ""]
+    is_small = name == "small tasks"
+    JOBS[name](0 if is_small else scale)()  # each worker imports, and compiles
+    theirs, ours = both("healthy", min(rounds, 2) if is_small else rounds)
+    cost = statistics.median(scheduling[True]) / statistics.median(scheduling[False])
+    line = [name, f"{theirs:.1f} s, {ours:.1f} s", f"{ours / theirs:.2f}", f"{cost:.2f}"]
+    if healthy or is_small:
+        return [*line, "", ""]
+    frozen = [once(True, "frozen", after=ours * share, turn=n) for n, share in _MOMENTS]
+    limit = _PATIENCE * theirs
+    theirs, ours = both("5%", min(rounds, 2), limit)
+    over = "over " if theirs > limit else ""
+    return [*line, f"{statistics.mean(frozen):.1f} s", f"{over}{theirs:.1f} s, {ours:.1f} s"]
 
 
 def _slow_for(seconds: float) -> Fault:

@@ -8,20 +8,17 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import click
 import dask
 import numpy as np
 import psutil
-from dask.system import CPU_COUNT
 from distributed import Client, futures_of
 
 import dask_coded as dc
 from dask_coded.cli import clusters
 from dask_coded.cli.experiments import warm_up
 from dask_coded.cli.faults import Faults
-from dask_coded.compat import cluster as census
 from dask_coded.compat.internals import NAME
 
 Fault = Callable[[Faults, str], None]
@@ -29,16 +26,13 @@ Fault = Callable[[Faults, str], None]
 CONDITIONS: dict[str, Fault | None] = {
     "healthy": None,
     "5%": Faults.slow,
-    "half": lambda faults, worker: faults.slow(worker, 0.5),
     "frozen": Faults.freeze,
     "killed": Faults.kill,
-    "shares": None,
-    "shares, 5%": lambda faults, worker: faults.slow(worker, 0.05 * _share(faults)),
 }
 
-_SAMPLE_SECONDS, _CAP_SECONDS = 0.05, 0.1
+_SAMPLE_SECONDS = 0.05
 _STRIDE = 3  # so that a few turns reach all round the workers
-_TOUCHED_BYTES = 3 * 2**30  # more than any job takes
+_TOUCHED_BYTES = 2 * 2**30  # as much as most jobs take
 
 
 class Reading(NamedTuple):
@@ -61,13 +55,11 @@ class Rig:
         after: float = 0.0,
         kept: Any = None,
         turn: int = 0,
-        capped: bool = False,
     ) -> tuple[Reading, Any]:
         """Run a job, which gives up by raising TimeoutError.
 
         The fault strikes ``after`` seconds in, at a worker that holds some of ``kept``, or else is
-        running a task, so that no contender escapes it by luck. Each ``turn`` picks another. If
-        they are ``capped``, each worker gets an equal share of the cores, as on separate hosts.
+        running a task, so that no contender escapes it by luck. Each ``turn`` picks another.
         """
         self.settle()
         touch_memory()
@@ -83,12 +75,7 @@ class Rig:
                     fault(faults, targets[_STRIDE * turn % len(targets)])
                     break
 
-        # The planner counts this host's cores, and would use no more workers than that.
-        cores = mock.patch.object(census, "CPU_COUNT", len(workers) if capped else CPU_COUNT)
-        with Faults(self.client) as faults, _peak_memory(processes) as peak, cores:
-            for worker in faults.workers if capped else ():
-                faults.slow(worker, _share(faults))
-                time.sleep(_CAP_SECONDS / len(workers))  # so that they take turns
+        with Faults(self.client) as faults, _peak_memory(processes) as peak:
             striker = threading.Thread(target=strike)
             striker.start()
             cpu, start = _cpu(processes), time.perf_counter()
@@ -172,10 +159,6 @@ def touch_memory() -> None:
     """
     if not click.get_current_context().params["toy"]:  # it would be most of a toy run's time
         np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().available // 4), np.uint8)
-
-
-def _share(faults: Faults) -> float:
-    return min(1, CPU_COUNT / len(faults.workers))
 
 
 def _is_busy(dask_worker: Any) -> bool:

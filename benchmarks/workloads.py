@@ -1,9 +1,7 @@
 """What the speed benchmark multiplies, and the contenders that multiply it."""
 
-import asyncio
 import functools
 import operator
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,10 +15,11 @@ import dask_coded as dc
 from dask_coded.cli.clusters import finished
 from dask_coded.cli.experiments import Product
 
-DASK, OURS, CUBED = "plain Dask", "dask-coded", "Cubed"
-CODED = "dask-coded, Code(3,2,1,8)"
+DASK, OURS, CODED = "plain Dask", "dask-coded", "with `Code(3, 2, 1, 8)`"
 CODE = dc.Code(3, 2, 1, 8)
-VECTORS = 30
+VECTORS = 20
+
+Grid = tuple[int, int, int]  # how many chunks each axis has
 
 
 class Job(NamedTuple):
@@ -38,14 +37,12 @@ Contender = Callable[[Product], Job]
 class Workload:
     title: str
     shape: tuple[int, int, int]
-    # Plain Dask's sweep: chunks along each axis, finest first.
-    grids: tuple[tuple[int, int, int], ...]
+    grids: tuple[Grid, ...]  # plain Dask's sweep, finest first
     contenders: dict[str, Contender]
     products: int = 1  # that a job runs in turn
-    blas: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = operator.matmul
-    conditions: tuple[str, ...] = ()  # those that a full run takes; by default, all
+    conditions: tuple[str, ...] = "healthy", "5%"
 
-    def product(self, grid: tuple[int, int, int], shrink: float = 1) -> Product:
+    def product(self, grid: Grid, shrink: float = 1) -> Product:
         shape = tuple(max(1, round(length / shrink)) for length in self.shape)
         return Product("", shape, tuple(-(-length // count) for length, count in zip(shape, grid)))
 
@@ -66,9 +63,9 @@ def _persisted(multiply: Callable[..., da.Array], product: Product) -> Job:
     return Job(lambda limit: finished(multiply(a, b), limit), functools.partial(_checked, a, b), a)
 
 
-def _encoded(code: dc.Code | None, product: Product) -> Job:
+def _encoded(product: Product) -> Job:
     a, b = product.left(), product.right()
-    X = finished(dc.encode(a, code, stragglers=2))
+    X = finished(dc.encode(a, stragglers=2))
     Y = finished(dc.encode(b, like=X))
     return Job(lambda limit: finished(X @ Y, limit), functools.partial(_checked, a, b), X)
 
@@ -118,54 +115,9 @@ def _across(keep: Callable[[da.Array], Any], product: Product) -> Job:
     return Job(lambda limit: finished(X.T @ R, limit), functools.partial(_checked, a.T, b), X)
 
 
-def _storing(keep: Callable[[da.Array], Any], product: Product) -> Job:
-    a = product.left()
-    unit = da.eye(a.shape[1])
-    return Job(lambda limit: finished(keep(a), limit), functools.partial(_checked, a, unit))
-
-
-def _moved(a: da.Array) -> da.Array:
-    """What no encoding can do without: each chunk's parts go to all the workers."""
-    return a.rechunk((-1, a.shape[1] // a.numblocks[0]), method="tasks")
-
-
 def _gram(multiply: Callable[..., da.Array], product: Product) -> Job:
     a = product.right()
     return Job(lambda limit: finished(multiply(a.T, a), limit), functools.partial(_checked, a.T, a))
-
-
-def on_cubed(array: Any, limit: float) -> Any:
-    """On the same workers, through its Dask executor. It passes all data through Zarr files."""
-    from cubed.runtime.executors.dask import DaskExecutor
-
-    class Limited(DaskExecutor):
-        async def _async_execute_dag(self, *arguments: Any, **options: Any) -> None:
-            # With a spec, it looks for workers in a table that an async client leaves empty.
-            options["spec"] = None
-            await asyncio.wait_for(super()._async_execute_dag(*arguments, **options), limit)
-
-    client = {"address": default_client().scheduler.address, "set_as_default": False}
-    executor = Limited(compute_kwargs=client, use_backups=True)
-    array.compute(executor=executor, _return_in_memory_array=False)
-    return array
-
-
-def _cubed(product: Product) -> Job:
-    import cubed.array_api as xp
-    import cubed.random
-
-    folder = tempfile.TemporaryDirectory()
-    spec = cubed.Spec(folder.name, allowed_mem="2GB", zarr_compressor=None)
-    a, b = (
-        cubed.random.random(product.shape[axes], chunks=product.chunks[axes], spec=spec)
-        for axes in (slice(0, 2), slice(1, 3))
-    )
-
-    def check(c: Any) -> None:
-        with folder:
-            np.testing.assert_allclose(c[:1, :].compute(), a[:1, :].compute() @ b.compute())
-
-    return Job(lambda limit: on_cubed(xp.matmul(a, b), limit), check)
 
 
 _stored = functools.partial(dc.encode, stragglers=2)
@@ -177,96 +129,59 @@ _GRAM: dict[str, Contender] = {
     DASK: functools.partial(_gram, operator.matmul),
     OURS: functools.partial(_gram, dc.coded_matmul),
 }
-_SQUARE_GRIDS = (8, 1, 8), (8, 1, 4), (4, 1, 4), (4, 1, 2), (2, 2, 2), (2, 1, 2)
+_SQUARE_GRIDS = (8, 1, 4), (4, 1, 4), (4, 1, 2), (2, 1, 2)
+
+_TALL_GRIDS = (8, 1, 1), (4, 1, 1), (2, 1, 1)
 
 WORKLOADS = {
     "square": Workload(
-        "4800² from lazy inputs",
+        "4800² by 4800²",
         (4800, 4800, 4800),
         _SQUARE_GRIDS,
-        {
-            **_SINGLE,
-            CODED: functools.partial(_lazy, functools.partial(dc.coded_matmul, code=CODE)),
-            CUBED: _cubed,
-        },
+        {**_SINGLE, CODED: functools.partial(_lazy, functools.partial(dc.coded_matmul, code=CODE))},
+        conditions=("healthy", "5%", "frozen", "killed"),
     ),
-    "codes": Workload(
-        "4800², by other codes",
-        (4800, 4800, 4800),
-        _SQUARE_GRIDS[2:4],
-        {
-            **_SINGLE,
-            CODED: functools.partial(_lazy, functools.partial(dc.coded_matmul, code=CODE)),
-            "dask-coded, stored first": functools.partial(_lazy, lambda a, b: _stored(a) @ b),
-        },
-        blas=None,
-        conditions=("healthy", "shares, 5%"),
-    ),
-    "gram": Workload(
-        "a.T @ a, 3000×6000",
-        (6000, 3000, 6000),
-        ((1, 1, 8), (1, 1, 4), (1, 1, 2)),
-        _GRAM,
-        blas=lambda _, a: a.T @ a,
-    ),
+    "gram": Workload("`a.T @ a`, 3000×6000", (6000, 3000, 6000), ((1, 1, 4), (1, 1, 2)), _GRAM),
     "tall gram": Workload(
-        "a.T @ a, 120000×800",
-        (800, 120000, 800),
-        ((1, 16, 1), (1, 8, 1), (1, 4, 1), (1, 2, 1)),
-        _GRAM,
-        blas=lambda _, a: a.T @ a,
+        "`a.T @ a`, 120000×800", (800, 120000, 800), ((1, 16, 1), (1, 8, 1), (1, 2, 1)), _GRAM
     ),
-    "persisted": Workload(
-        "4800², both operands persisted",
-        (4800, 4800, 4800),
-        _SQUARE_GRIDS,
-        {
-            DASK: functools.partial(_persisted, operator.matmul),
-            OURS: functools.partial(_encoded, None),
-            CODED: functools.partial(_encoded, CODE),
-        },
+    "outer": Workload(
+        "8000×400 by 400×8000", (8000, 400, 8000), ((4, 1, 4), (4, 1, 2), (2, 1, 2)), _SINGLE
+    ),
+    "inner": Workload(
+        "600×60000 by 60000×600", (600, 60000, 600), ((1, 16, 1), (1, 8, 1), (1, 4, 1)), _SINGLE
+    ),
+    "solver": Workload(
+        "`X.rmatvec(X.matvec(w))`, 48000×2000",
+        (48000, 2000, 1),
+        _TALL_GRIDS,
+        {DASK: functools.partial(_solver, False), OURS: functools.partial(_solver, True)},
+        products=VECTORS,
+        conditions=("healthy", "5%", "frozen"),
     ),
     "vectors": Workload(
-        "persisted 48000×2000 times a vector",
+        "`(X @ w).compute()`, 48000×2000",
         (48000, 2000, 1),
-        ((16, 1, 1), (8, 1, 1), (4, 1, 1), (2, 1, 1)),
+        _TALL_GRIDS,
         {
             DASK: functools.partial(_vectors, lambda a: a),
             OURS: functools.partial(_vectors, _stored),
         },
         products=VECTORS,
-    ),
-    "solver": Workload(
-        "a solver's A.T @ (A @ w), 48000×2000",
-        (48000, 2000, 1),
-        ((16, 1, 1), (8, 1, 1), (4, 1, 1), (2, 1, 1)),
-        {DASK: functools.partial(_solver, False), OURS: functools.partial(_solver, True)},
-        products=VECTORS,
-        blas=lambda a, w: a.T @ (a @ w),
+        conditions=("healthy",),
     ),
     "across": Workload(
-        "X.T @ R, 24000×1500 by 24000×600, persisted",
+        "`X.T @ R`, 24000×1500 and 24000×600",
         (1500, 24000, 600),
         ((1, 8, 1), (1, 4, 1), (1, 2, 1)),
         {DASK: functools.partial(_across, lambda a: a), OURS: functools.partial(_across, _stored)},
-        conditions=("healthy", "5%", "frozen"),
-    ),
-    "storing": Workload(
-        "persisting a random 48000×2000",
-        (48000, 2000, 1),
-        ((8, 1, 1),),
-        {
-            DASK: functools.partial(_storing, lambda a: a),
-            OURS: functools.partial(_storing, _stored),
-            "plain Dask, moving it once": functools.partial(_storing, _moved),
-        },
-        blas=None,
         conditions=("healthy",),
     ),
-    "outer": Workload(
-        "8000×400 times 400×8000", (8000, 400, 8000), ((4, 1, 4), (4, 1, 2), (2, 1, 2)), _SINGLE
-    ),
-    "inner": Workload(
-        "600×60000 times 60000×600", (600, 60000, 600), ((1, 16, 1), (1, 8, 1), (1, 4, 1)), _SINGLE
+    "persisted": Workload(
+        "`X @ Y`, both 4800²",
+        (4800, 4800, 4800),
+        _SQUARE_GRIDS[1:],
+        {DASK: functools.partial(_persisted, operator.matmul), OURS: _encoded},
+        conditions=("healthy",),
     ),
 }

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dask_coded.cli.experiments import STORING
 from dask_coded.cost.measurements import products_of, seconds_of, table_of
 from dask_coded.cost.model import COLUMNS
 from dask_coded.errors import CodedValueError
@@ -48,8 +49,8 @@ class Dataset:
 
     @classmethod
     def ours(cls, path: Path) -> Self:
-        """Read a file that `estimators.profile` wrote."""
-        rows = read_measurements(path)
+        """Read the products in a file that `estimators.profile` wrote."""
+        rows = [row for row in read_measurements(path) if row.get("method") not in STORING]
         sizes = table_of(rows, _SIZES)
         families = np.array([row.get("family", "") for row in rows])
         X, seconds = table_of(rows, COLUMNS), seconds_of(rows)

@@ -40,8 +40,14 @@ FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "predicted-against-mea
     multiple=True,
     help="A mistyped side in a public table. Its row is trained on, and not scored. Repeatable.",
 )
+@click.option("--brief", is_flag=True, help="Leave out the choices of plans, and the features.")
 def study(
-    measurements: Path, figure: Path, trials: int, public: Path | None, typo: tuple[int, ...]
+    measurements: Path,
+    figure: Path,
+    trials: int,
+    public: Path | None,
+    typo: tuple[int, ...],
+    brief: bool,
 ) -> None:
     """Print the study as Markdown. Every error is on rows that fitting and tuning did not see."""
     compared = methods(trials)
@@ -56,8 +62,9 @@ def study(
 
     data = _load(Dataset.ours, measurements)
     predictions = report_accuracy("Accuracy", data, compared, np.full(len(data.seconds), True))
-    report_choices(data, predictions)
-    report_features(data, compared)
+    if not brief:
+        report_choices(data, predictions)
+        report_features(data, compared)
     shown = (TUNED, BOOSTING, NNLS, ERNESTS[1])
     plot_predictions(data, {name: predictions[name] for name in shown}, figure)
     click.echo(f"Plotted predicted against measured times in {figure}.", err=True)

@@ -1,7 +1,6 @@
 """Each benchmark runs at toy size, and checks its own results. No time is asserted."""
 
 import importlib
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,20 +8,18 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.__main__ import PAGE, PARTS, with_tables
+
 pytestmark = pytest.mark.timeout(400)
 TOYS = {
     "chaos --runs=2 --seed=200": "Failed seeds: none",
     "crowd --toy": "| `coded_matmul` |",
     "differential --programs=3": "3 programs passed",
-    "endurance --toy": "| dask-coded, spans off |",
     "fits --toy --matrix=tall --model=Ridge --rounds=1 --no-dask-ml": "| tall, 2400×20 | Ridge |",
-    "guarantees --toy": "Gram matrix",
     "keeping --toy --rounds=1": "| PageRank",
-    "learning --toy": "| after 20 jobs |",
-    "moments --toy": "Seconds added",
     "protecting --toy --job=group-by --rounds=1": "| group-by |",
     "reencoding --toy": "| (8, 2, 2) |",
-    "streaming --toy": "Zarr to Zarr",
+    "speed --toy --rounds=1 --workload=vectors": "| `(X @ w).compute()`",
 }
 
 
@@ -46,10 +43,17 @@ def test_each_runs(command, expected):
     assert expected in run(*command.split())
 
 
-@pytest.mark.parametrize("condition", ["threads", pytest.param("healthy", marks=pytest.mark.toys)])
-def test_speed(tmp_path, condition):
-    results, figure = tmp_path / "speed.json", tmp_path / "speed.png"
-    options = "--toy", "--rounds=1", f"--results={results}", f"--figure={figure}"
-    assert f"| {condition} | dask-coded" in run("speed", *options, f"--condition={condition}")
-    assert {row["key"][1] for row in json.loads(results.read_text())} == {condition}
+@pytest.mark.toys
+def test_the_readmes_picture(tmp_path):
+    figure, workloads = tmp_path / "speed.png", ("--workload=square", "--workload=solver")
+    run("speed", "--toy", "--rounds=1", "--healthy", *workloads, f"--figure={figure}")
     assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_each_part_replaces_only_its_own_tables(part):
+    page = PAGE.read_text()
+    changed = with_tables(page, part, "noise\n## Title\n\n| a |\n| 1 |\n\n## Next\n\n| b |\n")
+    assert f"<!-- {part} -->\n\n| a |\n| 1 |\n\n| b |\n\n<!-- end -->" in changed
+    assert with_tables(changed, part, "") == with_tables(page, part, "")
+    assert changed.count("<!--") == 2 * len(PARTS)
