@@ -10,7 +10,7 @@ import dask
 import numpy as np
 
 from dask_coded import forecast
-from dask_coded.cli import Shape, shelf
+from dask_coded.cli import Shape, profile_files
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.planning.environment import EXPECTED_WORKERS, FEWEST_MEASUREMENTS, current_profile
 from dask_coded.planning.plan import Plan
@@ -26,19 +26,21 @@ class _Offer(NamedTuple):
 
 def plan(a: Shape, b: Shape, name: str | None, workers: int | None, **options: Any) -> Plan:
     if name:
-        shelf.read(shelf.path_of(name))
-    with dask.config.set({"coded.profile": shelf.path_of(name)} if name else {}):
+        profile_files.read(profile_files.path_of(name))
+    with dask.config.set({"coded.profile": profile_files.path_of(name)} if name else {}):
         profile = current_profile()
         usual = round(profile.machine["workers"]) if profile else EXPECTED_WORKERS
         return _plan(a, b, workers=workers or (None if current_client() else usual), **options)
 
 
 def advise(a: Shape, b: Shape, names: Sequence[str], counts: Sequence[int], **options: Any) -> str:
-    """A table of every cluster at every size, fastest first."""
+    """Return a table of every cluster at every size, fastest first."""
     offers, refusals, notes = [], [], []
-    paths: list[Path] = [shelf.path_of(name) for name in names] or shelf.every_path()
+    paths: list[Path] = [
+        profile_files.path_of(name) for name in names
+    ] or profile_files.every_path()
     for path in dict.fromkeys(paths):
-        profile = shelf.read(path)
+        profile = profile_files.read(path)
         if len(profile.measurements) < FEWEST_MEASUREMENTS:
             notes.append(f"{profile.name} has too few measurements to rank. Calibrate it again.")
             continue

@@ -13,7 +13,7 @@ import click
 import dask
 import numpy as np
 
-from dask_coded.cli import candidates, clusters, shelf
+from dask_coded.cli import candidates, clusters, profile_files
 from dask_coded.cli.experiments import STORED, STORING, Experiment, warm_up
 from dask_coded.cost.design import most_informative
 from dask_coded.cost.measurements import Row
@@ -33,7 +33,7 @@ def run(
 ) -> None:
     if price is not None and not math.isfinite(price):
         raise CodedValueError(f"--price must be a number such as 0.25, not {price}.")
-    path = shelf.path_of(name)
+    path = profile_files.path_of(name)
     earlier = load_profile(path)  # a damaged one is refused before any time is spent
     address = address or (None if file else dask.config.get("scheduler-address", None))
     rows: list[Row] = []

@@ -28,7 +28,7 @@ class Faults:
         return list(self.pids)
 
     def slow(self, worker: str, share: float = 0.05) -> None:
-        """Let it run for this share of the time."""
+        """Let a worker run for only this share of the time."""
         self.wake(worker)
         command = [sys.executable, "-IS", throttle.__file__, str(self.pids[worker]), str(share)]
         os.kill(self.pids[worker], signal.SIGSTOP)

@@ -15,7 +15,7 @@ _TREES = TreeSettings(
 
 
 def adapted(formula: Formula, features: np.ndarray, seconds: np.ndarray) -> Formula:
-    """All coefficients change by one factor, and each by another if the rows call for it.
+    """Return the formula with all coefficients scaled alike, and each more if the rows ask.
 
     Ordinary jobs never try a bad plan, so a fresh fit would take some kinds of work to be free.
     """

@@ -20,7 +20,7 @@ def most_informative(
     *,
     overhead: float = 0.25,
 ) -> int:
-    """The candidate whose timing would say most about the prior, for each second that it takes.
+    """Return the candidate whose timing would say most about the prior, for each second.
 
     This is greedy Bayesian D-optimal design. The prior is linear and its errors are relative, so
     an experiment observes its terms divided by its time. It gains ½ log(1 + v), where v is the

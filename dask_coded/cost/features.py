@@ -11,14 +11,14 @@ _NOT_IN_PRIOR = [SHAPE_FEATURES.index(name) for name in ("lr", "lc", "rc", "lr*l
 
 
 def features_of(X: np.ndarray) -> np.ndarray:
-    """The eight features of the block shape, then the further columns. A missing side is 1."""
+    """Return the eight features of the shape, then the further columns. A missing side is 1."""
     lr, lc, rc = np.column_stack([X[:, :3], np.ones((len(X), 2))]).T[:3]
     left, right = lr * lc, lc * rc
     return np.column_stack([lr, lc, rc, lr * rc, left, right, left + right, left * rc, X[:, 3:]])
 
 
 def terms_of(features: np.ndarray) -> np.ndarray:
-    """What the prior is linear in: a constant, the blocks' sizes and volume, and the rest."""
+    """Return the prior's terms: a constant, the blocks' sizes and volume, and the rest."""
     return np.column_stack([np.ones(len(features)), np.delete(features, _NOT_IN_PRIOR, axis=1)])
 
 

@@ -18,7 +18,7 @@ class Forest:
     leaves: np.ndarray
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """The sum of the leaves that each row reaches."""
+        """Return the sum of the leaves that each row reaches."""
         # XGBoost compares in single precision, and sends a tie to the right.
         values = np.minimum(features, np.finfo(np.float32).max).astype(np.float32)
         trees, splits = self.features.shape

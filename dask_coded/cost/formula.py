@@ -18,16 +18,16 @@ class Formula:
     high: np.ndarray
 
     def prior(self, features: np.ndarray) -> np.ndarray:
-        """The linear part alone."""
+        """Return the prediction of the linear part alone."""
         return terms_of(features) @ self.coefficients
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """The prior, corrected by the trees as far as they have seen rows like these."""
+        """Return the prior, corrected by the trees as far as they have seen rows like these."""
         correction = self.familiarity(features) * self.forest.predict(features)
         return self.prior(features) * np.exp(correction)
 
     def familiarity(self, features: np.ndarray) -> np.ndarray:
-        """1 within the measured range, and 1/k where some feature is k times outside it."""
+        """Return 1 within the measured range, and 1/k where a feature is k times outside it."""
         nearest = np.clip(features, self.low, self.high)
         smaller, larger = np.minimum(features, nearest), np.maximum(features, nearest)
         ratios = np.divide(smaller, larger, out=np.ones_like(larger), where=larger > 0)

@@ -15,12 +15,12 @@ _PRODUCT = ("rows", "inner", "columns", "workers")
 
 
 def is_amount(value: object) -> bool:
-    """Whether this is a finite, non-negative number."""
+    """Return whether this is a finite, non-negative number."""
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
 def table_of(rows: Sequence[Row], columns: Sequence[str]) -> np.ndarray:
-    """The named fields, a row each."""
+    """Return the named fields as an array, with a row for each measurement."""
     for number, row in enumerate(rows, 1):
         for name in columns:
             if not is_amount(row.get(name)):
@@ -34,7 +34,7 @@ def table_of(rows: Sequence[Row], columns: Sequence[str]) -> np.ndarray:
 
 
 def seconds_of(rows: Sequence[Row]) -> np.ndarray:
-    """The measured times."""
+    """Return the measured times."""
     seconds = table_of(rows, ["seconds"])[:, 0]
     if not seconds.all():
         raise CodedValueError(

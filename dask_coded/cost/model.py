@@ -49,7 +49,7 @@ class NewerFormatError(CodedValueError):
 
 @dataclass(frozen=True, eq=False)
 class LatencyModel:
-    """What the planner asks for times.
+    """A latency model predicts the seconds that some work takes, from counts of that work.
 
     Attributes
     ----------
@@ -85,7 +85,7 @@ class LatencyModel:
         return cls.from_regressor(regressor, columns)._with_noise(table, seconds)
 
     def adapted(self, measurements: Sequence[Row]) -> Self:
-        """To another cluster, from rows that are too few or too much alike for `fit`."""
+        """Return the model adjusted to rows that are too few, or too much alike, for `fit`."""
         table, seconds = table_of(measurements, self.columns), seconds_of(measurements)
 
         from dask_coded.cost.adaptation import adapted
@@ -94,12 +94,12 @@ class LatencyModel:
         return replace(self, formula=formula)._with_noise(table, seconds)
 
     def _with_noise(self, table: np.ndarray, seconds: np.ndarray) -> Self:
-        """By the prior's errors. The trees' are too small on rows that they have seen."""
+        """Return the model with the prior's noise. The trees have seen these rows, and err less."""
         errors = np.log(seconds / self.predict(table, trees=False))
         return replace(self, noise=max(_LEAST_NOISE, 1.4826 * float(np.median(np.abs(errors)))))
 
     def doubt(self, extrapolates: bool) -> float:
-        """The factor by which four in five times stay within a prediction."""
+        """Return the factor within which four in five times stay of a prediction."""
         return math.exp(_FOUR_IN_FIVE * math.hypot(self.noise, _USUAL_NOISE * extrapolates))
 
     @classmethod
@@ -115,16 +115,16 @@ class LatencyModel:
         return cls(tuple(columns), regressor.formula_)
 
     def predict(self, X: ArrayLike, *, trees: bool) -> np.ndarray:
-        """Seconds for each row of `X`: from the prior alone, unless `trees` is true."""
+        """Return the seconds for each row of `X`: by the prior alone, unless `trees` is true."""
         features = self._features(X)
         return self.formula.predict(features) if trees else self.formula.prior(features)
 
     def extrapolates(self, X: ArrayLike) -> np.ndarray:
-        """For each row of `X`, whether some feature is outside the range that was measured."""
+        """Return whether each row of `X` has a feature outside the range that was measured."""
         return self.formula.familiarity(self._features(X)) < 1
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain lists and numbers, for `json.dumps` and then `from_dict`."""
+        """Return the model as plain lists and numbers, for `json.dumps` and then `from_dict`."""
         formula, forest = self.formula, self.formula.forest
         return {
             "version": VERSION,
@@ -178,7 +178,7 @@ class LatencyModel:
 
 @functools.cache
 def shipped_model() -> LatencyModel:
-    """The model that comes with the package, for clusters that were never calibrated."""
+    """Return the model that comes with the package, for clusters that were never calibrated."""
     try:
         model = LatencyModel.from_dict(json.loads(SHIPPED.read_bytes()))
         return replace(model, noise=_FOREIGN_NOISE)
@@ -198,7 +198,7 @@ def check_version(found: object, known: int) -> None:
 
 
 def reason(error: Exception) -> str:
-    """What an error that was raised in reading stored data says about that data."""
+    """Return what an error from reading stored data says about that data."""
     return f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
 
 

@@ -9,12 +9,12 @@ _CAUCHY_WIDTH = 2.385  # In units of the noise: 95% as efficient as least square
 
 
 def noise_of(log_errors: np.ndarray) -> float:
-    """The standard deviation of the errors, from their median so that outliers do not count."""
+    """Return the errors' standard deviation, from their median so that outliers do not count."""
     return max(1.4826 * float(np.median(np.abs(log_errors))), _LEAST_NOISE)
 
 
 def fit_prior(terms: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """Coefficients for `terms`, the first of which is constant.
+    """Return the coefficients of `terms`, the first of which is constant.
 
     Minimises a Cauchy loss of log(measured / predicted), by reweighted Gauss-Newton steps that
     are each a non-negative least-squares problem. The logarithm makes errors relative, and
@@ -43,5 +43,5 @@ def fit_prior(terms: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 
 
 def _typical(amounts: np.ndarray) -> float:
-    """A high value among those that are not zero: not the highest, which may be a typo."""
+    """Return a high value among those that are not zero. The highest may be a typo."""
     return float(np.quantile(amounts[amounts > 0], 0.75)) if amounts.any() else 1.0

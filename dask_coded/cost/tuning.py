@@ -18,7 +18,7 @@ _MOST = TreeSettings(200, 4, 0.3, 20, 1.0)
 
 
 def folds_of(groups: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Shuffled (train, test) masks that keep each group whole: ten, or one a group if fewer."""
+    """Return up to ten shuffled pairs of (train, test) masks that keep each group whole."""
     labels = np.unique(groups)
     splits = KFold(min(FOLDS, len(labels)), shuffle=True, random_state=seed).split(labels)
     held_out = [np.isin(groups, labels[test]) for _, test in splits]
@@ -33,7 +33,7 @@ def tune_trees(
     trials: int,
     seed: int,
 ) -> TreeSettings:
-    """The best of `trials` settings, the first of which is `start`.
+    """Return the best of `trials` settings, the first of which is `start`.
 
     Best means the least absolute log error. R² would heed only the few longest times.
     """

@@ -21,7 +21,7 @@ Position = tuple[int, int]  # of a chunk, along the outer and the inner axis
 
 @dataclass(frozen=True)
 class Encoding:
-    """The outer axis is a left operand's rows, or a right one's columns.
+    """The sizes and code of stored shards. The outer axis is the one that is not summed.
 
     On a large cluster, runs of chunks go to ``bands`` different groups of workers.
     """
@@ -48,7 +48,7 @@ class Encoding:
 
     @property
     def blocks(self) -> int:
-        """Along the outer axis of a chunk."""
+        """The number of blocks along a chunk's outer axis."""
         return getattr(self.code, outer_axis(self.side))
 
     @property
@@ -57,7 +57,7 @@ class Encoding:
 
     @property
     def quorum(self) -> Quorum:
-        """Of decoding the matrix itself."""
+        """The quorum for decoding the matrix itself."""
         return Quorum(Goal(self.code, self.side), self.headroom)
 
     @property
@@ -65,7 +65,7 @@ class Encoding:
         return Quorum(Goal(self.code), self.headroom)
 
     def headroom_for(self, dtype: np.dtype, tol: float | None) -> float:
-        """Shards round as their own type does, whatever the type of the result."""
+        """Return how far a decode may magnify rounding, which the shards' own type sets."""
         inner = Axis(self.inner).largest
         if precision.is_exact(dtype):
             return precision.headroom(dtype, inner)
@@ -80,11 +80,11 @@ class Encoding:
 
     @property
     def shard_bytes(self) -> int:
-        """Of a mixture of the largest chunk."""
+        """The bytes of one shard of the largest chunk."""
         return self._mixture_bytes(Axis(self.outer).largest, Axis(self.inner).largest)
 
     def chunk_bytes(self, rows: int, columns: int) -> int:
-        """Of all its shards. For integers, the most that values of the type could need."""
+        """Return the bytes of a chunk's shards. For integers, return the most that they could be."""
         scales = 2 * rows * integers.most_planes(self.dtype, columns)
         return self.code.shards * (self._mixture_bytes(rows, columns) + scales)
 

@@ -121,7 +121,7 @@ def _described(machine: Mapping[str, Any]) -> Cluster:
 
 
 def _imagined(workers: int, found: Cluster | None) -> Cluster:
-    """Workers like those at hand, or like the calibrated ones, or else with a host each."""
+    """Return workers like those at hand, like the calibrated ones, or with a host each."""
     if found:
         return found.resized(workers)
     if profile := current_profile():

@@ -46,7 +46,7 @@ class _Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Planner:
-    """Chooses the tiles of one product in one code. ``describe`` gives the recipe of a tiling."""
+    """A planner chooses the tiles of one product. ``describe`` gives a tiling's recipe."""
 
     problem: MatmulProblem
     cluster: Cluster
@@ -73,7 +73,7 @@ class Planner:
         return self._plan(self._predicted(sizes, self._count(sizes), np.array([0]))[0])
 
     def plain_dask(self) -> Plan:
-        """What ``a @ b`` does: in the operands' chunks, or in its best if they have none."""
+        """Return what ``a @ b`` does in the operands' chunks, or in its best if they have none."""
         rows, inner, columns = self.problem.axes
         left, right = self.problem.left, self.problem.right
         unchunked = replace(self.problem, left=None, right=None, is_symmetric=False)
@@ -105,7 +105,7 @@ class Planner:
         return replace(plan, _inner=parts, _chunked=bool(problem.left or problem.right))
 
     def _tilings(self) -> np.ndarray:
-        """A row for each sensible tiling: height, inner length and width."""
+        """Return a row for each sensible tiling: its height, inner length and width."""
         problem, room = self.problem, self._room(_WORKING_SHARE)
         grid = np.ix_(*(axis.options() for axis in problem.axes))
         height, length, width = (options.astype(float) for options in grid)
@@ -198,5 +198,5 @@ def _with_a_fault(candidate: _Candidate) -> float:
 
 
 def _kept(axis: Axis, size: int) -> Axis:
-    """The axis in chunks of this size, which are its own unless `chunks=` asked for others."""
+    """Return the axis in chunks of this size: its own, unless `chunks=` asked for others."""
     return Axis(axis.chunks if axis.largest == size else even(axis.length, size), fixed=True)

@@ -43,7 +43,7 @@ class Cluster:
         return min(_LARGEST_CHUNK, _CHUNK_SHARE * (self.memory or math.inf) / self.threads)
 
     def resized(self, workers: int) -> Cluster:
-        """This many workers of the same kind. More of them bring more cores and hosts."""
+        """Return a cluster of this many such workers. More of them bring more cores and hosts."""
         ratio = workers / self.workers
         cores, hosts = math.ceil(self.cores * max(1, ratio)), math.ceil(self.hosts * ratio)
         return replace(self, workers=workers, cores=cores, hosts=hosts)
@@ -75,7 +75,7 @@ class Axis:
         return max(self._known, default=1) or 1
 
     def options(self) -> np.ndarray:
-        """Sizes that merging whole chunks, or splitting them evenly, can give."""
+        """Return the sizes that merging whole chunks, or splitting them evenly, can give."""
         if self.fixed:
             return np.array([self.largest])
         count = -(-self.length // self.largest)
@@ -84,17 +84,17 @@ class Axis:
         return np.unique(np.minimum(np.concatenate([merged, split]), self.length))
 
     def count(self, size: np.ndarray) -> np.ndarray:
-        """About how many chunks `regrouped` gives."""
+        """Return about how many chunks `regrouped` gives."""
         return np.full(size.shape, len(self.chunks)) if self.fixed else np.ceil(self.length / size)
 
     def regrouped(self, size: int) -> Chunks:
-        """Chunks of at most ``size`` that keep to the present boundaries."""
+        """Return chunks of at most ``size`` that keep to the present boundaries."""
         if self.fixed:
             return self.chunks
         return _lengths(_thinned(self._edges(size), size)) or (0,)
 
     def nested(self, size: int, piece: int) -> tuple[Chunks, ...]:
-        """Each chunk that `regrouped` gives, in pieces of at most ``piece``.
+        """Return each chunk that `regrouped` gives, in pieces of at most ``piece``.
 
         ``piece`` is ``size``, or else no less than the largest of the present chunks.
         """
@@ -105,7 +105,7 @@ class Axis:
         return tuple(_lengths(_thinned(edges, piece, *span)) for span in spans) or ((0,),)
 
     def _edges(self, size: int) -> list[int]:
-        """Where chunks begin and end, once those that are longer than ``size`` are split."""
+        """Return where chunks begin and end, once those longer than ``size`` are split."""
         if size >= self.largest:
             return self._own_edges
         split = {chunk: even(chunk, size) for chunk in set(self.chunks)}
@@ -118,14 +118,14 @@ class Axis:
 
 
 def even(length: int, size: int) -> tuple[int, ...]:
-    """The fewest parts of at most ``size``, as equal as can be."""
+    """Return the fewest parts of at most ``size``, as equal as can be."""
     count = -(-length // size)
     short, longer = divmod(length, count or 1)
     return (short + 1,) * longer + (short,) * (count - longer)
 
 
 def _thinned(edges: list[int], size: int, start: int = 0, stop: int | None = None) -> list[int]:
-    """The fewest of the edges that are at most ``size`` apart. There may be a million."""
+    """Return the fewest edges that are at most ``size`` apart, out of perhaps a million."""
     kept, stop = [start], edges[-1] if stop is None else stop
     while kept[-1] < stop:
         kept.append(edges[bisect.bisect_right(edges, min(kept[-1] + size, stop)) - 1])

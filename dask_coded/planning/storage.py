@@ -48,7 +48,7 @@ def outer_chunks(
     cluster: Cluster,
     shards: int = GROUP,
 ) -> Chunks:
-    """As few as memory allows, and one for each group of workers that can hold its ``shards``.
+    """Return as few chunks as memory allows, but one for each group of ``shards`` workers.
 
     Each chunk of mixtures costs every product a decode.
     """
@@ -109,7 +109,7 @@ class Guarantee:
         )
 
     def local_route(self, code: Code, m: int, n: int, p: int) -> Code | None:
-        """The code with these numbers, and the fewest shards, that local steps reach."""
+        """Return the shortest code with these numbers that needs no data to move, if any."""
         return next(filter(self.holds, routes(code, m, n, p)), None)
 
     def fresh(self, m: int, n: int, p: int) -> Code:
@@ -120,7 +120,7 @@ class Guarantee:
         return self._lengthened(code, lambda more: after(code, CodeStep("extend", "m", more)))
 
     def _lengthened(self, code: Code, longer: Callable[[int], Code]) -> Code:
-        """A short one that holds; if none does, one that would with exact arithmetic."""
+        """Return a short code that keeps the guarantee, or else one that would but for rounding."""
 
         def candidates() -> Iterator[Code]:
             most = min(MAX_SHARDS, 2 * (max(self.stragglers, self.hosts) + 1) * code.threshold)
@@ -144,7 +144,7 @@ def stored_plan(
     cluster: Cluster,
     model: LatencyModel,
 ) -> Plan:
-    """The plan of a product whose chunks are settled. Only workers that hold shards take part."""
+    """Return the plan of a product of shards. Only the workers that hold them take part."""
     bands = max(1, cluster.workers // lineage(encoding.code)[0].shards)
     holders = min(cluster.workers, encoding.code.shards * bands)
     cluster = replace(cluster, workers=holders, cores=min(cluster.cores, holders * cluster.threads))

@@ -39,7 +39,7 @@ def can_lose(quorum: Quorum, workers: int) -> int:
 
 
 def host_ring(by_host: Sequence[int]) -> list[int]:
-    """The host of each worker, in the order in which they are given shards."""
+    """Return the host of each worker, in the order in which workers are given shards."""
     ranks = range(max(by_host, default=0))
     return [host for rank in ranks for host, workers in enumerate(by_host) if rank < workers]
 
@@ -51,7 +51,7 @@ def can_lose_hosts(quorum: Quorum, by_host: Sequence[int]) -> int:
 
 
 def shortfall(quorum: Quorum, workers: int, stragglers: int | None) -> str | None:
-    """What a code that the user chose fails to give, if anything."""
+    """Return a warning if a code that the user chose gives less than it should."""
     code = quorum.goal.code
     claimed = can_lose(Quorum(quorum.goal), workers)
     if stragglers is not None and claimed < stragglers:

@@ -37,7 +37,7 @@ def count_work(recipe: Recipe, cluster: Cluster) -> Work:
 
 
 class _Tally:
-    """Sizes are bytes."""
+    """A tally adds up the work of a recipe's stages. Its sizes are in bytes."""
 
     def __init__(self, recipe: Recipe, cluster: Cluster) -> None:
         self.recipe, self.cluster = recipe, cluster
@@ -57,7 +57,7 @@ class _Tally:
         self.lumps: Any = 0  # in memory, and too large to spread evenly
 
     def hold(self, source: Source) -> None:
-        """With the tasks that rechunk it."""
+        """Count an operand's memory, and the tasks that rechunk it."""
         count, changed = self.recipe.count(source.axes), source.made_from > 0
         total, joined = count * source.nbytes, np.maximum(1, source.made_from)
         gathered = self.remote * total * (1 - 1 / joined)
@@ -91,7 +91,7 @@ class _Tally:
             self.spread = self.spread + started * stage.nbytes * under_way
 
     def _fan(self, stage: Stage, read: Source | Stage) -> Any:
-        """How many of ``read`` one task takes."""
+        """Return how many results of ``read`` one task of the stage takes."""
         recipe, fan = self.recipe, 1
         for axis in set(read.axes) - set(stage.axes):
             groups = recipe.counts[recipe.within[axis]] if axis in recipe.within else 1
@@ -102,7 +102,7 @@ class _Tally:
         return sum(self._fan(stage, read) * read.nbytes for read in stage.reads)
 
     def _fetch(self, stage: Stage) -> None:
-        """An input goes once to each other worker that needs it."""
+        """Count a stage's transfers. An input goes once to each other worker that needs it."""
         recipe, sizes = self.recipe, [read.nbytes for read in stage.reads]
         is_free = stage is recipe.last or not stage.follows
         rivals = recipe.quorum.fewest if SLOT in stage.axes else 1  # they run on different workers
@@ -120,7 +120,7 @@ class _Tally:
             self.hops = self.hops + (stage.kind == "decode" and fan > 1)
 
     def add_up(self) -> None:
-        """Sum each tile's parts."""
+        """Count the tasks that sum each tile's parts."""
         recipe = self.recipe
         tiles, nbytes = recipe.count(recipe.tile_axes), recipe.last.nbytes
         parts = recipe.count([axis for axis in recipe.summed_axes if axis in recipe.product.axes])
@@ -137,7 +137,7 @@ class _Tally:
         self.spread = self.spread + result * (1 + terms)
 
     def _make_room(self, nbytes: Any) -> None:
-        """A thread runs one stage at a time, and what the others hold meanwhile can be spilled."""
+        """Count a stage's working memory. What other stages hold meanwhile can be spilled."""
         self.lumps = self.lumps + np.minimum(self.working, nbytes) / 2
         self.working = np.maximum(self.working, nbytes)
 

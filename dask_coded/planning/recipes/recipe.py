@@ -48,7 +48,7 @@ class Stage:
 
 
 class Arithmetic(NamedTuple):
-    """Of one product."""
+    """The sizes of the multiplication that one task does."""
 
     rows: Any
     inner: Any
@@ -93,7 +93,7 @@ class Recipe:
 
     @cached_property
     def nodes(self) -> list[Source | Stage]:
-        """Each after all that it reads."""
+        """The sources and stages, each after all that it reads."""
 
         def upstream(node: Source | Stage) -> list[Source | Stage]:
             reads = node.reads if isinstance(node, Stage) else ()
@@ -122,7 +122,7 @@ class Recipe:
         return others * (self.quorum.fewest if SLOT in node.axes else 1)
 
     def outline(self) -> str:
-        """Such as "6 multiply (2 spare), 1 decode"."""
+        """Return a count of the tasks, such as "6 multiply (2 spare), 1 decode"."""
         kinds: dict[str, tuple[int, int]] = {}
         for stage in self.stages:
             started, built = kinds.get(stage.kind, (0, 0))

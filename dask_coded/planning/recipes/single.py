@@ -31,7 +31,7 @@ _SIDES: tuple[Side, Side] = "left", "right"
 
 
 def piece_size(inner: Axis, size: Any) -> Any:
-    """A plain product runs over several inner chunks, and joins only those that are too thin."""
+    """Return the length of the inner chunks that a task reads. Only thin ones are joined."""
     if inner.fixed:
         return size
     chunks = -(-size // inner.largest)
@@ -40,7 +40,7 @@ def piece_size(inner: Axis, size: Any) -> Any:
 
 
 def ours(problem: MatmulProblem, code: Code, sizes: np.ndarray) -> Recipe:
-    """``sizes`` has a tile's height, its parts' inner length and its width, along its last axis."""
+    """Return our recipe. The last axis of ``sizes`` is a tile's height, inner length and width."""
     if is_plain(code) and problem.is_symmetric:
         return _Tiling(problem, sizes, joins=True).triangle(code)
     if is_plain(code):
@@ -49,7 +49,7 @@ def ours(problem: MatmulProblem, code: Code, sizes: np.ndarray) -> Recipe:
 
 
 def dasks(problem: MatmulProblem, code: Code, sizes: np.ndarray) -> Recipe:
-    """What ``a @ b`` does. A product that needs no sum is renamed by a task."""
+    """Return the recipe of Dask's ``a @ b``, in which a task renames a product that is whole."""
     recipe = _Tiling(problem, sizes).plain(code)
     product = recipe.last
     rename = Stage("rename", (*product.axes, "alone"), (product,), identity, product.nbytes)
@@ -59,7 +59,7 @@ def dasks(problem: MatmulProblem, code: Code, sizes: np.ndarray) -> Recipe:
 
 
 def settled(recipe: Recipe, rows: Chunks, parts: Sequence[Chunks], columns: Chunks) -> Recipe:
-    """With the counts of these very chunks. Each of the ``parts`` has its pieces' sizes."""
+    """Return the recipe with these chunks' exact counts. Each part lists its pieces' sizes."""
     edges = list(itertools.accumulate(map(len, parts), initial=0))
     counts = {"row": len(rows), "column": len(columns), "part": len(parts), "piece": edges[-1]}
     groups = list(itertools.starmap(range, itertools.pairwise(edges)))
@@ -95,7 +95,7 @@ class _Tiling:
         return self._recipe(product, Quorum(Goal(code)), self.height, self.length, self.width)
 
     def triangle(self, code: Code) -> Recipe:
-        """A tile on the diagonal reads one chunk for both operands, and BLAS computes half."""
+        """Return the recipe of ``a.T @ a``. On the diagonal, BLAS computes only half a tile."""
         whole, side = self.plain(code), self.counts["row"]
         a, b = whole.product.reads
         assert isinstance(b, Source)

@@ -25,7 +25,7 @@ from dask_coded.planning.sizes import Axis, Chunks
 
 @dataclass(frozen=True)
 class OneSided:
-    """A stored matrix and an operand that is not mixed. This settles which way round they lie."""
+    """A product of a stored matrix and an uncoded operand, with their orientation settled."""
 
     encoding: Encoding
     free: Chunks  # of the other operand's axis that is not summed
@@ -37,7 +37,7 @@ class OneSided:
 
     @property
     def order(self) -> slice:
-        """Puts a pair in the order of the product, from what belongs to the stored matrix."""
+        """The slice that puts a pair in the product's order, given the stored matrix's first."""
         return slice(None, None, 1 if self.stored_is_left else -1)
 
     @property
@@ -84,7 +84,7 @@ class OneSided:
 
 
 def paired(left: Encoding, right: Encoding, dtype: np.dtype, tol: float | None) -> Recipe:
-    """The product of two matrices of mixtures, whose codes and inner chunks are equal."""
+    """Return the recipe for two matrices of shards, with one code and the same inner chunks."""
     code, item = left.code, precision.working(np.promote_types(dtype, left.coded_as)).itemsize
     height, length, width = (Axis(each).largest for each in (left.outer, left.inner, right.outer))
     rows, inner, columns = map(math.ceil, (height / code.m, length / code.p, width / code.n))
@@ -100,7 +100,7 @@ def paired(left: Encoding, right: Encoding, dtype: np.dtype, tol: float | None) 
 
 
 def decoded(encoding: Encoding) -> Recipe:
-    """The matrix itself."""
+    """Return the recipe that decodes the matrix itself."""
     unit, nbytes = ("outer", "inner"), encoding.shard_bytes * encoding.quorum.fewest
     send = Stage("alias", (*unit, SLOT), (_shards(encoding),), identity, encoding.shard_bytes)
     last = Stage("decode", unit, (send,), restore.chunk, nbytes, 2 * nbytes)
@@ -113,7 +113,7 @@ def _shards(encoding: Encoding) -> Source:
 
 
 def _partner(nbytes: float) -> Stage:
-    """Under a second name, so that one which has to travel leaves no copy under the first."""
+    """Return the other operand's shards under new keys, so that a transfer leaves no copy."""
     shards = Source("other", ("inner", "free", SLOT), nbytes, stored=True)
     return Stage("alias", shards.axes, (shards,), identity, nbytes, is_view=True)
 

@@ -10,7 +10,7 @@ from dask_coded.errors import CodedValueError
 
 
 def path_of(name: str | None) -> Path:
-    """``name`` may be a path already. None means the profile that products use."""
+    """Return the file of a profile's name or path. None means the one that products use."""
     if name and (name.endswith(".json") or Path(name).name != name):
         return Path(name).expanduser()
     default = settings.profile()
