@@ -84,7 +84,7 @@ class Encoding:
         return self._mixture_bytes(Axis(self.outer).largest, Axis(self.inner).largest)
 
     def chunk_bytes(self, rows: int, columns: int) -> int:
-        """Return the bytes of a chunk's shards. For integers, return the most that they could be."""
+        """Return the bytes of a chunk's shards. For integers, that is an upper bound."""
         scales = 2 * rows * integers.most_planes(self.dtype, columns)
         return self.code.shards * (self._mixture_bytes(rows, columns) + scales)
 
