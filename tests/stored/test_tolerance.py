@@ -212,6 +212,20 @@ def test_a_retired_workers_shards_are_home_when_the_call_returns():
             assert X.health().can_lose == 1
 
 
+def test_the_tolerance_is_back_when_a_worker_with_only_chunks_has_retired():
+    def on_parity(scheduler):
+        return {block.home.address for group in keeper.groups for block in group.blocks()}
+
+    with clusters.cluster(5) as cluster, cluster.settings(PATIENT):
+        wait(kept := dc.persist(lazy(1, SHAPE, (150, 300)), stragglers=1))
+        keeper = cluster.plugin.keeper
+        (spare,) = cluster.ask(on_parity)
+        homes = {workers[0] for workers in cluster.client.who_has(kept).values()}
+        cluster.slow(min(homes - {spare}), 0.2)  # so that new parity takes a while
+        cluster.client.retire_workers([max(homes - {spare})])
+        assert dc.health(kept).can_lose == 1
+
+
 @pytest.mark.oldest
 def test_an_adaptive_cluster_keeps_and_asks_for_the_workers_needed():
     options = {"processes": False, "protocol": "tcp", "threads_per_worker": 1, **LOCAL}

@@ -99,8 +99,9 @@ class Homes:
         if good:
             stored.home = min(good, key=lambda ws: (phase(ws), ws.nbytes))
             self._requested.pop(stored, None)
-            if stored.group.layout is not None:
-                stored.group.layout.tolerance = None
+            for layout in filter(None, (stored.group.layout, stored.group.next_layout)):
+                layout.tolerance = None
+                layout.workers.add(stored.home)
         return bool(good)
 
     def evacuate(self, chunks: Collection[StoredChunk], now: float) -> None:

@@ -152,17 +152,21 @@ class Keeper:
         return ws in (stored.home, second)
 
     def is_vacating(self, ws: WorkerState, now: float) -> bool:
-        """Return whether a worker that is to retire has data that will soon be elsewhere."""
+        """Return whether a worker that is to retire must stay until data is safe without it.
+
+        Its chunks may move beside others of their stripe, and then need new parity too.
+        """
         if self._watchdog.away(ws, now) > self._watchdog.limits.grace:
             return False
-        chunks = (self.chunks[ts.key] for ts in ws.has_what if ts.key in self.chunks)
-        parity = self.striping.blocks
-        blocks = (parity[ts.key][0] for ts in ws.has_what if ts.key in parity)
-        groups = {each.group for each in itertools.chain(chunks, blocks) if each.home is ws}
-        return any(
-            group.layout and group.failures < _TRIES and self.homes.eligible_workers(group, now)
-            for group in groups
-        )
+        for group in self.groups:
+            layout = group.layout
+            if layout is None or ws not in layout.workers or group.failures >= _TRIES:
+                continue
+            eligible = self.homes.eligible_workers(group, now)
+            is_home = any(each.home is ws for each in (*group.chunks, *group.blocks()))
+            if eligible and (is_home or not _is_the_best(layout, group, eligible)):
+                return True
+        return False
 
     def workers_needed(self) -> int:
         """Return how many workers an adaptive cluster must keep, for every group's tolerance."""
@@ -271,11 +275,9 @@ class Keeper:
         """Begin a new layout if that would be better. Return whether there is nothing to do."""
         eligible, layout = self.homes.eligible_workers(group, now), group.layout
         goal = stripes.attainable(eligible, group.role.tolerance)
-        if layout and self._is_whole(layout, wanted, now):
-            kept = striping.tolerance_of(layout)
-            if kept.workers >= goal.workers and kept.hosts >= goal.hosts:
-                self._warn(group, kept, eligible)
-                return True
+        if layout and self._is_whole(layout, wanted, now) and _is_the_best(layout, group, eligible):
+            self._warn(group, striping.tolerance_of(layout), eligible)
+            return True
         if group.failures >= _TRIES:
             self._warn(group, Tolerance(0, 0), eligible)
             return True
@@ -396,6 +398,12 @@ class Keeper:
         """Free all parity, and leave the chunks as plain persisted results."""
         for group in list(self.groups):
             self._close(group)
+
+
+def _is_the_best(layout: StripeLayout, group: Group, eligible: Collection[WorkerState]) -> bool:
+    """Return whether a layout gives as much of the group's tolerance as these workers can."""
+    kept, goal = striping.tolerance_of(layout), stripes.attainable(eligible, group.role.tolerance)
+    return kept.workers >= goal.workers and kept.hosts >= goal.hosts
 
 
 def _is_to_be_kept(ts: TaskState) -> bool:

@@ -51,6 +51,7 @@ class StripeLayout:
     blocks: dict[Stripe, list[StoredResult]] = field(default_factory=dict)
     places: dict[StoredChunk, list[SpanLocation]] = field(default_factory=dict)
     unmade: set[StoredResult] = field(default_factory=set)
+    workers: set[WorkerState] = field(default_factory=set)  # that have been a home to any of it
     is_invalid: bool = False  # it must be replaced, whatever it seems to tolerate
     tolerance: Tolerance | None = None  # by the homes, until one of them changes
 

@@ -61,6 +61,7 @@ class Striping:
             layout.blocks[stripe] = [
                 StoredResult(ts, group, ws) for ts, ws in zip(made, stripe.parity)
             ]
+        layout.workers.update(sizes, *(stripe.parity for stripe in layout.blocks))
         for places in layout.places.values():
             places.sort(key=lambda place: place.span.start)
         for block in layout.all_blocks():

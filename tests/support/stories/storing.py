@@ -3,6 +3,7 @@
 No more workers are bad at once than the data tolerates, and at the end it must have the same bytes.
 """
 
+import contextlib
 from collections import Counter
 from random import Random
 
@@ -83,7 +84,8 @@ class _Story:
         self.grow()
         self.cluster.client.retire_workers([victim := self.random.choice(self.cluster.workers)])
         self.cluster.wait_until_gone(victim)
-        self.cluster.kill(victim)
+        with contextlib.suppress(ProcessLookupError):  # it may have ended by itself
+            self.cluster.kill(victim)
 
     def rebalance(self):
         self.thaw()
