@@ -10,6 +10,7 @@ from dask_coded import settings, version
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
+    from dask_coded import linalg
     from dask_coded.backups.protection import protect
     from dask_coded.coding.code import Code
     from dask_coded.forecast import plan
@@ -82,6 +83,8 @@ if settings.protect():  # the user has asked that every job be marked
 
 
 def __getattr__(name: str) -> Any:
+    if name == "linalg":
+        return importlib.import_module(f"{__name__}.linalg")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -79,7 +79,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
 
     @property
     def code(self) -> Code:
-        """The code that it was given, or else one with as many shards as a stripe has pieces."""
+        """The matrix's `Code`. A default array reports one with a shard for each piece of a stripe."""
         return self._storage.code
 
     @property
@@ -114,7 +114,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self._with(self._storage.persisted(keeping.persister(**options)))
 
     def transpose(self, axes: Any = None, *more: int) -> CodedArray:
-        """`T`, under the name that NumPy calls."""
+        """Return the matrix with its axes in this order. By default that is `T`."""
         axes = (axes, *more) if more or not (axes is None or np.iterable(axes)) else axes
         if axes is None or tuple(axes) in ((1, 0), (-1, 0), (1, -2), (-1, -2)):
             return self.T
@@ -129,7 +129,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return coded_matmul(other, self)
 
     def dot(self, other: Any) -> da.Array:
-        """`numpy.dot`, as a coded product.
+        """Return `numpy.dot` of the matrix and ``other``, as a coded product.
 
         Examples
         --------
@@ -140,7 +140,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return np.dot(self, other)
 
     def matvec(self, w: Any) -> np.ndarray:
-        """``X @ w`` as a NumPy array, at once: the workers are asked directly, with no tasks.
+        """Compute ``X @ w`` at once, as a NumPy array. The workers are asked with no tasks.
 
         An array that is not persisted yet is persisted now, for as long as it lives. With
         `rmatvec`, `matmat` and `rmatmat`, this lets SciPy's solvers take the array as it is.
@@ -154,7 +154,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return products.matmul(self._kept(), w)
 
     def rmatvec(self, r: Any) -> np.ndarray:
-        """`matvec` of the conjugate transpose, as in SciPy.
+        """Compute `matvec` of the conjugate transpose, as SciPy's operators do.
 
         Examples
         --------
@@ -167,7 +167,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return products.matmul(self._kept().T, np.conj(r)).conj()  # which spares the matrix
 
     def matmat(self, block: Any) -> np.ndarray:
-        """`matvec` of several vectors, which are columns, in one round trip.
+        """Compute `matvec` of several vectors, which are columns, in one round trip.
 
         Examples
         --------
@@ -178,7 +178,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self.matvec(block)
 
     def rmatmat(self, block: Any) -> np.ndarray:
-        """`rmatvec` of several vectors, which are columns, in one round trip.
+        """Compute `rmatvec` of several vectors, which are columns, in one round trip.
 
         Examples
         --------
@@ -189,7 +189,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self.rmatvec(block)
 
     def gram(self) -> da.Array:
-        """``X.T @ X``, as a lazy dask array. Each chunk gives one triangle of its share.
+        """Return ``X.T @ X`` as a lazy dask array. Each chunk gives one triangle of its share.
 
         Examples
         --------
@@ -201,7 +201,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return coded_matmul(self.T, self)
 
     def as_operator(self) -> LinearOperator:
-        """The matrix for SciPy's solvers, such as ``svds``, ``eigsh``, ``lsqr`` and ``gmres``.
+        """Return the matrix for SciPy's solvers, such as ``svds``, ``eigsh``, ``lsqr`` and ``gmres``.
 
         Each product of the operator, or of its adjoint, is computed as in `matvec`.
 
@@ -220,9 +220,33 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         """
         from dask_coded.stored.passes.operator import Operator  # SciPy's solvers are slow to import
 
+        return Operator(self._for_solvers())
+
+    def gram_operator(self) -> LinearOperator:
+        """Return ``X.T @ X`` for SciPy's solvers, such as ``cg`` and ``eigsh``. It is not formed.
+
+        Each product reads the matrix once and takes one round trip, if the chunks are whole rows.
+        Otherwise it is a `matvec` and an `rmatvec`.
+
+        Returns
+        -------
+        scipy.sparse.linalg.LinearOperator
+            It is Hermitian: for a complex matrix, the transpose is the conjugate one.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[1, 2], [3, 4]], stragglers=1).gram_operator() @ [1, 0]
+        array([10., 14.])
+        """
+        from dask_coded.stored.passes.operator import GramOperator
+
+        return GramOperator(self._for_solvers())
+
+    def _for_solvers(self) -> CodedArray:
         if validation.is_unknown(self.shape):
             raise validation.unknown_sizes("a solver cannot know the matrix's shape")
-        return Operator(self._kept())
+        return self._kept()
 
     def _kept(self) -> CodedArray:
         """Return this array persisted. That happens once for it and its transposes together."""
@@ -233,7 +257,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self._with(_PERSISTED[self._storage])
 
     def decode(self) -> da.Array:
-        """The matrix, as a plain dask array.
+        """Return the matrix as a plain dask array.
 
         Examples
         --------
@@ -245,7 +269,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self.copy()
 
     def compute(self, **options: Any) -> np.ndarray:
-        """The matrix again, as a NumPy array: ``decode().compute()``."""
+        """Gather the matrix into this process, as ``decode().compute()`` does."""
         return self.decode().compute(**options)
 
     def append(self, rows: Any) -> CodedArray:
@@ -369,15 +393,50 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self._with(reencoding.repaired(self._storage))
 
     def sum(self, *args: Any, **options: Any) -> da.Array:
-        """As a dask array's `sum`, which fails on SciPy's sparse chunks."""
+        """Return the sum, as a dask array does. SciPy's sparse chunks are summed too."""
         return sparse_sums.reduced(self, "sum", *args, **options)
 
     def mean(self, *args: Any, **options: Any) -> da.Array:
-        """As a dask array's `mean`, which fails on SciPy's sparse chunks."""
+        """Return the mean, as a dask array does. SciPy's sparse chunks are averaged too."""
         return sparse_sums.reduced(self, "mean", *args, **options)
 
+    def var(self, *args: Any, **options: Any) -> da.Array:
+        """Return the variance, as a dask array does. Sparse chunks are never made dense.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> from scipy.sparse import csr_array
+        >>> dc.encode(csr_array([[0, 1], [4, 1]]), stragglers=1).var(axis=0).compute()
+        array([4., 0.])
+        """
+        return sparse_sums.reduced(self, "var", *args, **options)
+
+    def std(self, *args: Any, **options: Any) -> da.Array:
+        """Return the standard deviation, which is the square root of `var`.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> dc.encode([[0, 1], [4, 1]], stragglers=1).std(axis=0).compute()
+        array([2., 0.])
+        """
+        return sparse_sums.reduced(self, "std", *args, **options)
+
+    def count_nonzero(self, axis: Any = None, *, keepdims: bool = False) -> da.Array:
+        """Count the entries that are not zero, as `numpy.count_nonzero` does, but lazily.
+
+        Examples
+        --------
+        >>> import dask_coded as dc
+        >>> from scipy.sparse import csr_array
+        >>> dc.encode(csr_array([[0, 1], [4, 1]]), stragglers=1).count_nonzero(axis=0).compute()
+        array([1, 2])
+        """
+        return sparse_sums.count_nonzero(self, axis, keepdims=keepdims)
+
     def compute_chunk_sizes(self) -> da.Array:
-        """As a dask array's, but the result is a new, plain array."""
+        """Return a plain dask array of the matrix, with the sizes of its chunks computed."""
         return self.copy().compute_chunk_sizes()
 
     def __repr__(self) -> str:
@@ -427,7 +486,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
 
 
 def picked_rows(array: Any) -> tuple[CodedArray, np.ndarray] | None:
-    """If it is ``X[rows]``, with no row twice and unchanged since: X and the rows' numbers."""
+    """Return X and the rows' numbers if the array is ``X[rows]``, unchanged and with no row twice."""
     name, matrix, index = getattr(array, "_rows_of", ("", array, np.empty(0, int)))
     if index.ndim != 1 or not index.size or name != array.name:
         return None

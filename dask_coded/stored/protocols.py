@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +11,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from dask_coded.coding.chunks import is_sparse
 from dask_coded.errors import CodedTypeError
 from dask_coded.matmul import contraction
 from dask_coded.matmul.api import coded_matmul
 from dask_coded.operands import entry, validation
 from dask_coded.operands.view import View
-from dask_coded.stored import subscripts
+from dask_coded.stored import sparse_sums, subscripts
 
 _UNKNOWN_TO_DASK = "The `.*` function is not implemented by Dask"
 
@@ -28,7 +30,7 @@ def refusal(what: str) -> CodedTypeError:
 
 
 def _plain(value: Any) -> Any:
-    """With each coded matrix in it as a plain dask array."""
+    """Return the value with a plain dask array in the place of each coded matrix in it."""
     if isinstance(value, View):
         return value.copy()
     if type(value) is dict:
@@ -37,10 +39,13 @@ def _plain(value: Any) -> Any:
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Apply a NumPy function to arguments among which is a coded matrix."""
     name = f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
     out = options.get("out")
     if any(isinstance(each, View) for each in (out if isinstance(out, tuple) else [out])):
         raise CodedTypeError("A CodedArray cannot be changed. Leave `out` out.")
+    if function in (np.linalg.svd, np.linalg.qr, np.linalg.lstsq):
+        return _of_linalg(function.__name__, args, options)
     if function in _FUNCTIONS and (result := _coded(function, name, args, options)) is not None:
         return result
     with warnings.catch_warnings():
@@ -51,8 +56,19 @@ def call(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str
             raise refusal(f"Dask lacks {name}, which") from None
 
 
+def _of_linalg(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Call ours of this name. Every result is a dask array, as it is for any other function."""
+    from dask_coded import linalg  # which is built on stored matrices
+
+    def lazy(value: Any) -> da.Array:
+        return value if isinstance(value, da.Array) else da.from_array(np.asarray(value), -1)
+
+    result = getattr(linalg, name)(*args, **options)
+    return type(result)(*map(lazy, result)) if isinstance(result, tuple) else lazy(result)
+
+
 def _coded(function: Any, name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """None if it is no matrix product after all."""
+    """Return our own result for a NumPy function, or None if Dask should compute it."""
     handler = _FUNCTIONS[function]
     options = {key: value for key, value in options.items() if value is not None}
     try:
@@ -101,10 +117,20 @@ def _einsum(*args: Any, dtype: Any = None, optimize: Any = False) -> da.Array | 
     return _contract(a, b, axes, dtype).transpose([kept.index(label) for label in wanted])
 
 
+def _reduced(name: str, a: Any, *args: Any, **options: Any) -> da.Array | None:
+    is_sparse_matrix = isinstance(a, View) and is_sparse(a._meta)
+    return sparse_sums.reduced(a, name, *args, **options) if is_sparse_matrix else None
+
+
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.matmul: _matmul,
     np.dot: _dot,
     np.tensordot: _tensordot,
     np.einsum: _einsum,
+    np.count_nonzero: sparse_sums.count_nonzero,
+    np.sum: functools.partial(_reduced, "sum"),
+    np.mean: functools.partial(_reduced, "mean"),
+    np.var: functools.partial(_reduced, "var"),
+    np.std: functools.partial(_reduced, "std"),
     np.transpose: lambda a, axes=None: a.transpose(axes),
 }

@@ -1,4 +1,4 @@
-"""How the columns of a table vary. The table is the features, and then the targets."""
+"""How the columns of a table vary. The table is a chunk's columns, and then its targets."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dask_coded.coding.chunks import is_sparse
+from dask_coded.errors import CodedValueError
 from dask_coded.linalg.kernels import strips
 
-# Of the centred columns: the squares of each, their Gram matrix, or R of their QR. The last takes
-# several times as long, and keeps twice the digits where columns are nearly alike.
+# What is kept of the centred columns: the squares of each, their Gram matrix, or a factor F of it,
+# with `F.conj().T @ F == gram`. A factor keeps twice the digits where columns are nearly alike.
 Detail = Literal["squares", "gram", "factor"]
 
 
 class Moments(NamedTuple):
+    """The count, total weight and mean of some rows, and ``values`` for their spread about it."""
+
     rows: int
     weight: float
     mean: np.ndarray
@@ -23,27 +26,36 @@ class Moments(NamedTuple):
 
     @property
     def squares(self) -> np.ndarray:
+        """The sum of each column's squared deviations."""
         if self.detail == "factor":
-            return np.sum(self.values**2, axis=0)
-        return np.maximum(0, self.values if self.detail == "squares" else self.values.diagonal())
+            return np.sum(abs(self.values) ** 2, axis=0)
+        squares = self.values if self.detail == "squares" else self.values.diagonal()
+        return np.maximum(0, squares.real)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def about(self, centre: np.ndarray) -> Moments:
-        """As if that were the mean."""
+        """Return the moments of the deviations from another point than the mean."""
         row = np.sqrt(self.weight) * (self.mean - centre)
         if self.detail == "factor":
             values = np.vstack([self.values, row])
+        elif self.detail == "gram":
+            values = self.values + np.outer(row.conj(), row)
         else:
-            values = self.values + (np.outer(row, row) if self.detail == "gram" else row**2)
+            values = self.values + abs(row) ** 2
         return self._replace(mean=centre, values=values)
+
+    def uncentred(self) -> Moments:
+        return self.about(np.zeros_like(self.mean))
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def of(chunk: Any, targets: np.ndarray, *, detail: Detail) -> Moments | None:
-    """None if no sample has weight."""
+def of(chunk: Any, targets: np.ndarray | None, *, detail: Detail) -> Moments | None:
+    """Return a chunk's moments, or None if no row has weight."""
+    targets = np.ones((chunk.shape[0], 1)) if targets is None else targets
     if not targets[:, 0].any():
         return None
-    if is_sparse(chunk):
-        pieces = strips.cut(chunk, targets, len(targets))
+    if is_sparse(chunk) and detail != "factor":
+        pieces = strips.shifted(chunk, targets, None, 1)
         return merged(*(_of_sparse(*piece, detail) for piece in pieces))
     return _of_dense(chunk, targets, detail)
 
@@ -51,7 +63,7 @@ def of(chunk: Any, targets: np.ndarray, *, detail: Detail) -> Moments | None:
 def of_folds(
     chunk: Any, targets: np.ndarray, *, detail: Detail, folds: int
 ) -> list[Moments | None]:
-    """The last of the ``targets`` is each sample's fold."""
+    """Return the moments of each fold. The last of the ``targets`` is each row's fold."""
     weights, y, fold = targets[:, 0], targets[:, 1:-1], targets[:, -1]
     tables = (np.column_stack([weights * (fold == each), y]) for each in range(folds))
     return [of(chunk, table, detail=detail) for table in tables]
@@ -59,6 +71,7 @@ def of_folds(
 
 @np.errstate(over="ignore", invalid="ignore")
 def merged(*parts: Moments | None) -> Moments | None:
+    """Return the moments of all these rows together."""
     present = [part for part in parts if part]
     if len(present) < 2:
         return next(iter(present), None)
@@ -69,55 +82,84 @@ def merged(*parts: Moments | None) -> Moments | None:
     return Moments(sum(part.rows for part in present), weight, mean, first.detail, values)
 
 
+def required(found: Moments | None) -> Moments:
+    """Refuse the moments of no rows."""
+    if found is None:
+        raise CodedValueError("There are no samples, or their weights are all zero. Give some.")
+    return found
+
+
 def merged_folds(*parts: list[Moments | None]) -> list[Moments | None]:
     return [merged(*fold) for fold in zip(*parts)]
 
 
-def _of_dense(chunk: np.ndarray, targets: np.ndarray, detail: Detail) -> Moments:
-    """The first strip's mean is taken off, and a leading column of ones measures what is left."""
-    features, width = chunk.shape[1], chunk.shape[1] + targets.shape[1]
-    rows = strips.height(features, 1 if detail == "squares" else width)
-    buffer, shift = np.empty((min(rows, len(chunk)), width)), np.empty(0)
-    total = np.zeros(({"squares": 2, "gram": width, "factor": 0}[detail], width))
+def turned_gram(chunk: Any, targets: Any, *, mean: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return the weighted Gram matrix of ``(table - mean) @ basis``."""
+    total = np.zeros((basis.shape[1],) * 2, basis.dtype)
+    for strip, own in strips.cut(chunk, targets, strips.height(*basis.shape)):
+        turned = _table(strip, own, mean)[:, 1:] @ basis
+        total += turned.conj().T @ turned
+    return total
+
+
+def _table(strip: Any, targets: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Return ``[1, table - shift]``, with each row times the root of its weight."""
+    columns, weights = strip.shape[1], targets[:, :1].real
+    table = np.empty((len(targets), 1 + len(shift)), shift.dtype)
+    table[:, 0], table[:, 1 + columns :] = 1, targets[:, 1:] - shift[columns:]
+    np.subtract(strips.dense(strip), shift[:columns], out=table[:, 1 : 1 + columns])
+    if (weights != 1).any():
+        table *= np.sqrt(weights)
+    return table
+
+
+def _of_dense(chunk: Any, targets: np.ndarray, detail: Detail) -> Moments:
+    """Take off the first strip's mean, and let a leading column of ones measure what is left."""
+    width, dtype = chunk.shape[1] + targets.shape[1], strips.double(chunk, targets)
+    rows = strips.height(chunk.shape[1], 1 if detail == "squares" else width)
+    total = np.zeros(({"squares": 2, "gram": width, "factor": 0}[detail], width), dtype)
+    shift = np.empty(0)
     for strip, own in strips.cut(chunk, targets, rows):
-        weights, table = own[:, 0], buffer[: len(own)]
         if not shift.size:
-            shift = np.r_[weights @ strip, weights @ own[:, 1:]] / weights.sum()
-        table[:, 0], table[:, 1 + features :] = 1, own[:, 1:] - shift[features:]
-        np.subtract(strip, shift[:features], out=table[:, 1 : 1 + features])
-        if (weights != 1).any():
-            table *= np.sqrt(weights)[:, None]
+            weights = own[:, 0].real
+            shift = np.r_[weights @ strip, weights @ own[:, 1:]].astype(dtype) / weights.sum()
+        table = _table(strip, own, shift)
         if detail == "factor":
             total = strips.factor(total, table)
         elif detail == "gram":
-            total += table.T @ table
+            total += table.conj().T @ table
         else:
-            total += table[:, 0] @ table, np.einsum("ij,ij->j", table, table)
-    weight, rest = float(targets[:, 0].sum()), total[0, 1:] / total[0, 0]
+            total += table[:, 0] @ table, np.einsum("ij,ij->j", table.conj(), table)
+    weight, rest = float(targets[:, 0].real.sum()), total[0, 1:] / total[0, 0]
     if detail == "factor":
         values = total[1:, 1:]
     elif detail == "gram":
-        values = total[1:, 1:] - weight * np.outer(rest, rest)
+        values = total[1:, 1:] - np.outer(weight * rest.conj(), rest)
     else:
-        values = total[1, 1:] - weight * rest**2
+        values = total[1, 1:] - weight * abs(rest) ** 2
     return Moments(int(np.count_nonzero(targets[:, 0])), weight, shift + rest, detail, values)
 
 
 def _of_sparse(strip: Any, targets: np.ndarray, detail: Detail) -> Moments:
-    strip = strip.astype(float)
-    strip.sum_duplicates()
-    weights, weight, columns = targets[:, 0], float(targets[:, 0].sum()), strip.shape[1]
+    if not strip.has_canonical_format:
+        strip = strip.copy()
+        strip.sum_duplicates()
+    weights, columns = targets[:, 0].real, strip.shape[1]
+    weight = float(weights.sum())
     mean, centre = strip.T @ weights / weight, weights @ targets[:, 1:] / weight
     y = targets[:, 1:] - centre
-    # Stored entries and zeros apart, so that nothing cancels.
+    # Stored entries and zeros are summed apart, so that nothing cancels.
     own = np.repeat(weights, np.diff(strip.indptr))
-    squares = np.bincount(strip.indices, own * (strip.data - mean[strip.indices]) ** 2, columns)
+    squares = np.bincount(strip.indices, own * abs(strip.data - mean[strip.indices]) ** 2, columns)
     has_zeros = np.bincount(strip.indices, minlength=columns) < len(targets)
-    squares = squares + has_zeros * (weight - np.bincount(strip.indices, own, columns)) * mean**2
-    values = np.r_[squares, weights @ y**2]
-    if detail != "squares":
-        rows, weighted = strips.Centred(strip, mean), weights[:, None] * y
-        gram, cross = rows.gram(weights)[:-1, :-1], rows.transposed_times(weighted)
+    of_zeros = np.where(has_zeros, weight - np.bincount(strip.indices, own, columns), 0)
+    squares = squares + of_zeros * abs(mean) ** 2
+    values = np.r_[squares, weights @ abs(y) ** 2]
+    if detail == "gram":
+        weighted = weights[:, None] * y
+        gram = (strip.conj().T @ strip.multiply(weights[:, None]).tocsr()).toarray()
+        gram -= np.outer(weight * mean.conj(), mean)
         np.fill_diagonal(gram, squares)
-        detail, values = "gram", np.block([[gram, cross], [cross.T, y.T @ weighted]])
+        cross = strip.conj().T @ weighted - np.outer(mean.conj(), weighted.sum(axis=0))
+        values = np.block([[gram, cross], [cross.conj().T, y.conj().T @ weighted]])
     return Moments(len(targets), weight, np.r_[mean, centre], detail, values)

@@ -1,4 +1,4 @@
-"""From ``y`` and the weights, as users bring them, to a chunk's ``targets``."""
+"""Make a chunk's ``targets`` from ``y`` and the weights, as users bring them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from dask_coded.errors import CodedValueError
 
 
 class Classes(NamedTuple):
+    """The labels of a classifier, and a weight for each."""
+
     labels: np.ndarray  # sorted
     weights: np.ndarray  # of each class's samples, in all
 
@@ -17,7 +19,7 @@ class Classes(NamedTuple):
 def table(
     chunk: Any, y: Any, weights: Any, folds: Any = None, *, classes: Classes | None = None
 ) -> np.ndarray:
-    """A label becomes its number among the ``classes``, whose weights multiply the samples'."""
+    """Return the targets. A label becomes its number in ``classes``, and takes on its weight."""
     count = chunk.shape[0]
     weights = _weights(weights, count)
     if y is None:
@@ -33,7 +35,13 @@ def table(
     return targets
 
 
+def unit_weights(chunk: Any, columns: np.ndarray) -> np.ndarray:
+    """Return the targets for these columns, with a weight of one for every row."""
+    return np.column_stack([np.ones(len(columns)), columns])
+
+
 def census(y: np.ndarray, weights: Any) -> Classes:
+    """Return the labels that occur, with the total weight of each."""
     if y.dtype.kind == "f" and not (np.isfinite(y).all() and (y == y.round()).all()):
         raise CodedValueError(
             "Unknown label type: y is continuous, or contains NaN. Give each sample a class."
@@ -69,7 +77,7 @@ def _weights(weights: Any, count: int) -> np.ndarray:
 
 
 def check_length(name: str, length: float, count: float) -> None:
-    """Of an array or a chunk. A length that is unknown passes."""
+    """Refuse an array or a chunk with another length than X's. An unknown length passes."""
     if abs(length - count) > 0:
         raise CodedValueError(
             f"{count} samples of X meet {length} of {name}. Give one for each, in the same "

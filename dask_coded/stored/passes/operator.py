@@ -14,7 +14,7 @@ from dask_coded.stored.passes import products
 
 
 class Operator(LinearOperator):
-    """A block of vectors is one product, and so one round trip."""
+    """A stored matrix as a `LinearOperator`. A block of vectors takes one round trip."""
 
     def __init__(self, matrix: View) -> None:
         super().__init__(precision.working(matrix.dtype), matrix.shape)
@@ -29,7 +29,7 @@ class Operator(LinearOperator):
         return super().__rmul__(x)
 
     def _check(self, x: Any, axes: tuple[list[int], list[int]]) -> None:
-        """SciPy's ``@`` unwraps its operand before the door can see it."""
+        """Check an operand before SciPy's ``@`` strips it of its mask or its labels."""
         if isinstance(x, np.ndarray):
             entry.as_operand(x)
         labels.warn_if_ignored(labels.of(self._matrix), labels.of(x), axes)
@@ -46,3 +46,26 @@ class Operator(LinearOperator):
     def _product(self, a: Any, b: Any) -> np.ndarray:
         dtype = np.result_type(self.dtype, a.dtype, b.dtype)
         return products.matmul(a, b, dtype)
+
+
+class GramOperator(LinearOperator):
+    """The Gram matrix of a stored matrix as a `LinearOperator`, which is never formed."""
+
+    def __init__(self, matrix: View) -> None:
+        super().__init__(precision.working(matrix.dtype), (matrix.shape[1],) * 2)
+        self._matrix = matrix
+
+    def dot(self, x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            entry.as_operand(x)  # which refuses a mask, before SciPy drops it
+        labels.warn_if_ignored(labels.of(self._matrix), labels.of(x), ([1], [0]))
+        return super().dot(x)
+
+    def _matmat(self, block: Any) -> np.ndarray:
+        block = entry.as_operand(block)
+        return products.gram_matmul(self._matrix, block, np.result_type(self.dtype, block.dtype))
+
+    _matvec = _rmatvec = _rmatmat = _matmat
+
+    def _adjoint(self) -> GramOperator:
+        return self

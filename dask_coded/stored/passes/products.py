@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 from typing import Any
 
 import dask
@@ -22,8 +23,10 @@ from dask_coded.stored.chunk_storage import ChunkStorage
 from dask_coded.stored.durability import queries as stored
 from dask_coded.stored.passes import rounds
 
+logger = logging.getLogger(__name__)
+
 # No more than this passes through the scheduler for one product.
-_MOST_BYTES = 2**27
+MOST_BYTES = 2**27
 
 
 def matmul(matrix: View, other: Any, dtype: Any = None) -> np.ndarray:
@@ -31,11 +34,7 @@ def matmul(matrix: View, other: Any, dtype: Any = None) -> np.ndarray:
     matrix, other, dtype = entry.for_matmul(matrix, other, dtype)
     storage, resources = matrix._storage, dask.get_annotations().get("resources")
     client = storage.client
-    if client and client.asynchronous:
-        raise CodedTypeError(
-            "This product is computed at once, which would block an asynchronous client. Use "
-            "`await client.compute(X @ w)`, or call it in another thread."
-        )
+    check_may_block(client)
     is_plain = isinstance(storage, ChunkStorage) and type(other) is np.ndarray
     if is_plain and other.ndim <= 2 and not resources:  # only tasks wait for resources
         block = other.reshape(len(other), 1) if other.ndim == 1 else other
@@ -48,6 +47,45 @@ def matmul(matrix: View, other: Any, dtype: Any = None) -> np.ndarray:
         return coded_matmul(matrix, other, dtype=dtype).compute()
 
 
+def gram_matmul(matrix: View, block: Any, dtype: np.dtype) -> np.ndarray:
+    """Return ``matrix.conj().T @ (matrix @ block)``, in one pass if its chunks are whole rows."""
+    storage = matrix._storage
+    check_may_block(storage.client)
+    if _suits_one_pass(matrix, block, dtype):
+        terms = [rounds.Term(key, block) for key in storage.keys.values()]
+        how = {"across": matrix._transposed, "dtype": dtype, "skips_nan": storage.skips_nan}
+        if sums := _sums(storage, rounds.Pass(terms, kernel(forms.gram_times, **how))):
+            return sums[0]
+        logger.info("A Gram product takes two passes, because a worker could not answer.")
+    return matmul(matrix.T, matmul(matrix, block, dtype).conj(), dtype).conj()
+
+
+def check_may_block(client: Any) -> None:
+    """Refuse to compute at once for an asynchronous client."""
+    if client and client.asynchronous:
+        raise CodedTypeError(
+            "This is computed at once, which would block an asynchronous client. Call it in "
+            "another thread. For a product, there is also `await client.compute(X @ w)`."
+        )
+
+
+def _suits_one_pass(matrix: View, block: Any, dtype: np.dtype) -> bool:
+    storage = matrix._storage
+    if not isinstance(storage, ChunkStorage) or is_on_device(storage.meta):
+        return False
+    if type(block) is not np.ndarray or dask.get_annotations().get("resources"):
+        return False
+    copies = min(len(storage.keys), storage.code.shards)
+    return matrix.numblocks[1] == 1 and 0 < 2 * copies * block.size * dtype.itemsize <= MOST_BYTES
+
+
+def _sums(storage: ChunkStorage, request: rounds.Pass) -> rounds.Sums | None:
+    if storage.client:
+        return queries.ask(storage.client, stored.multiply, request)
+    chunks = (storage.nodes[term.key] for term in request.terms)
+    return rounds.summed(request.multiply, request.terms, *chunks)
+
+
 def _of_chunks(matrix: View, block: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
     """Return the product by one pass over the stored chunks, or None if that takes tasks."""
     storage, across, (kept, summed) = matrix._storage, matrix._transposed, matrix.chunks
@@ -57,7 +95,7 @@ def _of_chunks(matrix: View, block: np.ndarray, dtype: np.dtype) -> np.ndarray |
     entries = block.shape[1] * (copies * matrix.shape[not across] + matrix.shape[across])
     if not (block.size and sum(kept) and precision.is_codable(dtype)):
         return None
-    if entries * dtype.itemsize > _MOST_BYTES:
+    if entries * dtype.itemsize > MOST_BYTES:
         return None
     edges = itertools.pairwise(itertools.accumulate(summed, initial=0))
     pieces = [block[start:stop].copy() for start, stop in edges]
@@ -65,11 +103,7 @@ def _of_chunks(matrix: View, block: np.ndarray, dtype: np.dtype) -> np.ndarray |
         rounds.Term(key, pieces[at[not across]], at[across]) for at, key in storage.keys.items()
     ]
     multiply = kernel(forms.times, across=across, dtype=dtype, skips_nan=storage.skips_nan)
-    if storage.client:
-        tol = precision.default_tol(dtype) if storage.has_mixtures else None
-        request = rounds.Pass(terms, multiply, across, tol)
-        sums = queries.ask(storage.client, stored.multiply, request)
-    else:
-        sums = rounds.summed(multiply, terms, *(storage.nodes[term.key] for term in terms))
+    tol = precision.default_tol(dtype) if storage.has_mixtures else None
+    sums = _sums(storage, rounds.Pass(terms, multiply, across, tol))
     with np.errstate(over="ignore"):
         return sums and np.concatenate([sums[n] for n in range(len(kept))]).astype(dtype)

@@ -103,7 +103,7 @@ def _runs(target: _Target, slot: int) -> list[tuple[StoredChunk, slice, int]]:
 
 
 def _operand(target: _Target, terms: Mapping[Any, Term], across: bool) -> np.ndarray:
-    """Across rows, a piece meets its own rows of the operand, and zeros for those not wanted."""
+    """Return a piece's operand. Across rows, it has zeros for the rows that are not wanted."""
     first = next(iter(terms.values())).operand
     if not across:
         return first

@@ -33,7 +33,7 @@ _LOOK_SECONDS = 0.02
 # One call reads no more than the most, for it may have been spilled. The least is worth a thread.
 _LEAST_BYTES, _MOST_BYTES = 2**23, 2**27
 
-Sums = dict[int, np.ndarray]  # by output
+Sums = dict[int, np.ndarray]  # by the number of their output
 
 
 class Term(NamedTuple):
@@ -41,21 +41,35 @@ class Term(NamedTuple):
 
     key: Key
     operand: np.ndarray
-    output: int
+    output: int = 0
+    beside: tuple[Key, ...] = ()  # other results that it reads, on the chunk's worker
 
 
 class Pass(NamedTuple):
-    """A product of a matrix. ``multiply(chunk, operand)`` sums along rows, or ``across`` them."""
+    """The sums of ``multiply(chunk, *beside, operand)`` over some terms.
+
+    Only a plain product may be recovered from mixtures, and then has a ``tol``. It sums along the
+    chunk's rows, or ``across`` them.
+    """
 
     terms: Sequence[Term]
-    multiply: Callable[[Any, np.ndarray], np.ndarray]
-    across: bool
-    tol: float | None  # None if no mixture may be used
+    multiply: Callable[..., np.ndarray]
+    across: bool = False
+    tol: float | None = None
 
 
-def summed(multiply: Callable[..., np.ndarray], terms: Sequence[Term], *chunks: Any) -> Sums:
-    """Return the sums of these terms, on the worker that has their chunks."""
-    return _added((term.output, multiply(x, term.operand)) for term, x in zip(terms, chunks))
+def keys_of(terms: Sequence[Term]) -> list[Key]:
+    """Return the keys of the values that `summed` takes for these terms."""
+    return [key for term in terms for key in (term.key, *term.beside)]
+
+
+def summed(multiply: Callable[..., np.ndarray], terms: Sequence[Term], *values: Any) -> Sums:
+    """Return the sums of these terms, on the worker that has their values."""
+    by_key = dict(zip(keys_of(terms), values))
+    return _added(
+        (term.output, multiply(*(by_key[key] for key in keys_of([term])), term.operand))
+        for term in terms
+    )
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -68,6 +82,8 @@ def _added(products: Iterator[tuple[int, np.ndarray]]) -> Sums:
 
 @dataclass(eq=False)
 class _Call:
+    """A request for some terms, by their numbers."""
+
     terms: frozenset[int]
     worker: WorkerState | None  # None for a recovery from mixtures
     sent: float
@@ -150,8 +166,8 @@ class Round:
             elif phase < FROZEN and ws not in asked[term] and asked[term] != {None}:
                 fresh[ws].append(term)
             needs_copy = ws is not None and (phase in (SLOW, FROZEN) or term in overdue)
-            if needs_copy and not self._copy(ts) and phase is FROZEN:
-                return False  # backups may help
+            if needs_copy and not self._copy(ts) and phase in (SLOW, FROZEN):
+                return False  # a task's backup may make the chunk again
         for ws, terms in fresh.items():
             for batch in self._batches(ws, terms):
                 self._add(batch, ws, self._answer(ws, batch), now)
@@ -168,6 +184,7 @@ class Round:
         return min(ready, key=self._watchdog.standing, default=None)
 
     def _is_barred(self, ts: TaskState) -> bool:
+        """Return whether only workers that lack this package have the chunk."""
         return bool(ts.who_has) and ts.who_has <= self._plugin.attachments.refused.keys()
 
     def _can_recover(self, ts: TaskState) -> bool:
@@ -196,8 +213,7 @@ class Round:
     async def _answer(self, ws: WorkerState, batch: Sequence[int]) -> tuple[Sums, float] | None:
         terms = [self._request.terms[term] for term in batch]
         call = pickle.dumps(functools.partial(summed, self._request.multiply, terms), protocol=5)
-        keys = [term.key for term in terms]
-        answer = await cluster.answer_of(self._plugin.scheduler, ws, call, keys)
+        answer = await cluster.answer_of(self._plugin.scheduler, ws, call, keys_of(terms))
         return answer and (pickle.loads(answer[0]), answer[1])
 
     def _add(
@@ -222,7 +238,7 @@ class Round:
             self._job.record(Run(key, call.worker.address, start, time(), outcome, True))
 
     def _end(self) -> None:
-        """Workers that have yet to answer stay late until they do."""
+        """Abandon the open calls. Workers that have yet to answer stay late until they do."""
         for call in self._calls:
             self._record(call, call.sent, "abandoned")
             if call.worker is None:
