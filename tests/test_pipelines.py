@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 import dask_coded as dc
 import dask_coded.xarray
+from dask_coded.linalg.rows import Rows
 from dask_coded.ml import PCA, LogisticRegression, Ridge
-from dask_coded.ml.samples import Samples
 from dask_coded.stored.passes.operator import Operator
 
 RNG = np.random.default_rng(0)
@@ -88,18 +88,18 @@ def test_a_search(stranded):
 def test_a_fault_between_passes(cluster, X, monkeypatch, source, fault):
     if source == "scattered":
         X = da.from_delayed(cluster.client.scatter(A), A.shape, float)
-    fold, struck = Samples.fold, []
+    fold, struck = Rows.fold, []
 
     def striking(self, *arguments, **options):
         result = fold(self, *arguments, **options)
         if not struck:
-            wait(kept := self.matrix if self.coded is None else self.coded)
+            wait(kept := self.matrix if self.source is None else self.source)
             (first, *_) = futures_of(kept)
             struck.append(cluster.client.who_has([first])[first.key][0])
             getattr(cluster, fault)(struck[0])
         return result
 
-    monkeypatch.setattr(Samples, "fold", striking)
+    monkeypatch.setattr(Rows, "fold", striking)
     theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(A, LABELS)
     close(LogisticRegression().fit(X, LABELS).coef_, theirs.coef_, atol=1e-6)
     assert struck

@@ -103,9 +103,7 @@ def svd(
 
 def _spectrum(tall: Operand, count: int) -> tuple[Rows, spectrum.Spectrum]:
     """Return a tall matrix as `Rows`, and its ``count`` largest values with their right vectors."""
-    columns = tall.shape[1]
-    is_large = is_sparse(sample_of(tall)) or columns > spectrum.DIRECT_COLUMNS
-    iterates = columns > spectrum.MOST_COLUMNS or (is_large and 8 * count < columns)
+    iterates = spectrum.suits_lanczos(tall.shape[1], count, is_sparse(sample_of(tall)))
     rows = checks.rows_of(tall, many_passes=iterates)
     kept = rows.kept(count) if iterates else rows
     found = kept.moments("squares" if iterates else "gram")

@@ -23,6 +23,7 @@ from dask_coded.matmul.threads import kernel
 from dask_coded.operands import lazy, validation
 from dask_coded.planning.sizes import even
 from dask_coded.plugin import queries
+from dask_coded.stored.coded_array import CodedArray
 from dask_coded.stored.durability import queries as stored
 from dask_coded.stored.passes import products, rounds
 
@@ -62,19 +63,25 @@ class Rows:
     matrix: Any
     targets: Any = None
     verbose: bool = False  # whether a pass that is made once shows a progress bar
+    is_weighted: bool = True  # if not, the targets' weights are all one
+    source: CodedArray | None = None  # the stored matrix that they are read from
     used: np.ndarray | None = None  # if columns were dropped, a flag for each of the original ones
     client: Client | None = None  # on whose cluster they are kept, if they are
+    workers: int = 0  # of that cluster
 
     @property
     def columns(self) -> int:
+        """The matrix has this many columns."""
         return self.matrix.shape[1]
 
     @property
     def is_lazy(self) -> bool:
+        """The matrix is a dask array, and not in this process."""
         return isinstance(self.matrix, da.Array)
 
     @property
     def is_sparse(self) -> bool:
+        """The matrix's chunks are sparse."""
         return is_sparse(validation.sample_of(self.matrix))
 
     def kept(self, least_columns: int = 1) -> Rows:
@@ -90,7 +97,8 @@ class Rows:
         columns = None if used is None else np.flatnonzero(used)
         compress = functools.partial(linear.compressed, columns=columns)
         width = self.columns if columns is None else len(columns)
-        matrix = rows.mapped(compress, width=width, meta=linear.compressed(sample[:0], columns=None))
+        meta = linear.compressed(sample, columns=None) if self.is_lazy else None
+        matrix = rows.mapped(compress, width=width, meta=meta)
         return replace(rows, matrix=matrix, used=used)._persisted()
 
     def _persisted(self) -> Rows:
@@ -98,8 +106,10 @@ class Rows:
             return self
         with dask.annotate(**{SCRATCH: True}):
             matrix, targets = dask.persist(lazy.source_of(self.matrix), self.targets)
-        client = queries.current_client()
-        return replace(self, matrix=lazy.checked(matrix), targets=targets, client=client)
+        rows = replace(self, matrix=lazy.checked(matrix), targets=targets)
+        if client := queries.current_client():
+            return replace(rows, client=client, workers=queries.census(client)["workers"])
+        return rows
 
     def _used_columns(self, least: int) -> np.ndarray | None:
         if self.columns <= _FEW_COLUMNS:
@@ -135,6 +145,14 @@ class Rows:
         """Return a small dense matrix in this process, by tasks that have backups."""
         return self.fold(linear.itself, linear.stacked)
 
+    def gathered_targets(self) -> np.ndarray:
+        """Return the targets of a few rows in this process."""
+        return Rows(self.targets).gathered()
+
+    def gram(self) -> np.ndarray:
+        """Return the Gram matrix of dense rows that have no weights, with no mean taken off."""
+        return self.fold(linear.gram)
+
     def transposed(self, mean: np.ndarray) -> Rows:
         """Return the transpose of ``sqrt(weights) * (matrix - mean)``, which is dense."""
         if not self.is_lazy:
@@ -152,9 +170,16 @@ class Rows:
         """Return the merged ``function(chunk, targets, **how)`` of all chunks, by tasks."""
         return self._fold(functools.partial(function, **how), merge, how, with_bar=self.verbose)
 
-    def sum(self, function: Callable[..., Any], operand: np.ndarray, **how: Any) -> np.ndarray:
-        """Return the sum of ``function(chunk, targets, operand, **how)``, with no tasks if kept."""
-        if self.client and (total := self._asked(function, operand, how)) is not None:
+    def sum(
+        self, function: Callable[..., Any], operand: np.ndarray, *, nbytes: int = 0, **how: Any
+    ) -> np.ndarray:
+        """Return the sum of ``function(chunk, targets, operand, **how)``, with no tasks if kept.
+
+        ``nbytes`` is the size of the sum, if that is larger than the operand.
+        """
+        copies = min(self.matrix.numblocks[0], self.workers) if self.client else 0
+        is_small = 0 < copies * max(nbytes, operand.nbytes) <= products.MOST_BYTES
+        if is_small and (total := self._asked(function, operand, how)) is not None:
             return total
         bound = functools.partial(_with_operand, function, operand, **how)
         return self._fold(bound, strips.added, {"operand": operand}, with_bar=False)
@@ -170,8 +195,6 @@ class Rows:
     def _asked(self, function: Any, operand: np.ndarray, how: Any) -> np.ndarray | None:
         """Return the sum by asking the workers directly, or None if that takes tasks."""
         count, name = self.matrix.numblocks[0], lazy.source_of(self.matrix).name
-        if min(count, self._workers) * operand.nbytes > products.MOST_BYTES:
-            return None
         terms = [rounds.Term((name, index, 0), operand) for index in range(count)]
         if self.targets is None:
             function = functools.partial(_without_targets, function)
@@ -182,10 +205,6 @@ class Rows:
             return sums[0]
         logger.info("A pass takes tasks, because a worker could not answer for its chunks.")
         return None
-
-    @functools.cached_property
-    def _workers(self) -> int:
-        return queries.census(self.client)["workers"]
 
     def moments(self, detail: Detail) -> Moments:
         """Return the moments of the matrix and its targets, in one pass."""
@@ -200,7 +219,8 @@ class Rows:
 
     def normal(self, block: np.ndarray, centring: Centring) -> np.ndarray:
         """Return the weighted Gram matrix of the centred rows times a block, in one pass."""
-        total = self.sum(linear.normal, centring.model(block), shift=centring.shift)
+        rows = self if self.is_weighted else replace(self, targets=None)
+        total = rows.sum(linear.normal, centring.model(block), shift=centring.shift)
         return centring.adjoint(total)[:-1]
 
 

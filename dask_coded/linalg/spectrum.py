@@ -45,6 +45,11 @@ class Lanczos(NamedTuple):
     on_failure: Callable[[], None] | None = None  # without one, SciPy's error is raised
 
 
+def suits_lanczos(side: int, count: int, is_sparse: bool) -> bool:
+    """Return whether iterating for ``count`` values costs less than a Gram matrix of this side."""
+    return side > MOST_COLUMNS or ((is_sparse or side > DIRECT_COLUMNS) and 8 * count < side)
+
+
 def direct(
     rows: Rows,
     found: Moments,

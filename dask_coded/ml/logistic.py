@@ -1,4 +1,4 @@
-"""`LogisticRegression`."""
+"""`LogisticRegression` classifies samples by a linear model."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
+from dask_coded.linalg.checks import check_side
 from dask_coded.linalg.kernels.logistic import log_probabilities
 from dask_coded.linalg.kernels.targets import Classes
 from dask_coded.ml import inputs, parameters
@@ -19,7 +20,7 @@ from dask_coded.ml.base import Estimator
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
 from dask_coded.ml.solvers import newton
-from dask_coded.ml.solvers.scales import Scales, check_direct, suits_direct
+from dask_coded.ml.solvers.scales import Scales, suits_direct
 
 
 class LogisticRegression(ClassifierMixin, Estimator):
@@ -90,12 +91,10 @@ class LogisticRegression(ClassifierMixin, Estimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the labels ``y``."""
+        """Fit the model to the labels ``y``."""
         penalty = 1 / parameters.number("C", self.C, positive=True, finite=False)
-        most, tol = (
-            whole_number("max_iter", self.max_iter, least=1),
-            parameters.number("tol", self.tol),
-        )
+        most = whole_number("max_iter", self.max_iter, least=1)
+        tol = parameters.number("tol", self.tol)
         centre = parameters.flag("fit_intercept", self.fit_intercept)
         solver = parameters.choice("solver", self.solver, "auto", "newton-cholesky", "lbfgs")
         is_warm = parameters.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
@@ -108,21 +107,20 @@ class LogisticRegression(ClassifierMixin, Estimator):
         classes = self._weighted(samples.classes())
         columns = len(classes.labels) if len(classes.labels) > 2 else 1
         if solver == "newton-cholesky":
-            check_direct(X, f"solver={solver!r}", "Leave `solver` out.", columns)
-        samples = samples.prepared(classes)
-        scales = Scales.measure(samples, "gram" if suits_direct(X) else "squares", centre)
-        start = np.zeros((X.shape[1] + 1, columns))
-        if is_warm and self.coef_.T.shape == start[:-1].shape:
-            start = np.vstack([self.coef_.T, self.intercept_ + self.coef_ @ scales.mean])
-        iterations = Iterations("LogisticRegression", most, "`max_iter` or `tol`", samples.verbose)
-        problem = newton.Problem(samples, scales, columns, penalty, centre)
-        model, dtype = (
-            newton.minimise(problem, start, solver, tol, iterations),
-            inputs.float_type(X),
-        )
+            check_side(f"solver={solver!r}", X.shape[1] * columns, "Leave `solver` out.")
+        rows = samples.rows(classes).kept()
+        scales = Scales.measure(rows, "gram" if suits_direct(X) else "squares", centre)
+        start = np.zeros((rows.columns + 1, columns))
+        if is_warm and self.coef_.shape == (columns, X.shape[1]):
+            coef = self.coef_ if rows.used is None else self.coef_[:, rows.used]
+            start = np.vstack([coef.T, self.intercept_ + coef @ scales.mean])
+        iterations = Iterations("LogisticRegression", most, "`max_iter` or `tol`", rows.verbose)
+        problem = newton.Problem(rows, scales, columns, penalty, centre)
+        model = newton.minimise(problem, start, solver, tol, iterations)
 
+        dtype = inputs.float_type(X)
         self.classes_ = classes.labels
-        self.coef_: np.ndarray = model[:-1].T.astype(dtype)
+        self.coef_: np.ndarray = rows.widened(model[:-1].T).astype(dtype)
         self.intercept_: np.ndarray = (model[-1] - scales.mean @ model[:-1]).astype(dtype)
         self.n_iter_ = np.array([iterations.count])
         return self
@@ -138,7 +136,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return y
 
     def _weighted(self, found: Classes) -> Classes:
-        """With what each class's samples are weighted by, in place of their total."""
+        """Return the classes with the weight of each one's samples, in place of their total."""
         labels, given = found.labels, self.class_weight or {}
         if len(labels) < 2:
             raise CodedValueError(
@@ -156,19 +154,19 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return Classes(labels, parameters.numbers("class_weight", each))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each class's score; with two classes, only the second one's."""
+        """Return each class's score. With two classes, return only the second one's."""
         scores = inputs.scores(self, X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`."""
         return log_probabilities(inputs.scores(self, X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, in the order of ``classes_``."""
+        """Return each class's probability, in the order of ``classes_``."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each sample, as a NumPy array."""
+        """Return the likeliest class of each sample, as a NumPy array."""
         scores = self.decision_function(X)
         return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(int)]

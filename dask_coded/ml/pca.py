@@ -1,4 +1,4 @@
-"""`PCA`."""
+"""`PCA` finds principal components."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.projection import Projection
-from dask_coded.ml.solvers import scales
 from dask_coded.operands.validation import is_unknown
 
 
 class PCA(Projection):
     """Principal components of a NumPy, sparse, Dask or coded matrix, or a DataFrame.
 
-    X is never centred, made dense or gathered.
+    X is never gathered, and a sparse X is never made dense as a whole.
 
     Parameters
     ----------
@@ -26,13 +25,14 @@ class PCA(Projection):
     whiten : bool
         Whether `transform` scales each component to unit variance.
     svd_solver : {"auto", "covariance_eigh", "full", "randomized", "arpack"}
-        "covariance_eigh" is one pass for the Gram matrix, and "full" one for a QR. The last two
-        both take block Krylov steps until the components settle. "auto" takes those for sparse X
-        or over 2,048 features, and else the Gram matrix, followed by the QR if that is too coarse.
+        "covariance_eigh" takes the Gram matrix of the shorter side, and "full" a QR. The last two
+        both run ARPACK's Lanczos iteration until it converges. "auto" does that for a few
+        components of a sparse X, or of one whose sides are both over 2,048. Otherwise it takes the
+        Gram matrix, followed by a QR if that is too coarse.
     iterated_power : int or "auto"
-        The most Krylov steps that may sharpen the result; 200 by default. Each is one pass.
+        How often ARPACK may restart; 200 times by default.
     n_oversamples : int
-        How many more directions than ``n_components`` they follow.
+        How many more Lanczos vectors it keeps than ``2 * n_components + 1``.
     random_state : int or RandomState, optional
     stragglers : int, optional
         How many workers may fail, for data that cannot be computed again and so is encoded.
@@ -82,15 +82,16 @@ class PCA(Projection):
         share = asked if self._is_share() else None
         count = None if share or asked is None else whole_number("n_components", asked, least=1)
 
-        def kept(samples: int, squares: np.ndarray | None) -> int:
+        def kept(samples: int, values: np.ndarray | None) -> int:
             rank = min(samples, features)
             if (count or 0) > rank or samples < 2:
                 raise CodedValueError(
                     f"n_components={asked} is too many for n_samples={samples} and "
                     f"n_features={features}. Ask for no more than either, of two samples or more."
                 )
-            if share is None or squares is None:
+            if share is None or values is None:
                 return count or rank
+            squares = values**2
             return min(rank, 1 + int(np.sum(np.cumsum(squares) <= share * squares.sum())))
 
         if not is_unknown(X.shape):
@@ -99,9 +100,9 @@ class PCA(Projection):
             raise CodedValueError(
                 f"n_components={share} needs all the variances. Leave `svd_solver` out."
             )
-        if count is None and self.svd_solver == "auto":
-            scales.check_direct(X, f"n_components={asked}", "Ask for a number of components.")
-        found = self._spectrum(X, kept, centre=True, solver="svd_solver", rounds="iterated_power")
+        found = self._spectrum(
+            X, count, kept, centre=True, solver="svd_solver", rounds="iterated_power"
+        )
 
         samples, dtype = found.moments.rows, inputs.float_type(X)
         self.n_samples_, self.n_components_ = samples, len(found.values)
@@ -114,9 +115,6 @@ class PCA(Projection):
 
     def _is_share(self) -> bool:
         return isinstance(self.n_components, float | np.floating) and 0 < self.n_components < 1
-
-    def _suits_direct(self, X: inputs.Features) -> bool:
-        return self.n_components is None or self._is_share() or super()._suits_direct(X)
 
     def _origin(self) -> np.ndarray:
         return self.mean_

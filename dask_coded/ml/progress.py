@@ -1,36 +1,20 @@
-"""How a fit tells of its progress, and of stopping short."""
+"""`Iterations` tells of a fit's progress, and warns if it stops short."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
-import distributed
-from dask.delayed import Delayed
-from dask.diagnostics import ProgressBar
 from sklearn.exceptions import ConvergenceWarning
 
 from dask_coded.errors import warn
-from dask_coded.plugin import queries
 
 _WIDTH = 40  # as in Dask's bars
 
 
-def computed(total: Delayed) -> Any:
-    """Under Dask's own bar."""
-    if client := queries.current_client():
-        future = client.compute(total)
-        distributed.progress(future, notebook=False)
-        print()
-        return future.result()
-    with ProgressBar():
-        return total.compute()
-
-
 @dataclass
 class Iterations:
-    """The bar runs over the digits between the first error and the goal."""
+    """A solver's count of iterations. Its bar runs over the digits from first error to goal."""
 
     solver: str
     limit: int
@@ -40,7 +24,7 @@ class Iterations:
     _first: float = 0.0
 
     def go_on(self, excess: float) -> bool:
-        """``excess`` is the error, in units of what is tolerated."""
+        """Return whether to iterate again. ``excess`` is the error over what is tolerated."""
         self._first = max(self._first, excess)
         is_over = bool(excess <= 1) or self.count >= self.limit
         if self.verbose:
@@ -53,6 +37,13 @@ class Iterations:
         self.count += not is_over
         return not is_over
 
+    def count_pass(self) -> None:
+        """Count an iteration of one of SciPy's solvers, which do not tell their error."""
+        self.count += 1
+        if self.verbose:
+            print(f"\r{self.solver}, iteration {self.count}", end="", flush=True)
+
     def give_up(self) -> None:
+        """Warn that the solver has not converged."""
         failure = f"{self.solver} failed to converge after {self.count} iterations."
         warn(f"{failure} Raise {self.remedy}.", ConvergenceWarning)

@@ -1,4 +1,4 @@
-"""`Ridge`."""
+"""`Ridge` fits least squares with an L2 penalty."""
 
 from __future__ import annotations
 
@@ -9,24 +9,29 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedValueError
+from dask_coded.linalg.checks import check_side
+from dask_coded.linalg.rows import Rows
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.base import Estimator
 from dask_coded.ml.progress import Iterations
 from dask_coded.ml.samples import Samples
-from dask_coded.ml.solvers import least_squares
-from dask_coded.ml.solvers.scales import Scales, check_direct, suits_direct
+from dask_coded.ml.solvers import least_squares, wide
+from dask_coded.ml.solvers.scales import Scales, suits_direct
 
 _DIRECT, _ITERATIVE = ("cholesky", "svd"), ("sparse_cg", "lsqr")
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+    """The base of `Ridge` and `RidgeCV` holds the fitted model, and predicts from it."""
+
     def predict(self, X: Any) -> np.ndarray:
-        """The targets, as a NumPy array."""
+        """Return the predicted targets, as a NumPy array."""
         return inputs.scores(self, X)
 
-    def _keep(self, coef: np.ndarray, scales: Scales, X: inputs.Features, y: Any) -> None:
-        intercept = scales.moments.mean[len(coef) :] - scales.mean @ coef
-        coef, intercept = (each.astype(inputs.float_type(X)) for each in (coef.T, intercept))
+    def _keep(self, coef: np.ndarray, scales: Scales, rows: Rows, dtype: np.dtype, y: Any) -> None:
+        means = scales.moments.mean[len(coef) :][: coef.shape[1]]  # a column of folds may follow
+        intercept = (means - scales.mean @ coef).astype(dtype)
+        coef = rows.widened(coef.T).astype(dtype)
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = intercept[0] if y.ndim == 1 else intercept
 
@@ -43,11 +48,11 @@ class Ridge(Regressor):
     fit_intercept : bool
         Whether to fit an intercept, which is not penalised.
     solver : {"auto", "cholesky", "svd", "sparse_cg", "lsqr"}
-        "cholesky" is one pass for the Gram matrix, and "svd" one for a QR. The last two are both
-        conjugate gradients. "auto" takes those for sparse X or over 2,048 features, and else the
-        Gram matrix, followed by the QR if that is too coarse.
+        "cholesky" takes the Gram matrix of the shorter side, and "svd" a QR and its SVD. The last
+        two both run conjugate gradients. "auto" chooses by the shape of X, and takes a QR if the
+        Gram matrix is too coarse.
     max_iter : int, optional
-        Of conjugate gradients, each one pass. The default is ten for each feature.
+        The most steps of conjugate gradients, each of which is one pass. The default is ten for each feature.
     tol : float
         How closely they solve, whatever the features' units are.
     stragglers : int, optional
@@ -91,7 +96,7 @@ class Ridge(Regressor):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to ``y``, which has one target or a column for each."""
+        """Fit the model to ``y``, which has one target or a column for each."""
         alphas, tol = parameters.numbers("alpha", self.alpha), parameters.number("tol", self.tol)
         most = None if self.max_iter is None else whole_number("max_iter", self.max_iter, least=1)
         centre = parameters.flag("fit_intercept", self.fit_intercept)
@@ -103,22 +108,68 @@ class Ridge(Regressor):
                 f"Number of targets and number of penalties do not correspond: {len(alphas)} != "
                 f"{count}. Give one `alpha`, or one for each target."
             )
-        if solver in _DIRECT:
-            check_direct(X, f"solver={solver!r}", "Leave `solver` out.")
         is_direct = solver in _DIRECT or (solver == "auto" and suits_direct(X))
+        rows = Samples.of(self, X, y, weights, many_passes=not is_direct).rows()
+        is_wide = wide.suits(rows.matrix.shape)
+        if is_direct and not is_wide:
+            check_side(f"solver={solver!r}", X.shape[1], "Leave `solver` out.")
+        elif not is_direct or rows.is_sparse:
+            rows = rows.kept()
 
-        samples = Samples.of(self, X, y, weights, many_passes=not is_direct).prepared()
         iterations = Iterations(
-            "Ridge", most or 10 * X.shape[1], "`max_iter` or `tol`", samples.verbose
+            "Ridge", most or 10 * X.shape[1], "`max_iter` or `tol`", rows.verbose
         )
         if is_direct:
-            scales, path = least_squares.direct(samples, alphas, centre, solver)
-            coef = path.coefficients(alphas)
+            scales, coef, used = _directly(rows, alphas, centre, solver)
         else:
-            scales = Scales.measure(samples, "squares", centre)
-            coef = least_squares.conjugate_gradients(samples, scales, alphas, tol, iterations)
-        self._keep(coef, scales, X, y)
+            scales = Scales.measure(rows, "squares", centre)
+            if solver == "auto" and is_wide and not rows.is_sparse and wide.is_even(scales):
+                coef, used = _of_wide(rows, scales, alphas, centre, solver, iterations)
+            else:
+                coef, used = _by_iteration(rows, scales, alphas, tol, iterations), "sparse_cg"
+        self._keep(coef, scales, rows, inputs.float_type(X), y)
         self.n_iter_ = np.full(count, max(1, iterations.count))
-        used = {"squares": "sparse_cg", "gram": "cholesky", "factor": "svd"}[scales.moments.detail]
         self.solver_ = used if solver == "auto" else solver
         return self
+
+
+def _directly(
+    rows: Rows, alphas: np.ndarray, centre: bool, solver: str
+) -> tuple[Scales, np.ndarray, str]:
+    """Return the scales, the coefficients, and the name of the direct solver that found them."""
+    if wide.suits(rows.matrix.shape):
+        scales = Scales.measure(rows, "squares", centre)
+        if wide.is_chosen(rows, scales):
+            return scales, *_of_wide(rows, scales, alphas, centre, solver)
+    scales, path = least_squares.direct(rows, alphas, centre, solver)
+    used = "cholesky" if scales.moments.detail == "gram" else "svd"
+    return scales, path.coefficients(alphas), used
+
+
+def _of_wide(
+    rows: Rows,
+    scales: Scales,
+    alphas: np.ndarray,
+    centre: bool,
+    solver: str,
+    iterations: Iterations | None = None,
+) -> tuple[np.ndarray, str]:
+    """Return the coefficients by the cheapest method that finds all their digits, and its name."""
+    if (
+        iterations
+        and (coef := wide.by_quick_iteration(rows, scales, alphas, iterations)) is not None
+    ):
+        return coef, "sparse_cg"
+    if solver != "svd" and (coef := wide.by_cholesky(rows, scales, alphas, centre)) is not None:
+        return coef, "cholesky"
+    small, restored = wide.reduced(rows, scales)
+    return restored(least_squares.direct(small, alphas, centre)[1].coefficients(alphas)), "svd"
+
+
+def _by_iteration(
+    rows: Rows, scales: Scales, alphas: np.ndarray, tol: float, iterations: Iterations
+) -> np.ndarray:
+    inverse = np.column_stack([scales.preconditioner(alpha) for alpha in alphas])
+    # Features that are nearly alike show only faintly in the residual of the normal equations.
+    tol = max(tol / 1000, 1e-14)
+    return least_squares.conjugate_gradients(rows, scales, alphas, inverse, tol, iterations.go_on)

@@ -1,4 +1,4 @@
-"""`RidgeCV`."""
+"""`RidgeCV` chooses the penalty of a ridge regression by cross-validation."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ import numpy as np
 from sklearn.model_selection import KFold, check_cv
 
 from dask_coded.errors import CodedValueError
+from dask_coded.linalg.checks import check_side
 from dask_coded.linalg.kernels import linear, moments
 from dask_coded.linalg.kernels.moments import Detail, Moments
+from dask_coded.linalg.rows import Rows
 from dask_coded.ml import inputs, parameters
 from dask_coded.ml.ridge import Regressor
 from dask_coded.ml.samples import Samples
-from dask_coded.ml.solvers import least_squares
+from dask_coded.ml.solvers import least_squares, wide
 from dask_coded.ml.solvers.least_squares import Path
-from dask_coded.ml.solvers.scales import Scales, check_direct, checked
+from dask_coded.ml.solvers.scales import Scales, checked
 from dask_coded.planning.sizes import Chunks
 
 _MOST_FOLDS = 100  # each has a Gram matrix
@@ -85,35 +87,46 @@ class RidgeCV(Regressor):
             )
         X = inputs.features(self, X, fitting=True)
         y, weights = inputs.targets(self, y, X), inputs.weights(sample_weight, X)
-        check_direct(X, "RidgeCV", "Use `GridSearchCV` round `Ridge`.")
 
         folds = None
         if cv:
             is_plain = type(splitter) is KFold and not splitter.shuffle
             folds = partial(_consecutive, cv) if is_plain else partial(_split, splitter, y)
-        samples = Samples.of(self, X, y, weights, many_passes=False, folds=folds).prepared()
+        rows = Samples.of(self, X, y, weights, many_passes=False, folds=folds).rows()
+        if not wide.suits(rows.matrix.shape):
+            check_side("RidgeCV", X.shape[1], "Use `GridSearchCV` round `Ridge`.")
+        elif rows.is_sparse:
+            rows = rows.kept()
+        small, restored, whole = rows, np.asarray, None
+        if wide.suits(rows.matrix.shape):
+            found = Scales.measure(rows, "squares", centre)
+            if wide.is_chosen(rows, found):
+                (small, restored), whole = wide.reduced(rows, found), found
         if cv:
-            scales, path, scores = _by_folds(samples, alphas, centre, cv, "gram")
+            scales, path, scores = _by_folds(small, alphas, centre, cv, "gram")
         else:
-            scales, path = least_squares.direct(samples, alphas, centre)
-            scores = _left_out_scores(samples, scales, path, alphas, centre)
+            scales, path = least_squares.direct(small, alphas, centre)
+            scores = _left_out_scores(small, scales, path, alphas, centre)
         apart = apart and scores.shape[1] > 1
         scores = scores if apart else scores.mean(axis=1)
         best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
         self.alpha_ = alphas[best] if apart else float(alphas[best])
         self.best_score_ = scores[best, np.arange(len(best))] if apart else scores[best]
-        self._keep(path.coefficients(np.atleast_1d(self.alpha_)), scales, X, y)
+        coef = restored(path.coefficients(np.atleast_1d(self.alpha_)))
+        self._keep(coef, whole or scales, rows, inputs.float_type(X), y)
         return self
 
 
 def _left_out_scores(
-    samples: Samples, scales: Scales, path: Path, alphas: np.ndarray, centre: bool
+    rows: Rows, scales: Scales, path: Path, alphas: np.ndarray, centre: bool
 ) -> np.ndarray:
-    errors, count = samples.fold(
+    """Return the negated mean squared error of fits that each leave out one sample."""
+    centring = rows.centring(scales.moments)
+    errors, count = rows.fold(
         linear.left_out_errors,
-        shown=True,
-        mean=scales.moments.mean,
-        directions=path.directions,
+        shift=centring.shift,
+        directions=centring.model(path.directions),
+        centre=scales.moments.mean[rows.columns :],
         pulls=path.pulls,
         shrinkage=path.shrinkage(alphas),
         own_share=centre / scales.moments.weight,
@@ -122,7 +135,7 @@ def _left_out_scores(
 
 
 def _consecutive(folds: int, heights: Chunks) -> da.Array:
-    """As `KFold` cuts them: the first ones are a sample longer."""
+    """Return each sample's fold as `KFold` cuts them: the first ones are a sample longer."""
     count = sum(heights)
     if count < folds:
         raise CodedValueError(f"n_samples={count} cannot make {folds} folds. Ask for fewer.")
@@ -147,16 +160,17 @@ def _split(splitter: Any, y: Any, heights: Chunks) -> da.Array:
 
 
 def _by_folds(
-    samples: Samples, alphas: np.ndarray, centre: bool, cv: int, detail: Detail
+    rows: Rows, alphas: np.ndarray, centre: bool, cv: int, detail: Detail
 ) -> tuple[Scales, Path, np.ndarray]:
-    how: dict[str, Any] = {"detail": detail, "folds": cv, "shown": True}
-    folds = list(map(checked, samples.fold(moments.of_folds, moments.merged_folds, **how)))
-    scores = np.zeros((len(alphas), len(folds[0].mean) - samples.features))
+    """Return the solutions for all samples, and each penalty's mean R² over the folds."""
+    found = rows.fold(moments.of_folds, moments.merged_folds, detail=detail, folds=cv)
+    folds = list(map(checked, found))
+    scores = np.zeros((len(alphas), len(folds[0].mean) - rows.columns))
     for left_out in range(cv + 1):  # the last leaves out none
         others = moments.merged(*folds[:left_out], *folds[left_out + 1 :])
-        scales = Scales.of(samples, others, centre)
-        if (path := least_squares.path(scales, alphas, insist=samples.is_sparse)) is None:
-            return _by_folds(samples, alphas, centre, cv, "factor")
+        scales = Scales.of(rows, others, centre)
+        if (path := least_squares.path(scales, alphas, insist=rows.is_sparse)) is None:
+            return _by_folds(rows, alphas, centre, cv, "factor")
         for row, alpha in enumerate(alphas[:, None] if left_out < cv else ()):
             scores[row] += _r_squared(folds[left_out], scales, path.coefficients(alpha)) / cv
     assert path is not None

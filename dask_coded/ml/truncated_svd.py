@@ -1,4 +1,4 @@
-"""`TruncatedSVD`."""
+"""`TruncatedSVD` finds the leading singular vectors."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ class TruncatedSVD(Projection):
     algorithm : {"auto", "covariance_eigh", "full", "randomized", "arpack"}
         As `PCA`'s ``svd_solver``.
     n_iter : int or "auto"
-        The most Krylov steps that may sharpen the result; 200 by default. Each is one pass.
+        How often ARPACK may restart; 200 times by default.
     n_oversamples : int
-        How many more directions than ``n_components`` they follow.
+        How many more Lanczos vectors it keeps than ``2 * n_components + 1``.
     random_state : int or RandomState, optional
     stragglers : int, optional
         How many workers may fail, for data that cannot be computed again and so is encoded.
@@ -69,10 +69,10 @@ class TruncatedSVD(Projection):
                 f"n_components={count} is too many for n_features={X.shape[1]}. Ask for fewer."
             )
 
-        def kept(samples: int, squares: np.ndarray | None) -> int:
+        def kept(samples: int, values: np.ndarray | None) -> int:
             return min(count, samples)
 
-        found = self._spectrum(X, kept, centre=False, solver="algorithm", rounds="n_iter")
+        found = self._spectrum(X, count, kept, centre=False, solver="algorithm", rounds="n_iter")
         table, dtype = found.moments, inputs.float_type(X)
         squares = np.maximum(0, found.values**2 - table.weight * (found.vectors @ table.mean) ** 2)
         self.explained_variance_ = (squares / table.weight).astype(dtype)

@@ -10,7 +10,6 @@ from dask_coded.coding.chunks import check_bare, is_sparse, stored_arrays
 from dask_coded.coding.kernels import plain
 from dask_coded.errors import CodedTypeError
 
-
 _STRIP_BYTES = 2**19  # a strip is still in the cache when it is multiplied the second time
 
 

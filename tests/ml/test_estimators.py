@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import dask_coded as dc
+from dask_coded.linalg import spectrum
 from dask_coded.ml import PCA, LogisticRegression, Ridge, RidgeCV, TruncatedSVD
-from dask_coded.ml.solvers import scales
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(90, 6)) * np.linspace(1, 2, 6) + 3
@@ -45,7 +45,7 @@ def kind(request):
 @pytest.fixture
 def wide(monkeypatch):
     """Fit as if there were too many features for a Gram matrix."""
-    monkeypatch.setattr(scales, "DIRECT_FEATURES", 0)
+    monkeypatch.setattr(spectrum, "DIRECT_COLUMNS", 0)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def test_grid_search_over_a_pipeline(kind):
     [
         (Ridge(max_iter=1), Y, "max_iter"),
         (LogisticRegression(max_iter=1), LABELS, "max_iter"),
-        (PCA(1, n_oversamples=0, iterated_power=0), None, "iterated_power"),
+        (PCA(1, svd_solver="arpack", n_oversamples=0, iterated_power=0), None, "iterated_power"),
     ],
 )
 def test_a_solver_that_stops_early_warns(wide, estimator, y, remedy):
@@ -263,7 +263,7 @@ def test_holes_are_refused(kind, estimator, y, hole):
         (lambda X: Ridge().fit(X, Y, da.from_array(-WEIGHTS)), "negative"),
         (lambda X: Ridge().fit(X, Y, 0 * WEIGHTS), "all zero"),
         (lambda X: RidgeCV(cv=ShuffleSplit()).fit(X, Y), "`cv`"),
-        (lambda X: RidgeCV().fit(da.zeros((90, 9000)), Y), "limit is 8,192"),
+        (lambda X: RidgeCV().fit(da.zeros((9000, 9000)), np.ones(9000)), "limit is 8,192"),
         (lambda X: LogisticRegression().fit(X, da.from_array(Y[:, 0])), "continuous"),
         (lambda X: LogisticRegression(class_weight={"z": 2}).fit(X, LABELS), "class_weight"),
         (lambda X: Ridge(fit_intercept="no").fit(X, Y), "`fit_intercept`"),

@@ -8,8 +8,8 @@ from sklearn import datasets, decomposition, linear_model
 from sklearn.preprocessing import StandardScaler
 
 import dask_coded as dc
+from dask_coded.linalg import spectrum
 from dask_coded.ml import PCA, LogisticRegression, Ridge
-from dask_coded.ml.solvers import scales
 from tests.support.losses import relative_error
 from tests.support.matrices import dense
 
@@ -31,7 +31,7 @@ close = np.testing.assert_allclose
 @pytest.fixture(autouse=True, params=["direct", "wide"])
 def method(request, monkeypatch):
     if request.param == "wide":
-        monkeypatch.setattr(scales, "DIRECT_FEATURES", 0)
+        monkeypatch.setattr(spectrum, "DIRECT_COLUMNS", 0)
     with dask.config.set(scheduler="sync"):
         yield
 

@@ -1,15 +1,15 @@
-"""Ridge regression: from one pass where features are few, and else by conjugate gradients."""
+"""Ridge regression takes one pass where features are few, and else conjugate gradients."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from dask_coded.linalg.kernels import linear, strips
-from dask_coded.ml.progress import Iterations
-from dask_coded.ml.samples import Samples
+from dask_coded.linalg.rows import Rows
 from dask_coded.ml.solvers.scales import Scales
 
 # Below this reciprocal condition, a Gram matrix leaves a solution fewer than seven digits.
@@ -29,15 +29,16 @@ class Path(NamedTuple):
     least: float
 
     def shrinkage(self, alphas: np.ndarray) -> np.ndarray:
+        """Return the share of each direction's pull that each penalty leaves."""
         return 1 / (1 + np.outer(self.costs, alphas - self.least))
 
     def coefficients(self, alphas: np.ndarray) -> np.ndarray:
-        """For one penalty, or one for each target."""
+        """Return the coefficients for one penalty, or for one for each target."""
         return self.directions @ (self.pulls * self.shrinkage(alphas))
 
 
 def path(scales: Scales, alphas: np.ndarray, *, insist: bool) -> Path | None:
-    """None if a Gram matrix has too few digits for it, unless the caller insists."""
+    """Return the solutions, or None if a Gram matrix has too few digits and nobody insists."""
     least, count, values = alphas.min(), len(scales.norms), scales.moments.values
     if scales.moments.detail == "factor":
         directions = _from_factor(scales, values[:, :count], least)
@@ -52,13 +53,20 @@ def path(scales: Scales, alphas: np.ndarray, *, insist: bool) -> Path | None:
     return Path(directions @ turn, turn.T @ pulls, np.maximum(0, costs), least)
 
 
+def cholesky(gram: np.ndarray) -> np.ndarray | None:
+    """Return the upper Cholesky factor, or None if a solution from it would have too few digits."""
+    upper, failed = linalg.lapack.dpotrf(gram)
+    if failed or linalg.lapack.dpocon(upper, linalg.norm(gram, 1))[0] <= _WELL_CONDITIONED:
+        return None
+    return upper
+
+
 def _from_gram(scales: Scales, gram: np.ndarray, penalty: float, insist: bool) -> np.ndarray | None:
     live, units = scales.live, scales.units(penalty)
     scaled = (units[:, None] * (gram + penalty * np.eye(len(live))) * units)[np.ix_(live, live)]
     if not live.any():
         return np.zeros((len(live), 0))
-    upper, failed = linalg.lapack.dpotrf(scaled)
-    if not failed and linalg.lapack.dpocon(upper, linalg.norm(scaled, 1))[0] > _WELL_CONDITIONED:
+    if (upper := cholesky(scaled)) is not None:
         directions = np.zeros((len(live), len(upper)))
         directions[live] = linalg.lapack.dtrtri(upper)[0]
         return units[:, None] * directions
@@ -71,7 +79,7 @@ def _from_gram(scales: Scales, gram: np.ndarray, penalty: float, insist: bool) -
 
 
 def _from_factor(scales: Scales, factor: np.ndarray, penalty: float) -> np.ndarray:
-    """The rank is found without the penalty: a tiny one would make rounding look like data."""
+    """Return the directions. The rank is found with no penalty, which could hide rounding."""
     live, units = scales.live, scales.units(penalty)
     if not live.any():
         return np.zeros((len(live), 0))
@@ -85,8 +93,9 @@ def _from_factor(scales: Scales, factor: np.ndarray, penalty: float) -> np.ndarr
 def _of_least_norm(
     scales: Scales, units: np.ndarray, values: np.ndarray, vectors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the SVD of the scaled features, the directions that are not mere rounding, and their
-    values. Of the coefficients that fit equally well, they give the least.
+    """Return the directions of the scaled features' SVD that are not rounding, and their values.
+
+    Of the coefficients that fit equally well, these directions give the least.
     """
     live = scales.live
     real = values > linalg.norm(vectors * (scales.blur * units)[live], axis=1)
@@ -99,33 +108,41 @@ def _of_least_norm(
 
 
 def direct(
-    samples: Samples, alphas: np.ndarray, centre: bool, solver: str = "auto"
+    rows: Rows, alphas: np.ndarray, centre: bool, solver: str = "auto"
 ) -> tuple[Scales, Path]:
-    """A second pass, for a QR, is made only if the Gram matrix will not do."""
-    found, insist = None, solver == "cholesky" or samples.is_sparse
+    """Return the solutions. A second pass makes a QR only if the Gram matrix will not do."""
+    found, insist = None, solver == "cholesky" or rows.is_sparse
     if solver != "svd":
-        scales = Scales.measure(samples, "gram", centre)
+        scales = Scales.measure(rows, "gram", centre)
         found = path(scales, alphas, insist=insist)
     if found is None:
-        scales = Scales.measure(samples, "factor", centre)
+        scales = Scales.measure(rows, "factor", centre)
         found = path(scales, alphas, insist=True)
     assert found is not None
     return scales, found
 
 
 def conjugate_gradients(
-    samples: Samples, scales: Scales, alphas: np.ndarray, tol: float, iterations: Iterations
+    rows: Rows,
+    scales: Scales,
+    alphas: np.ndarray,
+    inverse: np.ndarray,
+    tol: float,
+    go_on: Callable[[float], bool],
 ) -> np.ndarray:
-    """The targets share each pass, and nothing else."""
-    mean = scales.moments.mean
-    inverse = np.column_stack([scales.preconditioner(alpha) for alpha in alphas])
-    (residual,) = samples.fold(linear.normal, mean=mean, block=None)
+    """Return the coefficients of all targets. ``inverse`` is the diagonal of a preconditioner.
+
+    The targets share each pass and nothing else, which SciPy's ``cg`` cannot do.
+    """
+    centring, centre = rows.centring(scales.moments), scales.moments.mean[rows.columns :]
+    nbytes = centre.nbytes * rows.columns
+    pulls = rows.sum(linear.correlations, centre, nbytes=nbytes, shift=centring.shift)
+    residual = centring.adjoint(pulls)[:-1]
     coef, step = np.zeros(residual.shape), inverse * residual
     energy = np.sum(residual * step, axis=0)
-    # Features that are nearly alike show only faintly in the residual of the normal equations.
-    goal = np.maximum(max(tol / 1000, 1e-14) ** 2 * energy, np.finfo(float).tiny)
-    while iterations.go_on(np.max(energy / goal)):
-        image = samples.fold(linear.normal, mean=mean, block=step)[0] + alphas * step
+    goal = np.maximum(tol**2 * energy, np.finfo(float).tiny)
+    while go_on(np.max(energy / goal)):
+        image = rows.normal(step, centring) + alphas * step
         is_open = energy > goal
         length = is_open * energy / np.where(is_open, np.sum(step * image, axis=0), 1)
         coef, residual = coef + length * step, residual - length * image

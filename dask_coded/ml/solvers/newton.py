@@ -1,4 +1,4 @@
-"""The logistic loss, minimised by Newton steps where a Hessian is cheap, and else by L-BFGS."""
+"""Minimise the logistic loss by Newton steps where a Hessian is cheap, and else by L-BFGS."""
 
 from __future__ import annotations
 
@@ -6,20 +6,22 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from dask_coded.linalg import spectrum
 from dask_coded.linalg.kernels import logistic
-from dask_coded.linalg.kernels.logistic import Curvature
+from dask_coded.linalg.rows import Rows
 from dask_coded.ml.progress import Iterations
-from dask_coded.ml.samples import Samples
-from dask_coded.ml.solvers import scales as limits
 from dask_coded.ml.solvers.scales import Scales
 
 # Takes a gradient, and gives it times the inverse of something like the Hessian.
 Inverse = Callable[[np.ndarray], np.ndarray]
+
+# A Hessian has a block for each pair of classes, or one block that they share.
+Curvature = Literal["whole", "shared"] | None
 
 _REMEMBERED = 20  # steps of L-BFGS
 _MOST_HALVINGS = 30
@@ -32,14 +34,14 @@ class _Point(NamedTuple):
     model: np.ndarray
     loss: float
     gradient: np.ndarray
-    inverse: Inverse | None  # if the Hessian was measured here
+    inverse: Inverse | None = None  # if the Hessian was measured here
 
 
 @dataclass
 class Problem:
-    """A model has a row for each feature and one for the intercept, of the centred features."""
+    """The penalised loss of a model, with a row for each centred feature and the intercept."""
 
-    samples: Samples
+    rows: Rows
     scales: Scales
     columns: int
     penalty: float
@@ -47,36 +49,52 @@ class Problem:
 
     def __post_init__(self) -> None:
         self._free = np.r_[self.scales.live, self.centre]
-        self._penalties = np.r_[np.full(self.samples.features, self.penalty), 0]
+        self._penalties = np.r_[np.full(self.rows.columns, self.penalty), 0]
+        self._centring = self.rows.centring(self.scales.moments)
 
     def curvature(self, solver: str) -> tuple[Curvature, float]:
-        """Which Hessian there is room for, and its price in plain passes, by rough rates."""
-        samples, size, rows = self.samples, len(self._free), self.scales.moments.rows
+        """Return which Hessian there is room for, and its rough price in plain passes."""
+        features, size, limit = self.rows.columns, len(self._free), spectrum.DIRECT_COLUMNS
         if solver == "newton-cholesky":
             return "whole", 0
-        if solver == "lbfgs" or samples.features > limits.DIRECT_FEATURES:
+        if solver == "lbfgs" or features > limit:
             return None, math.inf
-        blocks = self.columns if samples.features * self.columns <= limits.DIRECT_FEATURES else 1
-        entries = rows * size * (0.05 if samples.is_sparse else 1)
-        plain = 0.03 + entries * (2 + self.columns / 4) * 1e-9
+        blocks = self.columns if features * self.columns <= limit else 1
+        entries = self.scales.moments.rows * size * (0.05 if self.rows.is_sparse else 1)
+        plain = 0.01 + entries * (1 + self.columns / 4) * 1e-9
         pairs = max(1, math.comb(blocks, 2))
         hessian = pairs * entries * (2 + size / 40) * 1e-9 + (size * blocks) ** 3 / 3e10
         return "whole" if blocks == self.columns else "shared", hessian / plain
 
-    def at(self, model: np.ndarray, curvature: Curvature) -> _Point:
-        how: dict[str, Any] = {"mean": self.scales.mean, "model": model, "curvature": curvature}
-        loss, gradient, hessian = self.samples.fold(logistic.loss, **how)
-        pull = self._penalties[:, None] * model
-        inverse = self._inverse(hessian) if curvature else None
-        return _Point(model, loss + np.sum(pull * model) / 2, self.kept(gradient + pull), inverse)
+    def at(self, model: np.ndarray) -> _Point:
+        """Return the loss and its gradient, in one pass."""
+        centring, pull = self._centring, self._penalties[:, None] * model
+        operand = centring.model(model[:-1], model[-1])
+        total = self.rows.sum(logistic.loss, operand, shift=centring.shift)
+        gradient = centring.adjoint(total[1:].reshape(model.shape))
+        return _Point(model, total[0] + np.sum(pull * model) / 2, self.kept(gradient + pull))
+
+    def with_hessian(self, point: _Point, curvature: Curvature) -> _Point:
+        """Return the point with the inverse of its Hessian if one is wanted, which takes a pass."""
+        if curvature is None:
+            return point
+        centring, blocks = self._centring, self.columns if curvature == "whole" else 1
+        operand, size = centring.model(point.model[:-1], point.model[-1]), blocks * len(self._free)
+        total = self.rows.sum(
+            logistic.hessian, operand, nbytes=8 * size**2, shift=centring.shift, blocks=blocks
+        )
+        for axis in 1, 3:
+            total = centring.adjoint(total.swapaxes(0, axis)).swapaxes(0, axis)
+        return point._replace(inverse=self._inverse(total.reshape(size, size)))
 
     def kept(self, step: np.ndarray) -> np.ndarray:
-        """Adding the same to every class's score changes nothing, so their mean stays zero."""
+        """Return the step without constant features, and with a mean of zero over the classes."""
         step = step * self._free[:, None]
         return step - step.mean(axis=1, keepdims=True) if self.columns > 1 else step
 
     def first_inverse(self) -> Inverse:
-        found, count = self.scales.moments, self.samples.features
+        """Return the inverse of the Hessian at zero, or of a diagonal that stands for it."""
+        found, count = self.scales.moments, self.rows.columns
         if found.detail == "gram":
             gram = linalg.block_diag(found.values[:count, :count], found.weight)
             return self._inverse(_AT_ZERO * gram)
@@ -99,7 +117,7 @@ class Problem:
 
 
 def _cholesky(matrix: np.ndarray, jitter: float = 1e-12) -> tuple[np.ndarray, bool]:
-    """Of one that may be singular: features can repeat, and classes' scores can move together."""
+    """Return the Cholesky factor of a matrix that may be singular, as when features repeat."""
     try:
         return linalg.cho_factor(matrix + jitter * np.eye(len(matrix)))
     except linalg.LinAlgError:
@@ -109,9 +127,9 @@ def _cholesky(matrix: np.ndarray, jitter: float = 1e-12) -> tuple[np.ndarray, bo
 def minimise(
     problem: Problem, start: np.ndarray, solver: str, tol: float, iterations: Iterations
 ) -> np.ndarray:
-    """Until the gain that the next step expects is under ``tol**2`` of the loss."""
+    """Return the model at which the next step expects to gain under ``tol**2`` of the loss."""
     (curvature, price), tol = problem.curvature(solver), max(tol, 1e-10)
-    point = problem.at(problem.kept(start), curvature if price < 1 else None)
+    point = problem.with_hessian(problem.at(problem.kept(start)), curvature if price < 1 else None)
     inverse = point.inverse or problem.first_inverse()
     history = deque[tuple[np.ndarray, np.ndarray]](maxlen=_REMEMBERED)
     excesses: list[float] = []  # since the last Hessian
@@ -141,7 +159,7 @@ def minimise(
 
 
 def _is_slow(excesses: list[float], price: float) -> bool:
-    """Whether, at the pace of the last steps, more passes remain than a Hessian would cost."""
+    """Return whether more passes remain than a Hessian costs, at the pace of the last steps."""
     if len(excesses) <= max(3, price / 2):
         return False
     pace = math.log(excesses[-4] / excesses[-1]) / 3
@@ -151,7 +169,7 @@ def _is_slow(excesses: list[float], price: float) -> bool:
 def _corrected(
     inverse: Inverse, history: deque[tuple[np.ndarray, np.ndarray]], gradient: np.ndarray
 ) -> np.ndarray:
-    """The two loops of L-BFGS."""
+    """Return the gradient times the inverse Hessian of L-BFGS, by its two loops."""
     shares = []
     for moved, turned in reversed(history):
         shares.append(np.sum(moved * gradient) / np.sum(moved * turned))
@@ -168,12 +186,12 @@ def _corrected(
 def _searched(
     problem: Problem, point: _Point, step: np.ndarray, gain: float, curvature: Curvature
 ) -> _Point | None:
-    """The first of ever shorter steps that gains."""
+    """Return the point after the first of ever shorter steps that gains."""
     length = 1.0
     for _ in range(_MOST_HALVINGS):
-        trial = problem.at(point.model + length * step, curvature)
+        trial = problem.at(point.model + length * step)
         rise = trial.loss - point.loss
         if rise <= _ROUNDING * point.loss - 1e-4 * length * gain:
-            return trial
+            return problem.with_hessian(trial, curvature)
         length *= np.clip(length * gain / (2 * (rise + length * gain)), 0.1, 0.5)  # by a parabola
     return None

@@ -102,6 +102,7 @@ class Round:
         self._seconds: list[float] = []  # of the answers so far
         self._refused: set[tuple[WorkerState, int]] = set()
         self._recovering: set[int] = set()  # terms for which mixtures have been tried
+        self._sound: set[WorkerState] = set()  # the workers on which open recoveries may count
         self._name = f"coded-multiply-{uuid.uuid4().hex}"
 
     async def run(self) -> Sums | None:
@@ -153,10 +154,11 @@ class Round:
             overdue.update(call.terms if lateness is SLOW else ())
             for term in call.terms:
                 asked[term].add(call.worker)
+        self._abandon_stale_recoveries(asked)
         fresh, late = defaultdict[WorkerState, list[int]](list), set[int]()
         for term in sorted(self._missing):
             ts = self._tasks[term]
-            if (ws := self._holder(ts)) is None and not (ts.who_has or ts.state in ACTIVE):
+            if (ws := self._holder(term)) is None and not (ts.who_has or ts.state in ACTIVE):
                 return False
             if (ws, term) in self._refused or (ws is None and self._is_barred(ts)):
                 return False
@@ -165,6 +167,9 @@ class Round:
                 late.add(term)
             elif phase < FROZEN and ws not in asked[term] and asked[term] != {None}:
                 fresh[ws].append(term)
+            if self._request.terms[term].beside and ws and phase in (SLOW, FROZEN):
+                self._copy(ts)
+                return False  # only a task can bring what lies beside the chunk to its copy
             needs_copy = ws is not None and (phase in (SLOW, FROZEN) or term in overdue)
             if needs_copy and not self._copy(ts) and phase in (SLOW, FROZEN):
                 return False  # a task's backup may make the chunk again
@@ -177,11 +182,29 @@ class Round:
             self._add(late, None, recovery.recover(self._plugin, self._request, terms_of), now)
         return True
 
-    def _holder(self, ts: TaskState) -> WorkerState | None:
-        if chunk := self._plugin.keeper.chunks.get(ts.key):
+    def _abandon_stale_recoveries(self, asked: dict[int, set[WorkerState | None]]) -> None:
+        """Have open recoveries planned again if a worker that they may wait for has become late."""
+        workers = self._plugin.scheduler.workers.values()
+        before, self._sound = self._sound, {x for x in workers if not self._watchdog.standing(x)}
+        if before <= self._sound:
+            return
+        for call in [each for each in self._calls if each.worker is None]:
+            if call.answer.cancel():
+                self._calls.remove(call)
+                self._recovering -= call.terms
+                for term in call.terms:
+                    asked[term].discard(None)
+
+    def _holder(self, term: int) -> WorkerState | None:
+        """Return the best worker that has a term's chunk, and if possible what lies beside it."""
+        ts, ready = self._tasks[term], self._plugin.attachments.ready
+        holders = {ws for ws in ts.who_has or () if ws in ready}
+        if beside := self._request.terms[term].beside:
+            others = (self._plugin.scheduler.tasks.get(key) for key in beside)
+            holders = holders.intersection(*((x and x.who_has) or () for x in others)) or holders
+        elif chunk := self._plugin.keeper.chunks.get(ts.key):
             return self._plugin.keeper.rebuilding.best_holder(chunk)
-        ready = (ws for ws in ts.who_has or () if ws in self._plugin.attachments.ready)
-        return min(ready, key=self._watchdog.standing, default=None)
+        return min(holders, key=self._watchdog.standing, default=None)
 
     def _is_barred(self, ts: TaskState) -> bool:
         """Return whether only workers that lack this package have the chunk."""
