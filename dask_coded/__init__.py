@@ -44,6 +44,7 @@ __all__ = [
     "coded_tensordot",
     "encode",
     "health",
+    "linalg",
     "multi_dot",
     "persist",
     "plan",

@@ -15,7 +15,7 @@ TOYS = {
     "chaos --runs=2 --seed=200": "Failed seeds: none",
     "crowd --toy": "| `coded_matmul` |",
     "differential --programs=3": "3 programs passed",
-    "fits --toy --matrix=tall --model=Ridge --rounds=1 --no-dask-ml": "| tall, 2400×20 | Ridge |",
+    "fits --toy --matrix=tall --work=Ridge --work=svd": "| `linalg.svd`, 2400×20 | Dask |",
     "keeping --toy --rounds=1": "| PageRank",
     "protecting --toy --job=group-by --rounds=1": "| group-by |",
     "reencoding --toy": "| (8, 2, 2) |",

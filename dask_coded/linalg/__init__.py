@@ -5,7 +5,7 @@ a kernel to each chunk, and merges results that are only as large as the shorter
 is made once is a graph of tasks with backups. A solver's passes take no tasks.
 
 Everything starts from a small *factor* F with ``F.T @ F == A.T @ A``, which has A's singular values
-and right vectors. It comes from the cheapest of three methods that keeps all the digits (`factors`):
+and right vectors. Of three methods, `factors` takes the cheapest that keeps all the digits:
 
 1. The Cholesky factor of the Gram matrix, if the columns are far from dependent. One pass.
 2. The same for the columns once that factor has made them nearly orthogonal, as in CholeskyQR2.

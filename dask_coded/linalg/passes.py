@@ -1,4 +1,4 @@
-"""Passes as graphs, with a task for each chunk of rows. Each task is a `Step`, so it has backups."""
+"""Build a pass as a graph, with a task for each chunk of rows. A `Step` has backups."""
 
 from __future__ import annotations
 

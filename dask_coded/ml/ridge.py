@@ -52,9 +52,10 @@ class Ridge(Regressor):
         two both run conjugate gradients. "auto" chooses by the shape of X, and takes a QR if the
         Gram matrix is too coarse.
     max_iter : int, optional
-        The most steps of conjugate gradients, each of which is one pass. The default is ten for each feature.
+        The most steps of conjugate gradients, each one pass. The default is ten for each feature.
     tol : float
-        How closely they solve, whatever the features' units are.
+        How closely they solve, whatever the features' units are. For a wide, dense X, "auto"
+        finds all the digits.
     stragglers : int, optional
         How many workers may fail, for data that cannot be computed again and so is encoded.
     verbose : int

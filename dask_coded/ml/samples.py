@@ -40,7 +40,7 @@ class Samples:
         many_passes: bool,
         folds: Callable[[Chunks], Any] | None = None,
     ) -> Samples:
-        """Return the samples of a fit. ``folds`` gives each one's fold, from the chunks' heights."""
+        """Return the samples of a fit. ``folds`` gives their folds, from the chunks' heights."""
         verbose = bool(estimator.verbose)
         if not is_lazy(X):
             Environment.check(estimator.stragglers)

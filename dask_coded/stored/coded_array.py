@@ -79,7 +79,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
 
     @property
     def code(self) -> Code:
-        """The matrix's `Code`. A default array reports one with a shard for each piece of a stripe."""
+        """The matrix's `Code`. That of a default array has a shard for each piece of a stripe."""
         return self._storage.code
 
     @property
@@ -201,7 +201,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return coded_matmul(self.T, self)
 
     def as_operator(self) -> LinearOperator:
-        """Return the matrix for SciPy's solvers, such as ``svds``, ``eigsh``, ``lsqr`` and ``gmres``.
+        """Return the matrix for SciPy's solvers, such as ``svds``, ``lsqr`` and ``gmres``.
 
         Each product of the operator, or of its adjoint, is computed as in `matvec`.
 
@@ -486,7 +486,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
 
 
 def picked_rows(array: Any) -> tuple[CodedArray, np.ndarray] | None:
-    """Return X and the rows' numbers if the array is ``X[rows]``, unchanged and with no row twice."""
+    """Return X and the rows' numbers if the array is ``X[rows]``, unchanged, with no row twice."""
     name, matrix, index = getattr(array, "_rows_of", ("", array, np.empty(0, int)))
     if index.ndim != 1 or not index.size or name != array.name:
         return None

@@ -52,7 +52,7 @@ def times(
 def gram_times(
     chunk: Any, operand: np.ndarray, *, across: bool, dtype: np.dtype, skips_nan: bool
 ) -> Any:
-    """Return ``a.conj().T @ (a @ operand)``, where ``a`` is the chunk, or ``across``, its transpose.
+    """Return ``a.conj().T @ (a @ operand)``, for the chunk, or ``across`` for its transpose.
 
     A dense chunk is taken a strip at a time, so that it is read from memory only once.
     """

@@ -140,7 +140,7 @@ def test_ridge_cv_agrees(kind, options, intercept, weights, ran):
     for name in "alpha_", "best_score_", "coef_", "intercept_":
         close(getattr(own, name), getattr(theirs, name), atol=1e-9, err_msg=name)
     if type(X) is da.Array:
-        assert ran["coded-pass"] == (3 if "cv" in options else 6)
+        assert ran["coded-pass"] == 4 * (1 if "cv" in options else 2)  # four chunks of whole rows
 
 
 @pytest.mark.parametrize("solver", ["auto", "newton-cholesky", "lbfgs"])

@@ -86,7 +86,7 @@ def union(*parts: np.ndarray) -> np.ndarray:
 
 
 def compressed(chunk: Any, *, columns: np.ndarray | None) -> Any:
-    """Return a sparse chunk as CSR in double precision, with only these columns if any are given."""
+    """Return a sparse chunk as CSR in double precision, with only these columns if given."""
     chunk = chunk.tocsr().astype(strips.double(chunk), copy=False)
     return chunk if columns is None else chunk[:, columns]
 

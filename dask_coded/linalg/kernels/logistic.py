@@ -39,7 +39,7 @@ def loss(chunk: Any, targets: np.ndarray, model: np.ndarray, *, shift: Any) -> n
 def hessian(
     chunk: Any, targets: np.ndarray, model: np.ndarray, *, shift: Any, blocks: int
 ) -> np.ndarray:
-    """Return the Hessian in a block for each pair of classes, or in one that stands for them all."""
+    """Return the Hessian in a block for each pair of classes, or in one that stands for all."""
     total = np.zeros((blocks, len(model), blocks, len(model)))
     for strip, own in strips.shifted(chunk, targets, shift, len(model)):
         chances = np.exp(log_probabilities(strip @ model[:-1] + model[-1]))

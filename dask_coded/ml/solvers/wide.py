@@ -1,4 +1,4 @@
-"""Ridge regression with fewer samples than features, where the samples' Gram matrix is the small one."""
+"""Ridge regression of fewer samples than features works on the samples' side."""
 
 from __future__ import annotations
 
