@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import dask
 import dask.array as da
 import numpy as np
 from distributed import Client
+from threadpoolctl import threadpool_limits
 
 from dask_coded.backups.roles import SCRATCH
 from dask_coded.coding.chunks import is_sparse
@@ -183,6 +185,16 @@ class Rows:
             return total
         bound = functools.partial(_with_operand, function, operand, **how)
         return self._fold(bound, strips.added, {"operand": operand}, with_bar=False)
+
+    def iterating(self) -> contextlib.AbstractContextManager[Any]:
+        """Return a context for a solver's loop, in which this process's BLAS has one thread.
+
+        Its other threads would spin while they wait for the next small product, and take the cores
+        of any workers on this host. The limit is the whole process's, so only one thread sets it.
+        """
+        if self.client and threading.current_thread() is threading.main_thread():
+            return threadpool_limits(1, "blas")
+        return contextlib.nullcontext()
 
     def _fold(self, function: Any, merge: Any, parameters: Any, *, with_bar: bool) -> Any:
         if not self.is_lazy:

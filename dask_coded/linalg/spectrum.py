@@ -90,7 +90,7 @@ def leading(rows: Rows, found: Moments, count: int, how: Lanczos, *, centre: boo
     if lanczos_vectors >= rows.columns:
         basis = np.eye(rows.columns, dtype=dtype)
     else:
-        basis = _eigenvectors(normal, np.zeros((rows.columns, 0), dtype), count, how)
+        basis = _eigenvectors(rows, normal, np.zeros((rows.columns, 0), dtype), count, how)
     # The values come from the matrix times that basis, and so not from their squares.
     projected = Rows(rows.times(basis), rows.targets)
     values, turn = direct(projected, projected.moments("gram"), lambda _: count, centre=centre)
@@ -98,7 +98,11 @@ def leading(rows: Rows, found: Moments, count: int, how: Lanczos, *, centre: boo
 
 
 def _eigenvectors(
-    normal: Callable[[np.ndarray], np.ndarray], basis: np.ndarray, count: int, how: Lanczos
+    rows: Rows,
+    normal: Callable[[np.ndarray], np.ndarray],
+    basis: np.ndarray,
+    count: int,
+    how: Lanczos,
 ) -> np.ndarray:
     """Extend an empty basis to the ``count`` leading eigenvectors of a Gram operator.
 
@@ -123,11 +127,14 @@ def _eigenvectors(
         scale = norm(start)
         if scale > (8 * _EPS) ** 2 * largest:  # or else only rounding is left, and any vectors do
             operator = LinearOperator((size, size), shifted, dtype=basis.dtype)
-            options = {"ncv": 2 * missing + 1 + how.spare_vectors, "maxiter": how.restarts}
+            options = {
+                "tol": _LANCZOS_TOL,
+                "ncv": 2 * missing + 1 + how.spare_vectors,
+                "maxiter": how.restarts,
+            }
             try:
-                squares, vectors = eigsh(
-                    operator, missing, v0=start / scale, tol=_LANCZOS_TOL, **options
-                )
+                with rows.iterating():
+                    squares, vectors = eigsh(operator, missing, v0=start / scale, **options)
             except ArpackNoConvergence:
                 if not how.on_failure:
                     raise

@@ -116,7 +116,8 @@ class LogisticRegression(ClassifierMixin, Estimator):
             start = np.vstack([coef.T, self.intercept_ + coef @ scales.mean])
         iterations = Iterations("LogisticRegression", most, "`max_iter` or `tol`", rows.verbose)
         problem = newton.Problem(rows, scales, columns, penalty, centre)
-        model = newton.minimise(problem, start, solver, tol, iterations)
+        with rows.iterating():
+            model = newton.minimise(problem, start, solver, tol, iterations)
 
         dtype = inputs.float_type(X)
         self.classes_ = classes.labels

@@ -156,10 +156,8 @@ def _of_wide(
     iterations: Iterations | None = None,
 ) -> tuple[np.ndarray, str]:
     """Return the coefficients by the cheapest method that finds all their digits, and its name."""
-    if (
-        iterations
-        and (coef := wide.by_quick_iteration(rows, scales, alphas, iterations)) is not None
-    ):
+    coef = wide.by_quick_iteration(rows, scales, alphas, iterations) if iterations else None
+    if coef is not None:
         return coef, "sparse_cg"
     if solver != "svd" and (coef := wide.by_cholesky(rows, scales, alphas, centre)) is not None:
         return coef, "cholesky"

@@ -1,15 +1,22 @@
-"""Coded products by dimension name. Importing this gives xarray's objects a ``coded`` accessor."""
+"""Products and decompositions by dimension name. Importing this adds the ``coded`` accessors.
+
+Each operation sorts an array's dimensions into rows and columns, reshapes its data to that matrix,
+and calls the unlabelled function. The result's labels are worked out apart, on outlines that hold
+no data (`dimensions`). `products` has `dot`, `modes` has `svd`, and `coded` has the DataArray that
+keeps its matrix stored (`storage`).
+"""
 
 from dask_coded.errors import CodedError
 
 
 class _MissingExtraError(CodedError, ModuleNotFoundError):
-    pass
+    """xarray is not installed."""
 
 
 try:
     from dask_coded.xarray import accessor  # noqa: F401  (which registers itself)
     from dask_coded.xarray.coded import CodedDataArray
+    from dask_coded.xarray.modes import svd
     from dask_coded.xarray.products import dot
 except ModuleNotFoundError as error:
     if error.name != "xarray":
@@ -19,4 +26,4 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-__all__ = ["CodedDataArray", "dot"]
+__all__ = ["CodedDataArray", "dot", "svd"]

@@ -7,7 +7,8 @@ from typing import Any
 
 import xarray as xr
 
-from dask_coded.xarray import dimensions, products
+from dask_coded.linalg.decompositions import SVDResult
+from dask_coded.xarray import dimensions, modes, products
 from dask_coded.xarray.coded import CodedDataArray
 from dask_coded.xarray.storage import Stored
 
@@ -29,6 +30,17 @@ class CodedAccessor:
         14
         """
         return products.dot(self._array, other, dim, **options)
+
+    def svd(self, dim: Any, k: int | None = None, *, mode_dim: Hashable = "mode") -> SVDResult:
+        """Compute `dask_coded.xarray.svd` of this array, with patterns over ``dim``.
+
+        Examples
+        --------
+        >>> field = xr.DataArray([[3.0, 4.0], [0.0, 0.0]], dims=("time", "cell"))
+        >>> field.coded.svd("cell", k=1).S.values.round(9)
+        array([5.])
+        """
+        return modes.svd(self._array, dim, k, mode_dim=mode_dim)
 
     def encode(self, dim: Any, *, skipna: bool = False, **options: Any) -> CodedDataArray:
         """Code this array as a matrix, to multiply it many times. It is lazy: `persist` it.

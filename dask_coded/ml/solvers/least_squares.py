@@ -14,6 +14,8 @@ from dask_coded.ml.solvers.scales import Scales
 
 # Below this reciprocal condition, a Gram matrix leaves a solution fewer than seven digits.
 _WELL_CONDITIONED = 1e-9
+# Conjugate gradients keep this many residuals, as far as they have no more entries than this.
+_REMEMBERED, _REMEMBERED_ENTRIES = 24, 2**23
 _EPS = np.finfo(float).eps
 
 
@@ -132,7 +134,9 @@ def conjugate_gradients(
 ) -> np.ndarray:
     """Return the coefficients of all targets. ``inverse`` is the diagonal of a preconditioner.
 
-    The targets share each pass and nothing else, which SciPy's ``cg`` cannot do.
+    Unlike in SciPy's ``cg``, the targets share each pass and nothing else, and residuals are kept
+    orthogonal to the first ones. Rounding would bring the strongest directions back again and
+    again, and double the passes.
     """
     centring, centre = rows.centring(scales.moments), scales.moments.mean[rows.columns :]
     nbytes = centre.nbytes * rows.columns
@@ -141,11 +145,17 @@ def conjugate_gradients(
     coef, step = np.zeros(residual.shape), inverse * residual
     energy = np.sum(residual * step, axis=0)
     goal = np.maximum(tol**2 * energy, np.finfo(float).tiny)
-    while go_on(np.max(energy / goal)):
-        image = rows.normal(step, centring) + alphas * step
-        is_open = energy > goal
-        length = is_open * energy / np.where(is_open, np.sum(step * image, axis=0), 1)
-        coef, residual = coef + length * step, residual - length * image
-        before, energy = energy, np.sum(residual**2 * inverse, axis=0)
-        step = inverse * residual + is_open * energy / np.where(is_open, before, 1) * step
+    first: list[tuple[np.ndarray, np.ndarray]] = []
+    with rows.iterating():
+        while go_on(np.max(energy / goal)):
+            if len(first) < min(_REMEMBERED, _REMEMBERED_ENTRIES // residual.size):
+                first.append((residual, inverse * residual / np.maximum(energy, goal)))
+            image = rows.normal(step, centring) + alphas * step
+            is_open = energy > goal
+            length = is_open * energy / np.where(is_open, np.sum(step * image, axis=0), 1)
+            coef, residual = coef + length * step, residual - length * image
+            for earlier, dual in first:
+                residual -= earlier * np.einsum("ij,ij->j", dual, residual)
+            before, energy = energy, np.sum(residual**2 * inverse, axis=0)
+            step = inverse * residual + is_open * energy / np.where(is_open, before, 1) * step
     return coef

@@ -84,7 +84,7 @@ class Scales:
         sizes = np.hypot(self.norms, np.sqrt(penalty))
         usual = np.sort(sizes[live])[-count:][0]
         is_felt = penalty > 1e-6 * usual**2
-        return live / np.maximum(usual, sizes / (10 if is_felt else 1000 * len(live) ** 0.5)) ** 2
+        return live / np.maximum(usual, sizes / (1 if is_felt else 1000 * len(live) ** 0.5)) ** 2
 
 
 def checked(found: Moments | None) -> Moments:
