@@ -116,8 +116,8 @@ def test_a_fold_that_was_changed_or_repeats_rows_is_read_as_it_is():
         close(PCA().fit(fold).mean_, fold.compute().mean(axis=0))
 
 
-def test_joblibs_own_processes_name_its_dask_backend(cluster):
-    X = dc.encode(A).persist()
+def test_joblibs_own_processes_name_its_dask_backend(shared):
+    X = dc.encode(A, stragglers=1).persist()
     wait(X)
     with pytest.raises(dc.CodedWarning, match="joblib's Dask backend"):  # an error, under pytest
         cross_val_score(Ridge(), da.from_array(A, 40), Y, cv=2, n_jobs=2, error_score="raise")
@@ -129,8 +129,8 @@ def test_joblibs_own_processes_name_its_dask_backend(cluster):
     close(scores, cross_val_score(linear_model.Ridge(), A, Y, cv=2))
 
 
-def test_shards_that_stayed_behind(cluster):
-    X = pickle.loads(pickle.dumps(dc.encode(A).persist()))
+def test_shards_that_stayed_behind(shared):
+    X = pickle.loads(pickle.dumps(dc.encode(A, stragglers=1).persist()))
     for use in (X.health, X.compute, X.repair, lambda: X @ A[0], lambda: X.matvec(A[0])):
         with dask.config.set(scheduler="sync"), pytest.raises(dc.CodedError, match="stayed behind"):
             use()

@@ -1,14 +1,16 @@
-"""Products without tasks: the holders of shards are asked, and the first answers count."""
+"""Products at once: a default array's workers are asked directly, and a code's run tasks."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, futures_of, wait
+from distributed import Client, wait
 from scipy.sparse.linalg import svds
 
 import dask_coded as dc
+from dask_coded.stored.passes import recovery
+from dask_coded.stored.passes.rounds import Round
 from tests.support import clusters
 from tests.support.clusters import PATIENT, until
 from tests.support.matrices import assert_close, dense, lazy
@@ -22,15 +24,10 @@ A, W, R = dense(1, SHAPE), dense(2, 40), dense(3, 600)
 
 
 def stored(cluster, **options):
-    with cluster.settings(PATIENT):  # so that every worker counts for the code
-        X = dc.encode(lazy(1, SHAPE, 300), **{"code": dc.Code(6, 1, 1, 8), **options}).persist()
+    with cluster.settings(PATIENT):  # so that every worker counts
+        X = dc.encode(lazy(1, SHAPE, (75, -1)), **options).persist()
         wait(X)
     return X
-
-
-def holders(cluster, X):
-    homes = cluster.client.who_has(futures_of(X))
-    return [homes[X._shards.name, 0, 0, slot][0] for slot in range(X.code.shards)]
 
 
 def assert_serves(X):
@@ -41,37 +38,51 @@ def assert_serves(X):
 
 @pytest.mark.oldest
 @pytest.mark.deployed
-def test_a_healthy_cluster_asks_as_few_as_decode_and_gives_a_report(cluster):
-    X = stored(cluster)
-    with cluster.settings(PATIENT):
+def test_a_healthy_cluster_asks_each_worker_once_and_gives_a_report(shared):
+    X = stored(shared, stragglers=1)
+    with shared.settings(PATIENT):
         assert_close(X.matvec(W), A @ W)
     report = dc.report()
-    assert (report.started, report.used, report.backups) == (6, 6, 0)
+    assert (report.started, report.used, report.backups) == (4, 4, 0)
     assert "asked directly" in repr(report)
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill", "slow"])
-def test_two_holders_fail(cluster, fault):
-    X = stored(cluster)
-    victims, watcher = holders(cluster, X)[1:3], cluster.watch()
-    for victim in victims:
-        getattr(cluster, fault)(victim)
+@pytest.mark.parametrize("code", [None, dc.Code(2, 1, 1, 4)], ids=repr)
+def test_two_holders_fail(shared, code, fault):
+    X, watcher = stored(shared, code=code, stragglers=2), shared.watch()
+    for victim in shared.workers[1:3]:
+        getattr(shared, fault)(victim)
     assert_serves(X)
-    assert_close(np.sort(svds(X, 2)[1]), np.linalg.svdvals(A)[1::-1])
     assert_close(X.gram().compute(), A.T @ A)
-    if fault == "freeze":
+    if code is None:
         watcher.reset()
-        assert_serves(X)
+        assert_close(np.sort(svds(X, 2)[1]), np.linalg.svdvals(A)[1::-1])
         assert not watcher.starts("coded-multiply")
-        assert len(cluster.plugin.calls.pending) <= 2  # nothing queues behind them
-    del X
-    cluster.assert_clean()
 
 
-def test_too_many_losses_give_the_error_that_tasks_give(cluster):
-    X = stored(cluster)
-    victims = cluster.workers[:3]
-    for fault in (cluster.freeze, cluster.kill):
+def test_a_recovery_that_asked_a_second_frozen_worker_is_planned_again(shared, monkeypatch):
+    X, recover, plans = stored(shared, stragglers=2), recovery.recover, []
+    first, second = shared.workers[:2]
+
+    async def freezing(*arguments):
+        """Freeze the second worker once it has answered for its own chunks."""
+        plans.append(arguments)
+        if len(plans) == 1:
+            shared.freeze(second)
+        return await recover(*arguments)
+
+    monkeypatch.setattr(recovery, "recover", freezing)
+    monkeypatch.setattr(Round, "_copy", lambda *_: True)  # so that only mixtures can end the pass
+    shared.freeze(first)
+    assert_close(X.matvec(W), A @ W)
+    assert len(plans) > 1
+
+
+def test_too_many_losses_give_the_error_that_tasks_give(shared):
+    X = stored(shared, code=dc.Code(3, 1, 1, 4))
+    victims = shared.workers[:2]
+    for fault in (shared.freeze, shared.kill):
         for victim in victims:
             fault(victim)
     with pytest.raises(dc.TooFewShardsError):

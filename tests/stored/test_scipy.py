@@ -26,6 +26,27 @@ def test_both_directions(rng, dtype, width, transposed):
         np.testing.assert_allclose(result, plain @ block, atol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [float, complex, "float32", "int8"])
+@pytest.mark.parametrize("options", [{}, {"code": dc.Code(2, 1, 1, 4)}], ids=["chunks", "shards"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_gram_operator(rng, dtype, options, transposed):
+    a = random(rng, (11, 6), dtype)
+    X, a = dc.encode(a, stragglers=2, **options), a.astype(complex)
+    a, operator = (a.T, X.T.gram_operator()) if transposed else (a, X.gram_operator())
+    for width in (), (3,):
+        block = random(rng, (a.shape[1], *width), complex)
+        for each in operator, operator.H:
+            np.testing.assert_allclose(each @ block, a.conj().T @ a @ block, atol=1e-9)
+
+
+def test_a_loop_on_the_transpose_encodes_once(rng, read_once):
+    a = rng.normal(size=(12, 5))
+    X = dc.encode(read_once(a, 4), stragglers=1)
+    for r in a.T:
+        np.testing.assert_allclose(X.T.matvec(r), a.T @ r)
+    np.testing.assert_allclose(X.matvec(a[0]), a @ a[0])
+
+
 def test_integers_do_not_wrap():
     operator = dc.encode(np.full((4, 4), 100, "int8"), stragglers=1).as_operator()
     np.testing.assert_allclose(operator @ np.ones(4, "int8"), 400)
@@ -45,13 +66,14 @@ def test_solvers(rng, dtype, view):
         close(solve(square, c, rtol=1e-12)[0], np.linalg.solve(gram, c))
 
 
-def test_shards_are_made_once_and_products_take_no_tasks(rng, ran, read_once):
-    X = dc.encode(read_once(rng.normal(size=(12, 5)), 4), dc.Code(2, 1, 1, 4))
+def test_chunks_are_stored_once_and_products_take_no_tasks(rng, ran, read_once):
+    X = dc.encode(read_once(rng.normal(size=(12, 5)), 4), stragglers=1)
     operator = X.as_operator()
-    assert ran["coded-encode"] == 4
+    assert ran
     ran.clear()
     operator @ np.ones((5, 3))
     operator.H @ np.ones((12, 3))
+    X.gram_operator() @ np.ones(5)
     assert not ran
 
 

@@ -37,6 +37,7 @@ def test_products_and_reading(kind, side, dtype):
     close(X.matvec(a[0]), a @ a[0], strict=True)
     close(X.rmatmat(a), a.T @ a, strict=True)
     close((X @ dc.encode(a.T, stragglers=1)).compute(), a @ a.T, strict=True)
+    close(X.gram_operator() @ a[0], a.T @ a @ a[0])
     close(X.gram().compute().toarray(), a.T @ a, strict=True)
     close((X @ sparse.csr_array(a.T)).compute().toarray(), a @ a.T, strict=True)
     for whole in X.compute(), dask.compute(X)[0], X.reencode(stragglers=3).compute():
@@ -54,6 +55,25 @@ def test_sums_and_means_of_scipys(name, options):
     a = A.astype("int8")
     result = getattr(dc.encode(sparse.csr_array(a), stragglers=1), name)(**options)
     close(result.compute(), getattr(a, name)(**options), strict=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"axis": 0}, {"axis": -1, "keepdims": True}], ids=str)
+@pytest.mark.parametrize("kind", ["csr", "chunks"])
+def test_variances_and_counts(kind, options):
+    a = A.copy()
+    a[:, 0] += 1e9  # which a difference of two sums of squares would not survive
+    X = dc.encode(KINDS[kind](a), stragglers=1)
+    for own, plain in (X, a), (X.T, a.T):
+        close(own.var(**options).compute(), plain.var(**options), strict=True)
+        close(np.std(own, ddof=1, **options).compute(), plain.std(ddof=1, **options))
+        close(np.count_nonzero(own, **options).compute(), np.count_nonzero(plain, **options))
+
+
+def test_stored_zeros_and_repeated_entries_count_as_their_values():
+    a = sparse.csr_array(([0.0, 1.0, -1.0, 2.0, 3.0], [0, 1, 1, 1, 1], [0, 3, 5]), (2, 2))
+    X = dc.encode(a, stragglers=1)
+    assert X.count_nonzero(axis=0).compute().tolist() == [0, 1]
+    close(X.var(axis=0).compute(), [0, 6.25])
 
 
 def test_rows_are_appended_to_pydatas():
