@@ -1,4 +1,4 @@
-"""`cov` and `corrcoef`."""
+"""`cov` and `corrcoef` measure how variables vary together."""
 
 from __future__ import annotations
 

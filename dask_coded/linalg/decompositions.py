@@ -1,4 +1,4 @@
-"""`svd` and `qr`."""
+"""`svd` and `qr` decompose a matrix in any chunks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A factor of a tall matrix's Gram matrix that has all of LAPACK's digits, in the fewest passes."""
+"""Factor a tall matrix's Gram matrix with all of LAPACK's digits, in the fewest passes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`lstsq`."""
+"""`lstsq` solves least squares for a matrix of any shape and rank."""
 
 from __future__ import annotations
 

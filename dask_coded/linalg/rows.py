@@ -1,4 +1,4 @@
-"""`Rows`: a matrix in chunks of whole rows, and the passes over it."""
+"""`Rows` holds a matrix in chunks of whole rows, and makes passes over it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The singular values and vectors of `Rows`: from a Gram matrix, or by Lanczos iteration."""
+"""Find the singular values and vectors of `Rows`: from a Gram matrix, or by Lanczos iteration."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What all the estimators share: their tags, and the format of their pickles."""
+"""`Estimator` is the base of all the estimators."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _FORMAT, _KEY = 2, "_dask_coded_format"
 
 
 class Estimator(BaseEstimator):
+    """An estimator takes sparse input, and its pickles carry the number of their format."""
+
     stragglers: int | None
     verbose: int
 

@@ -47,6 +47,7 @@ def is_lazy(values: Any) -> bool:
 
 
 def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
+    """Return X as a checked matrix, and note or compare its features' number and names."""
     if not fitting:
         check_is_fitted(estimator)
     with coded_errors():
@@ -70,7 +71,7 @@ def features(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Features:
 
 
 def _check_cluster(matrix: Features) -> None:
-    """joblib's own processes have no client."""
+    """Refuse data that is out of reach, and warn in joblib's processes, which have no client."""
     entry.check_reachable(matrix)
     if "LokyProcess" in multiprocessing.current_process().name and not queries.current_client():
         warn(
@@ -80,7 +81,7 @@ def _check_cluster(matrix: Features) -> None:
 
 
 def _numeric(values: Any, name: str = "X") -> Any:
-    """The values of mixed or nullable columns would be objects."""
+    """Return a lazy frame as floats. Mixed or nullable columns would give objects."""
     if not is_lazy_frame(values):
         return values
     types = dict(values.dtypes) if values.ndim == 2 else {values.name: values.dtype}
@@ -92,14 +93,14 @@ def _numeric(values: Any, name: str = "X") -> Any:
 
 
 def _plain(dtype: Any) -> np.dtype:
-    """NumPy's type for one of pandas'."""
+    """Return NumPy's type for one of pandas'."""
     dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
     dtype = getattr(dtype, "numpy_dtype", dtype)
     return dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else np.dtype(object)
 
 
 def _header(X: Any, matrix: Features) -> Any:
-    """Something with the features' names, if pandas gave them any."""
+    """Return an empty table with the features' names, if pandas gave them any."""
     columns = (labels.of(X) or [AxisLabels()])[-1]
     if columns.entries is None or columns.dim is not None:
         return np.empty((0, matrix.shape[1]))
@@ -107,7 +108,7 @@ def _header(X: Any, matrix: Features) -> Any:
 
 
 def unmasked(values: Any) -> Any:
-    """scikit-learn would use whatever lies under a mask."""
+    """Return the values unless they have a mask, which scikit-learn would ignore."""
     for each in values if isinstance(values, list | tuple) else [values]:
         check_unmasked(each)
     return values
@@ -118,7 +119,7 @@ def float_type(X: Features) -> np.dtype:
 
 
 def targets(estimator: BaseEstimator, y: Any, X: Features, *, numeric: bool = True) -> Any:
-    """A NumPy array, or a dask array if both it and X are lazy."""
+    """Return ``y`` as a NumPy array, or as a dask array if both it and X are lazy."""
     if y is None:
         name = type(estimator).__name__
         raise CodedValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -137,7 +138,7 @@ def targets(estimator: BaseEstimator, y: Any, X: Features, *, numeric: bool = Tr
 
 
 def weights(sample_weight: Any, X: Features) -> Any:
-    """As `targets`, or one number for all."""
+    """Return the samples' weights as `targets` does, or as one number for all."""
     given: Any = 1.0 if sample_weight is None else sample_weight
     if not isinstance(given, Real):
         given = _column(_numeric(given, "sample_weight"), X, "sample_weight", np.float64)
@@ -161,14 +162,14 @@ def _column(values: Any, X: Features, name: str, dtype: Any) -> Any:
 
 
 def times(X: Features, block: np.ndarray, stragglers: int | None) -> Any:
-    """``X @ block``: at once if X is in this process, and otherwise as a lazy coded product."""
+    """Return ``X @ block``: at once if X is in this process, and otherwise as a lazy coded product."""
     if not isinstance(X, da.Array):
         return X @ block
     return coded_matmul(X, block, stragglers=None if isinstance(X, CodedArray) else stragglers)
 
 
 def scores(model: Any, X: Any) -> np.ndarray:
-    """A fitted linear model's value for each sample."""
+    """Return a fitted linear model's value for each sample."""
     X = features(model, X, fitting=False)
     values = np.asarray(times(X, model.coef_.T, model.stragglers)) + model.intercept_
     check_finite(values)
@@ -176,6 +177,6 @@ def scores(model: Any, X: Any) -> np.ndarray:
 
 
 def check_finite(product: np.ndarray) -> None:
-    """NaN and infinity in X show in any product, so they need no pass of their own."""
+    """Refuse NaN and infinity in X. They show in any product, and need no pass of their own."""
     if not np.isfinite(product).all():
         raise CodedValueError("X contains NaN or infinity. Drop or impute those entries first.")

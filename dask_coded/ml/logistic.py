@@ -24,7 +24,7 @@ from dask_coded.ml.solvers.scales import Scales, suits_direct
 
 
 class LogisticRegression(ClassifierMixin, Estimator):
-    """Binary or multinomial logistic regression with an L2 penalty.
+    """Fit a binary or multinomial logistic regression with an L2 penalty.
 
     X is a NumPy, sparse, Dask or coded matrix, or a DataFrame. It is never centred, made dense or
     gathered, and nor is a lazy ``y``. A lazy X is kept in the cluster's memory during the fit.

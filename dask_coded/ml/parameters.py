@@ -12,6 +12,7 @@ from dask_coded.errors import CodedTypeError, CodedValueError
 
 
 def number(name: str, value: Any, *, positive: bool = False, finite: bool = True) -> float:
+    """Return a parameter that must be a number of zero or more."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise CodedTypeError(f"`{name}` must be one number, not {value!r}.")
     value = float(value)
@@ -22,7 +23,7 @@ def number(name: str, value: Any, *, positive: bool = False, finite: bool = True
 
 
 def numbers(name: str, values: Any, *, positive: bool = False) -> np.ndarray:
-    """One, or a list of them."""
+    """Return one checked `number`, or a list of them, as an array."""
     each = np.atleast_1d(np.asarray(values, object))
     if not each.size:
         raise CodedValueError(f"`{name}` is empty. Give one number or more.")
@@ -30,12 +31,14 @@ def numbers(name: str, values: Any, *, positive: bool = False) -> np.ndarray:
 
 
 def flag(name: str, value: Any) -> bool:
+    """Return a parameter that must be True or False."""
     if not isinstance(value, bool | np.bool_):
         raise CodedTypeError(f"`{name}` must be True or False, not {value!r}.")
     return bool(value)
 
 
 def choice(name: str, value: Any, *choices: str) -> str:
+    """Return a parameter that must be one of the choices."""
     if not (isinstance(value, str) and value in choices):
         raise CodedValueError(f"`{name}` must be one of {list(choices)}, not {value!r}.")
     return value

@@ -14,7 +14,7 @@ from dask_coded.operands.validation import is_unknown
 
 
 class PCA(Projection):
-    """Principal components of a NumPy, sparse, Dask or coded matrix, or a DataFrame.
+    """Find the principal components of a NumPy, sparse, Dask or coded matrix, or a DataFrame.
 
     X is never gathered, and a sparse X is never made dense as a whole.
 

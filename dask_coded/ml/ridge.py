@@ -37,9 +37,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
 
 class Ridge(Regressor):
-    """Least squares with an L2 penalty, for a NumPy, sparse, Dask or coded matrix, or a DataFrame.
+    """Fit least squares with an L2 penalty.
 
-    X is never centred, made dense or gathered, and nor is a lazy ``y``.
+    X is a NumPy, sparse, Dask or coded matrix, or a DataFrame. It is never gathered.
 
     Parameters
     ----------

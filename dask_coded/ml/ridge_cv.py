@@ -26,7 +26,7 @@ _MOST_FOLDS = 100  # each has a Gram matrix
 
 
 class RidgeCV(Regressor):
-    """`Ridge`, with the best of several penalties. More of them take no more passes.
+    """Fit `Ridge` with the best of several penalties. More of them take no more passes.
 
     Parameters
     ----------

@@ -13,7 +13,7 @@ from dask_coded.ml.projection import Projection
 
 
 class TruncatedSVD(Projection):
-    """The leading singular vectors of a matrix: `PCA`, with no mean taken off.
+    """Find the leading singular vectors of a matrix, as `PCA` does but with no mean taken off.
 
     Parameters
     ----------

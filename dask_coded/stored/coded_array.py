@@ -273,7 +273,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self.decode().compute(**options)
 
     def append(self, rows: Any) -> CodedArray:
-        """A new lazy array with these rows at the end, which shares what this one stores.
+        """Return a new lazy array with these rows at the end. It shares what this one stores.
 
         Only the new rows get parity or shards, together with any small chunks before them.
 
@@ -310,7 +310,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         stragglers: int | None = None,
         like: CodedArray | None = None,
     ) -> CodedArray:
-        """The same matrix in another code, as a new lazy array.
+        """Return the same matrix in another code, as a new lazy array.
 
         With no arguments, it is spread over the cluster as that is now; it is this array if no
         change would pay. ``stragglers`` alone changes only the redundancy. Any other number gives
@@ -350,7 +350,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self._with(reencoding.like(self._storage, like._storage))
 
     def health(self) -> Health:
-        """How many more workers may go, by where the data lies now.
+        """Return how many more workers may go, by where the data lies now.
 
         Examples
         --------
@@ -362,7 +362,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self._storage.health()
 
     def verify(self) -> list[str]:
-        """The addresses of the workers whose part of the data has changed since it was made.
+        """Return the addresses of the workers whose part of the data has changed.
 
         Each worker reads its part once, and compares checksums. One flipped bit shows, and `repair`
         undoes it. A `CodedWarning` tells of workers that could not be asked.
@@ -377,7 +377,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
         return self._storage.verify()
 
     def repair(self) -> CodedArray:
-        """A new lazy array with the full tolerance again, made from what is left.
+        """Return a new lazy array with the full tolerance again, made from what is left.
 
         What is lost is rebuilt in the background anyway. This also replaces what lies on frozen
         workers, and what `verify` finds. It is this array if all is well.

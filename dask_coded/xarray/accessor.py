@@ -1,4 +1,4 @@
-"""``DataArray.coded`` and ``Dataset.coded``."""
+"""This module registers the accessors ``DataArray.coded`` and ``Dataset.coded``."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from dask_coded.xarray.storage import Stored
 
 @xr.register_dataarray_accessor("coded")
 class CodedAccessor:
-    """Coded products of this array."""
+    """The ``coded`` accessor multiplies, decomposes and encodes a DataArray."""
 
     def __init__(self, array: xr.DataArray) -> None:
         self._array = array
 
     def dot(self, other: Any, dim: Any = None, **options: Any) -> xr.DataArray:
-        """`dask_coded.xarray.dot` of this array and ``other``.
+        """Return `dask_coded.xarray.dot` of this array and ``other``.
 
         Examples
         --------
@@ -69,13 +69,13 @@ class CodedAccessor:
 
 @xr.register_dataset_accessor("coded")
 class CodedDatasetAccessor:
-    """Coded products of each variable."""
+    """The ``coded`` accessor multiplies and encodes each variable of a Dataset."""
 
     def __init__(self, dataset: xr.Dataset) -> None:
         self._dataset = dataset
 
     def dot(self, other: Any, dim: Any = None, **options: Any) -> xr.Dataset:
-        """Each variable that has the dimensions to be summed, times ``other``. The rest stay.
+        """Multiply each variable that has the summed dimensions by ``other``. The rest stay.
 
         Examples
         --------
@@ -96,7 +96,7 @@ class CodedDatasetAccessor:
         return xr.Dataset(results, attrs=dataset.attrs)
 
     def encode(self, dim: Any, **options: Any) -> dict[Hashable, CodedDataArray]:
-        """``coded.encode`` of each variable that has all of ``dim``, by name.
+        """Return ``coded.encode`` of each variable that has all of ``dim``, by name.
 
         Examples
         --------

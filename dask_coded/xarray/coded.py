@@ -1,4 +1,4 @@
-"""`CodedDataArray`."""
+"""`CodedDataArray` is a DataArray whose data is a stored matrix."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class CodedDataArray(xr.DataArray):
     _storage: Stored
 
     def __new__(cls, data: Any = None, *args: Any, **options: Any) -> Any:
-        """xarray makes each result by calling the class of the operand."""
+        """Return a plain DataArray when xarray calls this class to make a result."""
         if isinstance(data, Stored):
             return super().__new__(cls)
         return xr.DataArray(data, *args, **options)
@@ -50,13 +50,13 @@ class CodedDataArray(xr.DataArray):
         self._storage, self._made_as = stored, (self.data.name, self.dims)
 
     def _stored(self) -> Stored | None:
-        """With its labels as they are now. None once it has been loaded or assigned to."""
+        """Return the stored matrix with today's labels, or None if the array has changed."""
         if (getattr(self.variable._data, "name", None), self.dims) != self._made_as:
             return None
         return self._storage.labelled_as(self.copy(deep=False))
 
     def _coded_matrix(self) -> CodedArray | None:
-        """With its axes in the order of the dimensions."""
+        """Return the stored matrix, with its axes in the order of the dimensions."""
         if (stored := self._stored()) is None:
             return None
         is_turned = self.ndim == 2 and [*stored.columns, *stored.rows] == list(self.dims)
@@ -76,7 +76,7 @@ class CodedDataArray(xr.DataArray):
 
     @property
     def matrix(self) -> CodedArray:
-        """Its columns run over ``dim``. Ask this for the code."""
+        """The stored matrix, whose columns run over ``dim``."""
         return self._current().matrix
 
     def persist(self, **options: Any) -> Any:
@@ -84,29 +84,29 @@ class CodedDataArray(xr.DataArray):
         return self._with(lambda matrix: matrix.persist(**options))
 
     def reencode(self, **options: Any) -> CodedDataArray:
-        """As `CodedArray.reencode`."""
+        """Return the array in another code, as `CodedArray.reencode` does."""
         if isinstance(like := options.get("like"), CodedDataArray):
             options["like"] = like.matrix
         return self._with(lambda matrix: matrix.reencode(**options))
 
     def repair(self) -> CodedDataArray:
-        """As `CodedArray.repair`."""
+        """Return the array with its full tolerance again, as `CodedArray.repair` does."""
         return self._with(CodedArray.repair)
 
     def health(self) -> Health:
-        """As `CodedArray.health`."""
+        """Return how many more workers may go, as `CodedArray.health` does."""
         return self.matrix.health()
 
     def verify(self) -> list[str]:
-        """As `CodedArray.verify`."""
+        """Return the workers whose part is damaged, as `CodedArray.verify` does."""
         return self.matrix.verify()
 
     def decode(self) -> xr.DataArray:
-        """The array again, holding a lazy dask array."""
+        """Return a plain DataArray that holds a lazy dask array."""
         return self.copy(deep=False)
 
     def dot(self, other: Any, dim: Any = None, **options: Any) -> Any:
-        """``dot(self, other, dim, **options)``."""
+        """Return `dask_coded.xarray.dot` of this array and ``other``."""
         return products.dot(self, other, dim, **options)
 
     def __matmul__(self, other: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Names and labels: which dimensions are summed, and what the result is called."""
+"""Work out which dimensions are summed, and what the result's labels are."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Dims = Sequence[Hashable]
 
 
 def named(dim: Any, known: Dims) -> list[Hashable]:
-    """The dimensions that ``dim`` names, in the order of ``known``."""
+    """Return the dimensions that ``dim`` names, in the order of ``known``."""
     if dim is ...:
         return list(known)
     names = [dim] if isinstance(dim, str) or not isinstance(dim, Iterable) else list(dim)
@@ -30,12 +30,12 @@ def without(dims: Dims, *others: Dims) -> list[Hashable]:
 
 
 def outline(array: xr.DataArray) -> xr.DataArray:
-    """The labels, on data that takes no memory and is never computed."""
+    """Return the array's labels, on data that takes no memory and is never computed."""
     return array.copy(deep=False, data=da.empty(array.shape, chunks=-1))
 
 
 def labels_of_product(arrays: Sequence[xr.DataArray], summed: Dims) -> xr.DataArray:
-    """xarray itself is asked, so its rules and options hold for coordinates, name and attrs."""
+    """Return the product's outline from xarray itself, so that its rules and options hold."""
     try:
         return xr.dot(*map(outline, arrays), dim=summed)
     except ValueError as error:
@@ -46,7 +46,7 @@ def labels_of_product(arrays: Sequence[xr.DataArray], summed: Dims) -> xr.DataAr
 
 
 def grouped(array: xr.DataArray, *groups: Dims) -> Any:
-    """The data, with one axis for each group of dimensions."""
+    """Return the array's data, with one axis for each group of dimensions."""
     data = array.variable.transpose(*(name for group in groups for name in group)).data
     return _reshaped(data, [math.prod(array.sizes[name] for name in group) for group in groups])
 

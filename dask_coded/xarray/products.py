@@ -1,4 +1,4 @@
-"""`dot`."""
+"""`dot` multiplies labelled arrays by the names of their dimensions."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Operand = xr.DataArray | Stored
 def dot(
     a: Any, b: Any = None, *more: Any, dim: Any = None, skipna: bool = False, **options: Any
 ) -> Any:
-    """`xarray.dot`, as coded products.
+    """Return `xarray.dot` of the arrays, by coded products.
 
     Parameters
     ----------
@@ -112,7 +112,7 @@ def _of_two(
 
 
 def _must_decode(coded: Stored, other: xr.DataArray, summed: Dims, skipna: bool) -> bool:
-    """Whether the shards cannot serve this product. If so, warn."""
+    """Return whether the shards cannot serve this product. If so, warn."""
     own = coded.labels
     shared = {name for name in own.dims if name in other.dims}
 

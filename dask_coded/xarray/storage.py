@@ -1,4 +1,4 @@
-"""A labelled array as a coded matrix."""
+"""`Stored` keeps a labelled array as a coded matrix."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from dask_coded.xarray.dimensions import Dims, grouped, labelled, without
 
 @dataclass(frozen=True, eq=False)
 class Stored:
+    """A coded matrix, with the labels and dimensions of the array that it stands for."""
+
     matrix: CodedArray
     labels: xr.DataArray
     rows: Dims
@@ -65,7 +67,7 @@ def _skipping_nan(matrix: CodedArray, zeroed: Any, options: dict[str, Any]) -> C
 
 
 def checked(array: xr.DataArray) -> xr.DataArray:
-    """Before xarray aligns, fills or sums its chunks."""
+    """Return the array with its chunks checked, before xarray aligns, fills or sums them."""
     if array.chunks is None:
         entry.as_operand(array.data, any_rank=True)
         return array

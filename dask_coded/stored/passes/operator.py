@@ -1,4 +1,4 @@
-"""A coded matrix as SciPy's solvers want it."""
+"""These operators present a stored matrix to SciPy's solvers."""
 
 from __future__ import annotations
 
