@@ -90,7 +90,8 @@ def svd(
     remedy = "Ask for fewer of the largest values, with `k`."
     checks.check_side("This SVD", side if count is None else count, remedy)
     if not side:
-        return np.linalg.svd(np.zeros(a.shape, dtype), False, compute_uv)
+        empty = np.linalg.svd(np.zeros(a.shape, dtype), full_matrices=False)
+        return empty if compute_uv else empty.S
 
     is_wide = a.shape[0] < a.shape[1]
     rows, (values, vh) = _spectrum(a.T if is_wide else a, count or side)

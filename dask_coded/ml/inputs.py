@@ -162,7 +162,7 @@ def _column(values: Any, X: Features, name: str, dtype: Any) -> Any:
 
 
 def times(X: Features, block: np.ndarray, stragglers: int | None) -> Any:
-    """Return ``X @ block``: at once if X is in this process, and otherwise as a lazy coded product."""
+    """Return ``X @ block``: at once if X is in this process, and else as a lazy coded product."""
     if not isinstance(X, da.Array):
         return X @ block
     return coded_matmul(X, block, stragglers=None if isinstance(X, CodedArray) else stragglers)

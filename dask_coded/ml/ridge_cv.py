@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -97,7 +98,8 @@ class RidgeCV(Regressor):
             check_side("RidgeCV", X.shape[1], "Use `GridSearchCV` round `Ridge`.")
         elif rows.is_sparse:
             rows = rows.kept()
-        small, restored, whole = rows, np.asarray, None
+        restored: Callable[[np.ndarray], np.ndarray] = np.asarray
+        small, whole = rows, None
         if wide.suits(rows.matrix.shape):
             found = Scales.measure(rows, "squares", centre)
             if wide.is_chosen(rows, found):

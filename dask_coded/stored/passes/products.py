@@ -106,4 +106,4 @@ def _of_chunks(matrix: View, block: np.ndarray, dtype: np.dtype) -> np.ndarray |
     tol = precision.default_tol(dtype) if storage.has_mixtures else None
     sums = _sums(storage, rounds.Pass(terms, multiply, across, tol))
     with np.errstate(over="ignore"):
-        return sums and np.concatenate([sums[n] for n in range(len(kept))]).astype(dtype)
+        return np.concatenate([sums[n] for n in range(len(kept))]).astype(dtype) if sums else None
