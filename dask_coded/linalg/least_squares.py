@@ -113,5 +113,5 @@ def _by_svd(a: Operand, b: Operand, rcond: float) -> LstsqResult:
         coordinates = coded_matmul(u.conj().T, b)
         x = coded_matmul(vh.conj().T / s[:rank], coordinates)
         errors = b - coded_matmul(u, coordinates) if rank == width < height else b[:0]
-    x, residuals = dask.compute(x, (abs(errors) ** 2).sum(axis=0))
-    return LstsqResult(x, residuals, rank, s)
+    x, residuals = dask.compute(x, (errors.conj() * errors).sum(axis=0))
+    return LstsqResult(x, residuals.real, rank, s)

@@ -11,7 +11,7 @@ from scipy import sparse
 import dask_coded as dc
 from dask_coded.linalg import spectrum
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.filterwarnings("error")]
 
 SPECTRA = {
     "flat": np.linspace(2, 1, 12),

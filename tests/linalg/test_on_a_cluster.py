@@ -56,11 +56,11 @@ def test_iterations_take_no_tasks(shared, kind, monkeypatch):
         for fit, passes in (ridge, 1), (logistic, 2), (pca, 2):
             watcher.reset()
             fit(X)
-            assert len(watcher.starts("coded-pass")) <= passes * X.npartitions, fit
+            assert watcher.starts("coded-pass") <= passes * X.npartitions, fit
         monkeypatch.setattr(spectrum, "DIRECT_COLUMNS", 0)
         watcher.reset()
         assert_close(dc.linalg.svd(X, 2, compute_uv=False), np.linalg.svdvals(A)[:2])
-        assert len(watcher.starts("coded-pass")) == 2 * X.npartitions
+        assert watcher.starts("coded-pass") == 2 * X.npartitions
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def lazy(a):
     return da.from_array(a, (25, -1), asarray=False)
 
 
-@pytest.mark.parametrize("count", [0.9, None, 5])
+@pytest.mark.parametrize("count", [0.9, None, 10])
 @pytest.mark.parametrize("form", [np.asarray, lazy, lambda a: lazy(sparse.csr_matrix(a))])
 def test_pca(count, form):
     a = A.clip(4.5) - 4.5

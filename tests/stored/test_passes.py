@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from distributed import Client, wait
-from scipy.sparse.linalg import svds
 
 import dask_coded as dc
 from dask_coded.stored.passes import recovery
@@ -19,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:(A CodedArray|Stored data) on:dask_coded.CodedWarning"
 )
 
-SHAPE = 600, 40
-A, W, R = dense(1, SHAPE), dense(2, 40), dense(3, 600)
+SHAPE = 600, 80  # wide enough for mixtures
+A, W, R = dense(1, SHAPE), dense(2, 80), dense(3, 600)
 
 
 def stored(cluster, **options):
@@ -57,7 +56,7 @@ def test_two_holders_fail(shared, code, fault):
     assert_close(X.gram().compute(), A.T @ A)
     if code is None:
         watcher.reset()
-        assert_close(np.sort(svds(X, 2)[1]), np.linalg.svdvals(A)[1::-1])
+        assert_serves(X)
         assert not watcher.starts("coded-multiply")
 
 
