@@ -10,7 +10,7 @@ from dask_coded import settings, version
 from dask_coded.errors import AccuracyError, CodedError, CodedWarning, TooFewShardsError
 
 if TYPE_CHECKING:
-    from dask_coded import linalg
+    from dask_coded import linalg as linalg
     from dask_coded.backups.protection import protect
     from dask_coded.coding.code import Code
     from dask_coded.forecast import plan
@@ -44,7 +44,6 @@ __all__ = [
     "coded_tensordot",
     "encode",
     "health",
-    "linalg",
     "multi_dot",
     "persist",
     "plan",

@@ -178,7 +178,8 @@ def _qr_of_wide(a: Operand) -> tuple[np.ndarray, Any]:
     q, r = np.linalg.qr(square.T.astype(strips.double(a)))
     q = q * _signs(r)
     r = rows.times(q.conj()).T
-    return q, da.triu(r) if rows.is_lazy else np.triu(r)
+    columns = da.arange(r.shape[1], chunks=r.chunks[1:]) if rows.is_lazy else np.arange(r.shape[1])
+    return q, np.where(columns >= np.arange(len(r))[:, None], r, 0)
 
 
 def _signs(r: np.ndarray) -> np.ndarray:

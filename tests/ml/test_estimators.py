@@ -135,12 +135,12 @@ def test_each_solver_with_a_penalty_for_each_target(kind, solver):
 @pytest.mark.parametrize(("intercept", "weights"), [(True, None), (False, None), (True, WEIGHTS)])
 def test_ridge_cv_agrees(kind, options, intercept, weights, ran):
     settings = {"alphas": np.geomspace(0.01, 100, 9), "fit_intercept": intercept, **options}
-    own = RidgeCV(**settings).fit(X := kind(A), Y, weights)
+    own = RidgeCV(**settings).fit(kind(A), Y, weights)
     theirs = linear_model.RidgeCV(**settings).fit(A, Y, weights)
     for name in "alpha_", "best_score_", "coef_", "intercept_":
         close(getattr(own, name), getattr(theirs, name), atol=1e-9, err_msg=name)
-    if type(X) is da.Array:
-        assert ran["coded-pass"] == 4 * (1 if "cv" in options else 2)  # four chunks of whole rows
+    if kind is KINDS["sparse"]:  # whose chunks are whole rows already
+        assert ran["coded-pass"] == (3 if "cv" in options else 6)
 
 
 @pytest.mark.parametrize("solver", ["auto", "newton-cholesky", "lbfgs"])

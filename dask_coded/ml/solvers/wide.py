@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 # Features that are this much larger than the rest swamp them in the samples' Gram matrix.
 _UNEVEN = 1000
 # Conjugate gradients stand in for a direct solver here, so they go on until only rounding is left.
-_TOL = 1e-14
+_TOL = 3e-15
 
 
 def suits(shape: tuple[int, ...]) -> bool:
