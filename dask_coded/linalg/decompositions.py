@@ -157,7 +157,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 
 def _qr_of_tall(a: Operand, *, needs_q: bool) -> tuple[Any, np.ndarray]:
-    """Return Q and R. Q comes from the left singular vectors, which exist for any rank."""
+    """Return Q and R. Where R is hard to invert, Q comes from the left singular vectors."""
     rows = checks.rows_of(a)
     r = strips.factor(factors.of_matrix(rows))
     r = np.triu(_signs(r)[:, None] * r)
@@ -168,6 +168,8 @@ def _qr_of_tall(a: Operand, *, needs_q: bool) -> tuple[Any, np.ndarray]:
     units = abs(r).max(axis=0)  # so that each column keeps its own digits
     units[units == 0] = 1
     turn, values, vh = np.linalg.svd(r / units)
+    if values[-1] * factors.WELL_CONDITIONED > values[0]:
+        return rows.times(np.linalg.inv(r / units) / units[:, None]), r
     return spectrum.left_vectors(rows, values, vh.conj().T / units[:, None], turn.conj().T), r
 
 
