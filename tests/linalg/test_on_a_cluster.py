@@ -1,6 +1,7 @@
 """Solvers iterate without tasks, and every pass outlives a slow, frozen or dead worker."""
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import futures_of, wait
@@ -8,7 +9,7 @@ from sklearn import linear_model
 
 import dask_coded as dc
 from dask_coded.linalg import spectrum
-from dask_coded.linalg.rows import Rows
+from dask_coded.linalg.rows import Centring, Rows
 from dask_coded.ml import PCA, LogisticRegression, Ridge
 from tests.support.clusters import PATIENT
 from tests.support.matrices import assert_close, dense, lazy
@@ -61,6 +62,18 @@ def test_iterations_take_no_tasks(shared, kind, monkeypatch):
         watcher.reset()
         assert_close(dc.linalg.svd(X, 2, compute_uv=False), np.linalg.svdvals(A)[:2])
         assert watcher.starts("coded-pass") == 2 * X.npartitions
+
+
+def test_a_worker_with_copies_of_all_chunks_does_only_its_share(shared):
+    with shared.settings(PATIENT):
+        homes = dict(zip(shared.workers, np.split(A, 4)))
+        chunks = [shared.client.scatter(chunk, workers=[home]) for home, chunk in homes.items()]
+        X = da.concatenate([da.from_delayed(each, (100, 30), float) for each in chunks])
+        rows = Rows(X).kept()
+        wait(shared.client.submit(len, futures_of(rows.matrix), workers=[min(shared.workers)]))
+        centring = Centring(None, np.zeros(30))
+        assert_close(rows.normal(A[:1].T, centring), A.T @ A @ A[:1].T)
+    assert dc.report().used == 4
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import asyncio
 import functools
 import pickle
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -96,6 +96,7 @@ class Round:
     def __init__(self, plugin: CodedPlugin, request: Pass) -> None:
         self._plugin, self._watchdog, self._request = plugin, plugin.watchdog, request
         self._tasks = [plugin.scheduler.tasks.get(term.key) for term in request.terms]
+        self._held = Counter(ws for ts in self._tasks if ts for ws in ts.who_has or ())
         self._missing = set(range(len(request.terms)))
         self._calls: list[_Call] = []  # that may yet be of use
         self._used: list[tuple[int, Sums]] = []
@@ -204,7 +205,9 @@ class Round:
             holders = holders.intersection(*((x and x.who_has) or () for x in others)) or holders
         elif chunk := self._plugin.keeper.chunks.get(ts.key):
             return self._plugin.keeper.rebuilding.best_holder(chunk)
-        return min(holders, key=self._watchdog.standing, default=None)
+        # A worker that has gathered copies of many chunks must not do the whole pass alone.
+        standing = self._watchdog.standing
+        return min(holders, key=lambda ws: (standing(ws), self._held[ws], ws.address), default=None)
 
     def _is_barred(self, ts: TaskState) -> bool:
         """Return whether only workers that lack this package have the chunk."""
