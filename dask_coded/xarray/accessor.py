@@ -1,4 +1,4 @@
-"""``DataArray.coded`` and ``Dataset.coded``."""
+"""This module registers the accessors ``DataArray.coded`` and ``Dataset.coded``."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ from typing import Any
 
 import xarray as xr
 
-from dask_coded.xarray import dimensions, products
+from dask_coded.linalg.decompositions import SVDResult
+from dask_coded.xarray import dimensions, modes, products
 from dask_coded.xarray.coded import CodedDataArray
 from dask_coded.xarray.storage import Stored
 
 
 @xr.register_dataarray_accessor("coded")
 class CodedAccessor:
-    """Coded products of this array."""
+    """The ``coded`` accessor multiplies, decomposes and encodes a DataArray."""
 
     def __init__(self, array: xr.DataArray) -> None:
         self._array = array
 
     def dot(self, other: Any, dim: Any = None, **options: Any) -> xr.DataArray:
-        """`dask_coded.xarray.dot` of this array and ``other``.
+        """Return `dask_coded.xarray.dot` of this array and ``other``.
 
         Examples
         --------
@@ -29,6 +30,17 @@ class CodedAccessor:
         14
         """
         return products.dot(self._array, other, dim, **options)
+
+    def svd(self, dim: Any, k: int | None = None, *, mode_dim: Hashable = "mode") -> SVDResult:
+        """Compute `dask_coded.xarray.svd` of this array, with patterns over ``dim``.
+
+        Examples
+        --------
+        >>> field = xr.DataArray([[3.0, 4.0], [0.0, 0.0]], dims=("time", "cell"))
+        >>> field.coded.svd("cell", k=1).S.values.round(9)
+        array([5.])
+        """
+        return modes.svd(self._array, dim, k, mode_dim=mode_dim)
 
     def encode(self, dim: Any, *, skipna: bool = False, **options: Any) -> CodedDataArray:
         """Code this array as a matrix, to multiply it many times. It is lazy: `persist` it.
@@ -57,13 +69,13 @@ class CodedAccessor:
 
 @xr.register_dataset_accessor("coded")
 class CodedDatasetAccessor:
-    """Coded products of each variable."""
+    """The ``coded`` accessor multiplies and encodes each variable of a Dataset."""
 
     def __init__(self, dataset: xr.Dataset) -> None:
         self._dataset = dataset
 
     def dot(self, other: Any, dim: Any = None, **options: Any) -> xr.Dataset:
-        """Each variable that has the dimensions to be summed, times ``other``. The rest stay.
+        """Multiply each variable that has the summed dimensions by ``other``. The rest stay.
 
         Examples
         --------
@@ -84,7 +96,7 @@ class CodedDatasetAccessor:
         return xr.Dataset(results, attrs=dataset.attrs)
 
     def encode(self, dim: Any, **options: Any) -> dict[Hashable, CodedDataArray]:
-        """``coded.encode`` of each variable that has all of ``dim``, by name.
+        """Return ``coded.encode`` of each variable that has all of ``dim``, by name.
 
         Examples
         --------

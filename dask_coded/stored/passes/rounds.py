@@ -10,7 +10,7 @@ import asyncio
 import functools
 import pickle
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,7 +33,7 @@ _LOOK_SECONDS = 0.02
 # One call reads no more than the most, for it may have been spilled. The least is worth a thread.
 _LEAST_BYTES, _MOST_BYTES = 2**23, 2**27
 
-Sums = dict[int, np.ndarray]  # by output
+Sums = dict[int, np.ndarray]  # by the number of their output
 
 
 class Term(NamedTuple):
@@ -41,21 +41,35 @@ class Term(NamedTuple):
 
     key: Key
     operand: np.ndarray
-    output: int
+    output: int = 0
+    beside: tuple[Key, ...] = ()  # other results that it reads, on the chunk's worker
 
 
 class Pass(NamedTuple):
-    """A product of a matrix. ``multiply(chunk, operand)`` sums along rows, or ``across`` them."""
+    """The sums of ``multiply(chunk, *beside, operand)`` over some terms.
+
+    Only a plain product may be recovered from mixtures, and then has a ``tol``. It sums along the
+    chunk's rows, or ``across`` them.
+    """
 
     terms: Sequence[Term]
-    multiply: Callable[[Any, np.ndarray], np.ndarray]
-    across: bool
-    tol: float | None  # None if no mixture may be used
+    multiply: Callable[..., np.ndarray]
+    across: bool = False
+    tol: float | None = None
 
 
-def summed(multiply: Callable[..., np.ndarray], terms: Sequence[Term], *chunks: Any) -> Sums:
-    """Return the sums of these terms, on the worker that has their chunks."""
-    return _added((term.output, multiply(x, term.operand)) for term, x in zip(terms, chunks))
+def keys_of(terms: Sequence[Term]) -> list[Key]:
+    """Return the keys of the values that `summed` takes for these terms."""
+    return [key for term in terms for key in (term.key, *term.beside)]
+
+
+def summed(multiply: Callable[..., np.ndarray], terms: Sequence[Term], *values: Any) -> Sums:
+    """Return the sums of these terms, on the worker that has their values."""
+    by_key = dict(zip(keys_of(terms), values))
+    return _added(
+        (term.output, multiply(*(by_key[key] for key in keys_of([term])), term.operand))
+        for term in terms
+    )
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -68,6 +82,8 @@ def _added(products: Iterator[tuple[int, np.ndarray]]) -> Sums:
 
 @dataclass(eq=False)
 class _Call:
+    """A request for some terms, by their numbers."""
+
     terms: frozenset[int]
     worker: WorkerState | None  # None for a recovery from mixtures
     sent: float
@@ -80,12 +96,14 @@ class Round:
     def __init__(self, plugin: CodedPlugin, request: Pass) -> None:
         self._plugin, self._watchdog, self._request = plugin, plugin.watchdog, request
         self._tasks = [plugin.scheduler.tasks.get(term.key) for term in request.terms]
+        self._held = Counter(ws for ts in self._tasks if ts for ws in ts.who_has or ())
         self._missing = set(range(len(request.terms)))
         self._calls: list[_Call] = []  # that may yet be of use
         self._used: list[tuple[int, Sums]] = []
         self._seconds: list[float] = []  # of the answers so far
         self._refused: set[tuple[WorkerState, int]] = set()
         self._recovering: set[int] = set()  # terms for which mixtures have been tried
+        self._sound: set[WorkerState] = set()  # the workers on which open recoveries may count
         self._name = f"coded-multiply-{uuid.uuid4().hex}"
 
     async def run(self) -> Sums | None:
@@ -137,10 +155,11 @@ class Round:
             overdue.update(call.terms if lateness is SLOW else ())
             for term in call.terms:
                 asked[term].add(call.worker)
+        self._abandon_stale_recoveries(asked)
         fresh, late = defaultdict[WorkerState, list[int]](list), set[int]()
         for term in sorted(self._missing):
             ts = self._tasks[term]
-            if (ws := self._holder(ts)) is None and not (ts.who_has or ts.state in ACTIVE):
+            if (ws := self._holder(term)) is None and not (ts.who_has or ts.state in ACTIVE):
                 return False
             if (ws, term) in self._refused or (ws is None and self._is_barred(ts)):
                 return False
@@ -149,9 +168,12 @@ class Round:
                 late.add(term)
             elif phase < FROZEN and ws not in asked[term] and asked[term] != {None}:
                 fresh[ws].append(term)
+            if self._request.terms[term].beside and ws and phase in (SLOW, FROZEN):
+                self._copy(ts)
+                return False  # only a task can bring what lies beside the chunk to its copy
             needs_copy = ws is not None and (phase in (SLOW, FROZEN) or term in overdue)
-            if needs_copy and not self._copy(ts) and phase is FROZEN:
-                return False  # backups may help
+            if needs_copy and not self._copy(ts) and phase in (SLOW, FROZEN):
+                return False  # a task's backup may make the chunk again
         for ws, terms in fresh.items():
             for batch in self._batches(ws, terms):
                 self._add(batch, ws, self._answer(ws, batch), now)
@@ -161,13 +183,34 @@ class Round:
             self._add(late, None, recovery.recover(self._plugin, self._request, terms_of), now)
         return True
 
-    def _holder(self, ts: TaskState) -> WorkerState | None:
-        if chunk := self._plugin.keeper.chunks.get(ts.key):
+    def _abandon_stale_recoveries(self, asked: dict[int, set[WorkerState | None]]) -> None:
+        """Have open recoveries planned again if a worker that they may wait for has become late."""
+        workers = self._plugin.scheduler.workers.values()
+        before, self._sound = self._sound, {x for x in workers if not self._watchdog.standing(x)}
+        if before <= self._sound:
+            return
+        for call in [each for each in self._calls if each.worker is None]:
+            if call.answer.cancel():
+                self._calls.remove(call)
+                self._recovering -= call.terms
+                for term in call.terms:
+                    asked[term].discard(None)
+
+    def _holder(self, term: int) -> WorkerState | None:
+        """Return the best worker that has a term's chunk, and if possible what lies beside it."""
+        ts, ready = self._tasks[term], self._plugin.attachments.ready
+        holders = {ws for ws in ts.who_has or () if ws in ready}
+        if beside := self._request.terms[term].beside:
+            others = (self._plugin.scheduler.tasks.get(key) for key in beside)
+            holders = holders.intersection(*((x and x.who_has) or () for x in others)) or holders
+        elif chunk := self._plugin.keeper.chunks.get(ts.key):
             return self._plugin.keeper.rebuilding.best_holder(chunk)
-        ready = (ws for ws in ts.who_has or () if ws in self._plugin.attachments.ready)
-        return min(ready, key=self._watchdog.standing, default=None)
+        # A worker that has gathered copies of many chunks must not do the whole pass alone.
+        standing = self._watchdog.standing
+        return min(holders, key=lambda ws: (standing(ws), self._held[ws], ws.address), default=None)
 
     def _is_barred(self, ts: TaskState) -> bool:
+        """Return whether only workers that lack this package have the chunk."""
         return bool(ts.who_has) and ts.who_has <= self._plugin.attachments.refused.keys()
 
     def _can_recover(self, ts: TaskState) -> bool:
@@ -196,8 +239,7 @@ class Round:
     async def _answer(self, ws: WorkerState, batch: Sequence[int]) -> tuple[Sums, float] | None:
         terms = [self._request.terms[term] for term in batch]
         call = pickle.dumps(functools.partial(summed, self._request.multiply, terms), protocol=5)
-        keys = [term.key for term in terms]
-        answer = await cluster.answer_of(self._plugin.scheduler, ws, call, keys)
+        answer = await cluster.answer_of(self._plugin.scheduler, ws, call, keys_of(terms))
         return answer and (pickle.loads(answer[0]), answer[1])
 
     def _add(
@@ -222,7 +264,7 @@ class Round:
             self._job.record(Run(key, call.worker.address, start, time(), outcome, True))
 
     def _end(self) -> None:
-        """Workers that have yet to answer stay late until they do."""
+        """Abandon the open calls. Workers that have yet to answer stay late until they do."""
         for call in self._calls:
             self._record(call, call.sent, "abandoned")
             if call.worker is None:
