@@ -1,23 +1,32 @@
-"""The plugin's cost on a real scheduler with many workers: ``python -m benchmarks.crowd``."""
+"""``python -m benchmarks.crowd`` measures the plugin's cost on a scheduler with many workers."""
 
 import asyncio
 import contextlib
 import functools
+import gc
+import inspect
 import logging
 import multiprocessing
 import operator
 import resource
+import sys
+import threading
 import time
-from collections.abc import Callable
+import urllib.request
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import click
 import dask
 import dask.array as da
-from distributed import Client, Worker, wait
+from distributed import Client, LocalCluster, Worker, wait
 
 import dask_coded as dc
 from dask_coded.cli import clusters
+from dask_coded.monitoring import html, metrics
+from dask_coded.text import amount
 from estimators.tables import print_table
 
 PROCESSES = 5  # each has a limit on open files
@@ -47,19 +56,13 @@ def _serve(address: str, count: int) -> None:
         asyncio.run(serve())
 
 
-@click.command()
-@click.option("--workers", default=500, show_default=True)
-@click.option("--toy", is_flag=True, help="Use a few workers, only to see that it runs.")
-def crowd(workers: int, toy: bool) -> None:
-    """Print the table as Markdown: processor time of the scheduler's thread."""
-    workers, side = (PROCESSES, 4) if toy else (workers, 40)
+@contextlib.contextmanager
+def _crowded(workers: int) -> Iterator[Client]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # for the workers' connections
     with dask.config.set(_QUIET), clusters.local(0) as client:
-        context, given = (
-            multiprocessing.get_context("spawn"),
-            (client.scheduler.address, workers // PROCESSES),
-        )
+        context = multiprocessing.get_context("spawn")
+        given = client.scheduler.address, workers // PROCESSES
         processes = [
             context.Process(target=_serve, args=given, daemon=True) for _ in range(PROCESSES)
         ]
@@ -67,34 +70,149 @@ def crowd(workers: int, toy: bool) -> None:
             for process in processes:
                 process.start()
             client.wait_for_workers(workers)
-            ours = functools.partial(dc.coded_matmul, chunks=8)
-            lines = [
-                ("plain Dask", _cost(client, operator.matmul, side)),
-                ("under `protect`", _cost(client, operator.matmul, side, dc.protect)),
-                ("`coded_matmul`", _cost(client, ours, side)),
-            ]
-            stored = [
-                (
-                    f"{count:,}",
-                    _storing(client, count, da.Array.persist),
-                    _storing(client, count, dc.persist),
-                )
-                for count in (workers, 10 * workers)
-            ]
+            yield client
         finally:
             for process in processes:
                 process.kill()
+
+
+@click.command()
+@click.option("--workers", default=500, show_default=True)
+@click.option(
+    "--part",
+    type=click.Choice(["jobs", "status", "memory"]),
+    default="jobs",
+    show_default=True,
+    help="The cost of tasks, that of the status and its views, or memory over 10,000 jobs.",
+)
+@click.option("--toy", is_flag=True, help="Use a few workers, only to see that it runs.")
+def crowd(workers: int, part: str, toy: bool) -> None:
+    """Print tables as Markdown. Times are the processor time of the scheduler's thread."""
+    workers, side = (PROCESSES, 4) if toy else (workers, 40)
+    if part == "memory":
+        _memory(20 if toy else 10_000)
+        return
+    with _crowded(workers) as client:
+        if part == "status":
+            _status(client, workers, side, seconds=2 if toy else 30)
+        else:
+            _jobs(client, workers, side)
+
+
+def _jobs(client: Client, workers: int, side: int) -> None:
+    ours = functools.partial(dc.coded_matmul, chunks=8)
+    lines = [
+        ("plain Dask", _cost(client, operator.matmul, side)),
+        ("under `protect`", _cost(client, operator.matmul, side, dc.protect)),
+        ("`coded_matmul`", _cost(client, ours, side)),
+    ]
+    stored = [
+        (f"{n:,}", _storing(client, n, da.Array.persist), _storing(client, n, dc.persist))
+        for n in (workers, 10 * workers)
+    ]
     print_table(f"{side**2:,} tiles on {workers} workers", ("", "for each tile"), lines)
     print_table("Persisting, for each chunk", ("chunks", "plain Dask", "`dc.persist`"), stored)
 
 
+def _status(client: Client, workers: int, side: int, seconds: float) -> None:
+    """Time the monitor's own calls: two whole runs differ by more than it costs."""
+    with dask.config.set({"coded.protect": True}):
+        client.run_on_scheduler(lambda dask_scheduler: dc.dask_setup(dask_scheduler))
+    monitor, spent = client.cluster.scheduler.plugins["dask-coded"].monitor, Counter[str]()
+
+    def time_calls(owner: Any, name: str, account: str) -> None:
+        function = getattr(owner, name)
+
+        def timed(*arguments: Any, **options: Any) -> Any:
+            before, result = time.thread_time(), function(*arguments, **options)
+            if inspect.iscoroutine(result):  # none of these waits while all workers are healthy
+                with contextlib.suppress(StopIteration):
+                    result.send(None)
+                result = asyncio.sleep(0)
+            spent[account] += time.thread_time() - before
+            return result
+
+        setattr(owner, name, timed)
+
+    for name in "_look", "_look_after_change", "_act":
+        time_calls(monitor, name, "record")
+    time_calls(html.Page, "get", "page")
+    time_calls(html.Page, "finish", "page")
+    time_calls(metrics, "text", "metrics")
+
+    def visit(page: str, pause: float) -> None:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        while not is_over.wait(pause):
+            opener.open(client.dashboard_link.removesuffix("status") + page).read()
+
+    def line(name: str, work: Callable[[], Any]) -> tuple[str, ...]:
+        spent.clear()
+        before = client.run_on_scheduler(lambda: time.thread_time())
+        work()
+        theirs = client.run_on_scheduler(lambda: time.thread_time()) - before - spent.total()
+        parts = spent["record"], spent["page"], spent["metrics"], spent.total()
+        return name, f"{theirs:.1f} s", *(f"{each / theirs:.2%}" for each in parts)
+
+    is_over = threading.Event()
+    wait(kept := dc.persist(da.ones((64 * workers, 8), chunks=(64, 8))), _GIVE_UP_SECONDS)
+    with dask.config.set({"coded.retire-after": "1h"}), ThreadPoolExecutor() as threads:
+        visits = [
+            threads.submit(visit, "coded?sections", max(1, 0.008 * workers)),  # as an open page
+            threads.submit(visit, "metrics", 15),
+        ]
+        try:
+            lines = [line("a job runs", lambda: _cost(client, operator.matmul, side, rounds=1))]
+            while client.cluster.scheduler.plugins["dask-coded"].is_watching:
+                time.sleep(0.1)
+            lines.append(line("idle", lambda: time.sleep(seconds)))
+        finally:
+            is_over.set()
+    for each in visits:
+        each.result()
+    title = f"What the status adds, with {workers} workers and {kept.npartitions} stored chunks"
+    header = "", "all else", "the record", "an open page", "metrics every 15 s", "together"
+    print_table(title, header, lines)
+
+
+def _memory(jobs: int) -> None:
+    """Run jobs that are protected by default, and have a new client for each hundred."""
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with dask.config.set({"distributed.scheduler.preload": ["dask_coded"], "coded.protect": True}):
+        cluster = LocalCluster(n_workers=1, processes=False, **local)
+    lines = []
+    with cluster:
+        for first in range(0, jobs, 100):
+            with Client(cluster.scheduler_address) as client:
+                for number in range(first, last := min(jobs, first + 100)):
+                    client.submit(abs, number).result()
+                if last in (jobs // 10, jobs // 2, jobs):
+                    lines.append((f"{last:,}", amount(client.run_on_scheduler(_plugin_bytes))))
+    print_table("Memory on the scheduler", ("after jobs", "all that the plugin holds"), lines)
+
+
+def _plugin_bytes(dask_scheduler: Any) -> int:
+    """Return the size of every object that the plugin's own objects and containers lead to."""
+    found = [dask_scheduler.plugins["dask-coded"]]
+    seen = {id(found[0])}
+    for each in found:
+        if isinstance(each, dict | list | tuple | set | deque) or "dask_coded" in str(type(each)):
+            fresh = {id(x): x for x in gc.get_referents(each) if id(x) not in seen}
+            seen.update(fresh)
+            found += fresh.values()
+    return sum(map(sys.getsizeof, found))
+
+
 def _cost(
-    client: Client, multiply: Callable[..., Any], side: int, context: Any = contextlib.nullcontext
+    client: Client,
+    multiply: Callable[..., Any],
+    side: int,
+    context: Any = contextlib.nullcontext,
+    rounds: int = 2,
 ) -> str:
     def spent() -> float:
         return client.run_on_scheduler(lambda: time.thread_time())
 
-    for _ in range(2):  # the first makes the connections
+    for _ in range(rounds):  # the first makes the connections
         a = da.random.default_rng().random((8 * side, 8), chunks=8)
         b = da.random.default_rng().random((8, 8 * side), chunks=8)
         with context():

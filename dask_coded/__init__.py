@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from dask_coded.coding.code import Code
     from dask_coded.forecast import plan
     from dask_coded.matmul.api import coded_matmul, coded_tensordot, multi_dot
+    from dask_coded.monitoring.queries import status
+    from dask_coded.monitoring.record import Status
     from dask_coded.planning.plan import Plan
     from dask_coded.planning.storage_plan import StoragePlan
     from dask_coded.plugin.queries import uninstall
-    from dask_coded.reporting.report import BackupReport, Report, WorkerReport, report
+    from dask_coded.reporting.report import BackupReport, JobReport, Report, WorkerReport, report
     from dask_coded.stored.coded_array import CodedArray
     from dask_coded.stored.encoding import encode
     from dask_coded.stored.health import Health
@@ -34,8 +36,10 @@ __all__ = [
     "CodedError",
     "CodedWarning",
     "Health",
+    "JobReport",
     "Plan",
     "Report",
+    "Status",
     "StoragePlan",
     "TooFewShardsError",
     "WorkerReport",
@@ -48,6 +52,7 @@ __all__ = [
     "plan",
     "protect",
     "report",
+    "status",
     "uninstall",
     "verify",
 ]
@@ -60,8 +65,10 @@ _HOMES = {
     "Code": "coding.code",
     "CodedArray": "stored.coded_array",
     "Health": "stored.health",
+    "JobReport": "reporting",
     "Plan": "planning.plan",
     "Report": "reporting",
+    "Status": "monitoring.record",
     "StoragePlan": "planning.storage_plan",
     "WorkerReport": "reporting",
     "coded_matmul": "matmul.api",
@@ -73,12 +80,21 @@ _HOMES = {
     "plan": "forecast",
     "protect": "backups.protection",
     "report": "reporting",
+    "status": "monitoring.queries",
     "uninstall": "plugin.queries",
     "verify": "stored.inspection",
 }
 
 if settings.protect():  # the user has asked that every job be marked
     importlib.import_module(f"{__name__}.backups.protection").follow_clients()
+
+
+def dask_setup(server: object) -> None:
+    """Install the plugin on a scheduler that preloads this package. Dask calls this function."""
+    from distributed import Scheduler
+
+    if isinstance(server, Scheduler):
+        importlib.import_module(f"{__name__}.plugin.installation").preload(server)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import dask.config
 import yaml
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 
 from dask_coded.errors import CodedTypeError, CodedValueError, warn
 
@@ -63,6 +63,30 @@ def protect() -> bool:
 def pure_modules() -> list[str]:
     setting = dask.config.get("coded.pure-modules") or []
     return setting.replace(",", " ").split() if isinstance(setting, str) else setting
+
+
+def retire_after() -> float | None:
+    """Return the seconds after which a bad worker is retired, or None if it never is."""
+    setting = dask.config.get("coded.retire-after", None)
+    if setting is None or setting is False:
+        return None
+    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+        if setting is not True and (seconds := parse_timedelta(setting)) > 0:
+            return seconds
+    raise CodedValueError(
+        f"The setting `coded.retire-after` is {setting!r}. Give a time, such as '2 minutes', "
+        "or null to retire no worker."
+    )
+
+
+def retire_share() -> float:
+    """Return the largest share of a cluster's workers that may be retired."""
+    setting = dask.config.get("coded.retire-share", None)
+    if not (isinstance(setting, Real) and 0 <= float(setting) <= 0.5):
+        raise CodedValueError(
+            f"The setting `coded.retire-share` is {setting!r}. Give a number from 0 to 0.5."
+        )
+    return float(setting)
 
 
 def learn() -> bool:

@@ -13,6 +13,14 @@ def table(rows: Sequence[Sequence[str]], *, left: int) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
+def printable(value: object) -> str:
+    """Return a user's text with its control characters spelled out, so no terminal obeys them."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds:.3f} s"

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.timeout(400)
 TOYS = {
     "chaos --runs=2 --seed=200": "Failed seeds: none",
     "crowd --toy": "| `coded_matmul` |",
+    "crowd --toy --part=memory": "| 20 |",
+    "crowd --toy --part=status": "| idle |",
     "differential --programs=3": "3 programs passed",
     "fits --toy --matrix=tall --model=Ridge --rounds=1 --no-dask-ml": "| tall, 2400×20 | Ridge |",
     "keeping --toy --rounds=1": "| PageRank",

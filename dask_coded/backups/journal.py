@@ -1,4 +1,4 @@
-"""What happened in the latest jobs. Its size is bounded, however long the scheduler lives."""
+"""The journal records the latest jobs. Its size is bounded, however long the scheduler lives."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _LEAST_SHARE = 0.3  # of the cluster's work meanwhile, such as loading its opera
 
 
 class Run(NamedTuple):
+    """A Run is one task's time on one worker."""
+
     key: Any
     worker: str
     start: float
@@ -24,20 +26,22 @@ class Run(NamedTuple):
 
 
 class Incident(NamedTuple):
+    """An Incident is a change in the state of the worker with this address."""
+
     time: float
     worker: str
     what: str  # "late", "slow", "frozen", "lost", "recovered", or "unwatched" between jobs
 
 
 class TrainingSample(NamedTuple):
-    """What a client wants back with the job's time, once it has used so many products."""
+    """A client gets these features back with its job's time, once so many products are used."""
 
     products: int
     features: Any
 
 
 class Rescue(NamedTuple):
-    """A backup of a task, once it has ended."""
+    """A Rescue is a backup of a task that has ended."""
 
     key: Any
     worker: str  # that the first attempt, or its result, was on
@@ -49,10 +53,11 @@ class Rescue(NamedTuple):
 
 @dataclass
 class Job:
-    """The tasks that one call built, or that one block protected."""
+    """A Job is the tasks that one call built, or that were protected together."""
 
     started: float
     finished: float
+    client: str = ""
     predicted_seconds: float | None = None
     outline: str = ""
     counts: Counter[str] = field(default_factory=Counter)
@@ -81,43 +86,92 @@ class Job:
             self.runs[key, worker] = run._replace(outcome="used")
 
 
+class History(NamedTuple):
+    """A History is the part of the journal that a client gets for a report."""
+
+    jobs: list[Job]
+    incidents: list[Incident]
+    names: dict[str, str]  # of the workers, by address
+    now: float
+
+
 def _name(key: Any) -> str:
     return str(key[0] if isinstance(key, tuple) and key else key)
 
 
 def token_of(key: Any) -> str:
+    """Return the hash at the end of a key's name, which the tasks of one call share."""
     return _name(key).rpartition("-")[2]
 
 
 def kind_of(key: Any) -> str | None:
-    """Such as "multiply", for the keys of our tasks."""
+    """Return the kind of one of our tasks, such as "multiply", or None for any other task."""
     prefix, _, kind = _name(key).rpartition("-")[0].partition("-")
     return kind if prefix == "coded" else None
 
 
 class Journal:
+    """The Journal holds the latest jobs, the workers' incidents, and the totals of backups."""
+
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
         # A block's tasks keep its job, with its account of waste, after it has left the latest.
         self._blocks = WeakValueDictionary[str, Job]()
         self.incidents: deque[Incident] = deque(maxlen=_INCIDENTS)
         self.busy = 0.0  # seconds of all tasks that have finished while we watched
+        self.names: dict[str, str] = {}  # of the workers and of those that left lately, by address
+        self.held_up = Counter[str]()  # backups that have ended, by the worker that caused them
+        self.won, self.lost, self.wasted = 0, 0, 0.0  # of all backups; the last is in seconds
+        self._departed: deque[str] = deque()
+        self._clients: dict[str, str] = {}  # by the tokens of jobs that may be yet to open
+
+    def worker_joined(self, address: str, name: object) -> None:
+        self.names[address] = str(name)
+        if address in self._departed:
+            self._departed.remove(address)
+
+    def worker_left(self, address: str) -> None:
+        """Keep the worker's name for as long as an incident may mention it."""
+        self.held_up.pop(address, None)
+        self._departed.append(address)
+        if len(self._departed) > _INCIDENTS:
+            self.names.pop(self._departed.popleft(), None)
+
+    def count(self, rescue: Rescue) -> None:
+        """Add a backup that has ended to the totals."""
+        if rescue.won:
+            self.won += 1
+        else:
+            self.lost += 1
+            self.wasted += rescue.seconds
+        if rescue.worker in self.names and rescue.worker not in self._departed:
+            self.held_up[rescue.worker] += 1
+
+    def submitted(self, token: str, client: str) -> None:
+        """Note which client has submitted the tasks with this token."""
+        self._clients.pop(token, None)
+        self._clients[token] = client
+        if len(self._clients) > _INCIDENTS:
+            del self._clients[next(iter(self._clients))]
 
     def job(self, key: Key, now: float) -> Job:
+        """Return the job of one of our tasks."""
         return self.named(token_of(key), now)
 
     def open(self, key: Key, role: Any, now: float) -> Job:
-        """With what the ``role`` of one of its outputs tells."""
+        """Return a task's job, with the prediction and outline that the task's ``role`` holds."""
         job = self.job(key, now)
         job.predicted_seconds = role.predicted_seconds
         job.outline, job.sample = role.outline, role.sample
         return job
 
     def named(self, token: str, now: float) -> Job:
+        """Return the job with this token. A new one takes the place of the oldest."""
         if token not in self.jobs:
             if len(self.jobs) == _JOBS:
                 del self.jobs[next(iter(self.jobs))]
-            self.jobs[token] = Job(now, now, busy=(self.busy, self.busy))
+            client = self._clients.get(token, "")
+            self.jobs[token] = Job(now, now, client, busy=(self.busy, self.busy))
         return self.jobs[token]
 
     def credit(self, job: Job, run: Run) -> None:
@@ -126,7 +180,7 @@ class Journal:
         job.busy = job.busy[0], self.busy
 
     def training_samples(self, under_way: Collection[str]) -> list[tuple[Any, float]]:
-        """Of the jobs that have ended undisturbed, each once, with its share of the time."""
+        """Return, once, the features and seconds of each job that has ended undisturbed."""
         found = []
         for token, job in self.jobs.items():
             if job.sample and token not in under_way and job.counts["used"] >= job.sample.products:
@@ -141,13 +195,13 @@ class Journal:
         during = {x.what for x in self.incidents if job.started <= x.time <= job.finished}
         return not ({"slow", "frozen"} & {*before.values(), *during} or "lost" in during)
 
-    def protected(self, token: str, now: float) -> Job:
+    def protected(self, token: str, client: str, now: float) -> Job:
         """Return the job of a block that has submitted another graph, and make it the latest."""
         job = self._blocks.setdefault(token, self.named(token, now))
         del self.jobs[token]
-        self.jobs[token], job.is_protected = job, True
+        self.jobs[token], job.is_protected, job.client = job, True, client
         return job
 
     def forget(self, token: str) -> None:
-        """The job is about to be computed anew."""
+        """Drop a job that is about to be computed anew."""
         self.jobs.pop(token, None)

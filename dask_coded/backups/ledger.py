@@ -65,6 +65,7 @@ class Ledger:
         return tokens.difference(map(token_of, self._live)) if is_known else tokens
 
     def note(self, ts: TaskState, rescue: Rescue) -> None:
+        self._journal.count(rescue)
         job, block = self.job_of(ts), self._block_of(ts)
         if job:
             job.note(rescue)

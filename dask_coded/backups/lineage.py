@@ -75,6 +75,7 @@ class Owner(NamedTuple):
 
     client: str
     job: Job
+    runs_anywhere: bool = False  # even on a worker without this package: it never asked for us
 
 
 class StoredChunks:

@@ -1,4 +1,4 @@
-"""`protect`: backups for any Dask job.
+"""This module holds `protect`, which gives backups to any Dask job.
 
 Each graph that a client submits under it is marked by an annotation, which the plugin reads.
 """
@@ -31,6 +31,8 @@ from dask_coded.plugin import queries
 
 @dataclass(eq=False)
 class _Block:
+    """A block is one use of `protect`. All the graphs that it covers are one job."""
+
     client: Client | None = None  # whose jobs count, from whatever thread they come
     pure: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -102,7 +104,7 @@ def _block_of(client: Client) -> _Block | None:
 
 
 def _scatter_targets(client: Client) -> list[str] | None:
-    """A solver may scatter in each iteration, and would soon pick a frozen worker."""
+    """Return the workers that a protected scatter may use, or None if it may use any."""
     return queries.unfrozen(client) if _block_of(client) else None
 
 

@@ -1,4 +1,8 @@
-"""The ``dask coded`` commands.
+"""This folder holds the ``dask coded`` commands.
+
+This module declares each command's options. It leaves the work to the modules beside it: `race`
+for ``demo``, `advice` for ``plan`` and ``advise``, and `calibration` for ``calibrate``. `clusters`
+finds or starts the cluster for each. A `CodedError` ends a command with its message alone.
 
 Every ``dask`` command imports this module, so each of ours imports what it needs when it runs.
 """
@@ -6,11 +10,13 @@ Every ``dask`` command imports this module, so each of ours imports what it need
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import re
 from typing import Any
 
 import click
+import dask.config
 
 from dask_coded.errors import CodedError
 
@@ -58,7 +64,7 @@ _FILE = click.option(
 
 @click.group(cls=_Group, context_settings={"show_default": True})
 def coded() -> None:
-    """Matrix products that finish while workers are slow, frozen or dead."""
+    """Keep Dask's jobs going while workers are slow, frozen or dead."""
 
 
 @coded.command("demo")
@@ -71,6 +77,30 @@ def run_demo(quick: bool) -> None:
     from dask_coded.cli.demo import FULL, QUICK, run
 
     run(QUICK if quick else FULL)
+
+
+@coded.command()
+@_ADDRESS
+@_FILE
+@click.option("--json", "as_json", is_flag=True, help="Print the whole record as JSON.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(min=1),
+    default=5,
+    help="How many seconds to try to connect.",
+)
+def status(address: str | None, scheduler_file: str | None, as_json: bool, timeout: int) -> None:
+    """Show which workers are bad, and whether stored data is safe.
+
+    ADDRESS is the scheduler's. Without it, Dask's setting scheduler-address is used. Certificates
+    for TLS come from Dask's settings too.
+    """
+    from dask_coded.cli import clusters
+    from dask_coded.monitoring import queries
+
+    with clusters.connect(address, scheduler_file, timeout) as client:
+        found = queries.status(client)
+    click.echo(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))
 
 
 @coded.command()
@@ -93,13 +123,13 @@ def plan(
 ) -> None:
     """Show how shapes A and B would be multiplied, and how fast.
 
-    With a scheduler's ADDRESS, the plan is for its workers.
+    With a scheduler's ADDRESS, or Dask's setting scheduler-address, the plan is for its workers.
 
     For example: dask coded plan 20000x4000 4000x20000 --workers 16
     """
     from dask_coded.cli import advice, clusters
 
-    is_live = address or scheduler_file
+    is_live = address or scheduler_file or dask.config.get("scheduler-address", None)
     with clusters.remote(address, scheduler_file) if is_live else contextlib.nullcontext():
         click.echo(advice.plan(a, b, profile, workers, **options))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, futures_of, wait
+from distributed import Client, LocalCluster, Security, comm, futures_of, wait
 
 from dask_coded.errors import CodedValueError
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 30
+_CONNECT_SECONDS, _WORKER_SECONDS = 5, 30
 
 
 @contextmanager
@@ -38,25 +39,54 @@ def local(workers: int | None = None, **options: Any) -> Iterator[Client]:
 
 @contextmanager
 def remote(address: str | None, file: str | None = None) -> Iterator[Client]:
-    if address and file:
-        raise CodedValueError("Give an address or a --scheduler-file, and not both.")
-    address = _address_in(file) if file else address
-    try:
-        # A default client that fails to connect stays the default.
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, TypeError, ValueError) as error:
-        raise CodedValueError(
-            f"Cannot reach a scheduler at {address} ({error}). "
-            "Check that it runs, and that the address is like tcp://host:8786."
-        ) from error
-    with client, client.as_current(), dask.config.set(scheduler=client):
+    """Make a running cluster the current one, once it has a worker."""
+    with connect(address, file) as client, client.as_current(), dask.config.set(scheduler=client):
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError as error:
             raise CodedValueError(
-                f"The cluster at {address} has no workers. Start some."
+                f"The cluster at {client.scheduler.address} has no workers. Start some."
             ) from error
         yield client
+
+
+def connect(address: str | None, file: str | None, timeout: float = _CONNECT_SECONDS) -> Client:
+    """Return a client of the scheduler that `dask worker` would find with these arguments."""
+    if address and file:
+        raise CodedValueError("Give an address or a --scheduler-file, and not both.")
+    address = _address_in(file) if file else address or dask.config.get("scheduler-address", None)
+    if not address:
+        raise CodedValueError(
+            "No scheduler is named. Give its address, such as tcp://host:8786, or a "
+            "--scheduler-file, or set DASK_SCHEDULER_ADDRESS."
+        )
+    try:
+        security = _security()
+        asyncio.run(_greet(address, security, timeout))
+        # A default client that fails to connect stays the default.
+        return Client(address, timeout=timeout, security=security, set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = str(error) or "it does not answer"
+        raise CodedValueError(
+            f"Cannot reach a scheduler at {address} ({cause}). Check that it runs, and that the "
+            "address is like tcp://host:8786. One at tls:// needs the settings "
+            "`distributed.comm.tls.ca-file`, and `client.cert` and `client.key` beside it."
+        ) from error
+
+
+async def _greet(address: str, security: Security, timeout: float) -> None:
+    """Connect once. A client would wait for ever for the handshake of a frozen scheduler."""
+    connecting = comm.connect(address, timeout, **security.get_connection_args("client"))
+    await (await asyncio.wait_for(connecting, timeout + 1)).close()
+
+
+def _security() -> Security:
+    """Return the TLS settings, with the worker's certificate if they give none for a client."""
+    security = Security()
+    if not security.tls_client_cert:
+        security.tls_client_cert = security.tls_worker_cert
+        security.tls_client_key = security.tls_worker_key
+    return security
 
 
 def _address_in(file: str) -> str:

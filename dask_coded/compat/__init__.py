@@ -10,5 +10,6 @@ client      wraps the sending of graphs and scatters, and asks the scheduler
 edits       changes the scheduler's graph
 cluster     reads what a scheduler knows of its workers, and sends messages to them
 fusion      takes apart the tasks that Dask has fused
+dashboard   adds a page and metrics to the scheduler's web server
 displays    keeps Dask's progress bars true to an edited graph
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -81,8 +82,22 @@ def shuffle_is_abandoned(scheduler: Scheduler, barrier: TaskState) -> bool:
     return barrier.key.rpartition("-")[2] not in scheduler.plugins["shuffle"].active_shuffles
 
 
+class _Call:
+    """A _Call is unpickled as the result of calling a function."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
 def warn(scheduler: Scheduler, client: str, message: str) -> None:
-    warning = {"message": pickle.dumps(message), "category": pickle.dumps(CodedWarning)}
+    """Give a client a `CodedWarning`, or a `UserWarning` if it has not imported this package."""
+    modules = _Call(getattr, _Call(importlib.import_module, "sys"), "modules")
+    errors = _Call(dict.get, modules, CodedWarning.__module__)
+    category = _Call(getattr, errors, CodedWarning.__name__, UserWarning)
+    warning = {"message": pickle.dumps(message), "category": pickle.dumps(category)}
     scheduler.client_send(client, {"op": "event", "topic": "warn", "event": (time(), warning)})
 
 
@@ -133,6 +148,17 @@ async def processor_seconds(scheduler: Scheduler, ws: WorkerState) -> float | No
         result = (await scheduler.rpc(ws.nanny).run(function=dumps(measure)))["result"]
         return deserialize(result.header, result.frames)  # a scheduler leaves replies as they come
     return None
+
+
+async def remove(scheduler: Scheduler, ws: WorkerState) -> None:
+    """Remove a worker at once, and blame none of its tasks. If it has no nanny, close it too."""
+    await scheduler.remove_worker(ws.address, expected=True, close=not ws.nanny, stimulus_id=NAME)
+
+
+async def restart_by_nanny(scheduler: Scheduler, ws: WorkerState) -> None:
+    """Have a nanny end its worker's process, after which it starts another by itself."""
+    with contextlib.suppress(OSError):  # a removed worker that wakes ends its own process
+        await scheduler.rpc(ws.nanny).kill(reason="coded-retire-after")
 
 
 def keep_awake(scheduler: Scheduler) -> None:

@@ -51,6 +51,9 @@ class Patches:
         """Stop Dask from logging each call of this function, since a solver makes thousands."""
         self.filter_log("distributed.worker", lambda record: record.args != (function,))
 
+    def on_undo(self, function: Callable[[], object]) -> None:
+        self._undoing.callback(function)
+
     def undo(self) -> None:
         self._undoing.close()
 

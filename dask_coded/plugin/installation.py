@@ -1,4 +1,4 @@
-"""How the plugin gets onto a scheduler, and off again."""
+"""This module puts the plugin onto a scheduler, and takes it off again."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ import dask
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
+from dask_coded import settings
 from dask_coded.backups.lineage import role_of
 from dask_coded.backups.roles import PROTECTED
 from dask_coded.compat import cluster, internals
 from dask_coded.compat.internals import NAME
 from dask_coded.errors import CodedError
+from dask_coded.monitoring.monitor import logger
 from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.plugin.wrappers import wrap
 from dask_coded.version import VERSION
 
 
 class Installer:
-    """Rides in a graph. A scheduler that unpickles it prepares itself: users register nothing."""
+    """An Installer is sent in a graph, and installs the plugin on a scheduler that unpickles it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (VERSION,)
@@ -58,6 +60,19 @@ def install(scheduler: Scheduler) -> None:
     scheduler.add_plugin(plugin, name=NAME)
 
 
+def preload(scheduler: Scheduler) -> None:
+    """Install the plugin for a scheduler's whole life, as its operator has asked."""
+    settings.check_names()
+    protects_all = settings.protect()
+    install(scheduler)
+    if plugin := plugin_of(scheduler):
+        plugin.is_preloaded, plugin.protects_all = True, protects_all
+        jobs = "every job" if protects_all else "jobs that ask for it: `coded.protect` is false"
+        logger.info("dask-coded %s protects %s.", VERSION, jobs)
+    else:
+        logger.warning("dask-coded protects no job, because %s.", scheduler.plugins[NAME].reason)
+
+
 def stand_down_if_workers_differ(scheduler: Scheduler) -> CodedPlugin | None:
     """Give way to plain Dask if no worker's distributed can be patched. Return any plugin left."""
     plugin = plugin_of(scheduler)
@@ -73,7 +88,7 @@ def stand_down_if_workers_differ(scheduler: Scheduler) -> CodedPlugin | None:
 
 
 def uninstall(scheduler: Scheduler) -> CodedPlugin | None:
-    """Return the plugin, whose farewells to the workers are still on their way."""
+    """Remove the plugin and return it. Its last messages to the workers are still on their way."""
     plugin = plugin_of(scheduler)
     if plugin and plugin.live:
         raise CodedError(
@@ -88,10 +103,10 @@ def uninstall(scheduler: Scheduler) -> CodedPlugin | None:
 
 
 class Unprotected(SchedulerPlugin):
-    """Stands in for the plugin, and says so once to each client that submits a product."""
+    """Unprotected takes the place of a plugin that cannot run, and warns each client once."""
 
     def __init__(self, reason: str) -> None:
-        self._reason, self._warned = reason, set[str]()
+        self.reason, self._warned = reason, set[str]()
 
     def update_graph(
         self, scheduler: Scheduler, *, client: str, tasks: list[Key], annotations: Any, **_: Any
@@ -102,7 +117,7 @@ class Unprotected(SchedulerPlugin):
             self._warned.add(client)
             message = (
                 "Coded products on this scheduler wait for all their shards, because "
-                f"{self._reason}. Nor does any job get backups. Results are right, but a slow or "
+                f"{self.reason}. Nor does any job get backups. Results are right, but a slow or "
                 "frozen worker delays them."
             )
             cluster.warn(scheduler, client, message)

@@ -1,4 +1,4 @@
-"""What a client asks the scheduler. It never asks workers: a frozen one would not answer."""
+"""A client asks the scheduler these questions. It never asks workers, which may be frozen."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from distributed import Client, Scheduler
 from distributed.metrics import time
 from distributed.scheduler import TaskState
 
-from dask_coded.backups.journal import Incident, Job, Journal, token_of
+from dask_coded.backups.journal import History, Journal, token_of
 from dask_coded.backups.workers.attachments import refusal
 from dask_coded.backups.workers.watchdog import responsive
 from dask_coded.compat import cluster, internals
@@ -48,7 +48,7 @@ def without_installing() -> Iterator[None]:
 
 
 def census(client: Client) -> dict[str, Any]:
-    """The numbers of workers, threads, cores and hosts, memory, bandwidth and more."""
+    """Return the numbers of workers, threads, cores and hosts, memory, bandwidth and more."""
     found = ask(client, _census, _may_install.get())
     if found["refused"] and not found["workers"]:
         raise CodedError(refusal(found["refused"]))
@@ -65,20 +65,20 @@ def prepare(client: Client, again: bool = False) -> None:
 
 
 def unfrozen(client: Client) -> list[str] | None:
-    """The addresses of the workers that answer. None if all do.
+    """Return the addresses of the workers that answer, or None if all or only a few do.
 
-    Also if most do not: they may only hold the GIL, and the rest could not keep everyone's data.
+    If most do not answer, they may only hold the GIL, and the rest could not keep all the data.
     """
     return ask(client, _unfrozen)
 
 
 def locate(client: Client, groups: Sequence[Sequence[Key]]) -> list[tuple[dict[int, Place], float]]:
-    """For each group of shards, the place of each that can be read now, and the largest drift."""
+    """Return for each group the places of its readable shards, and their largest repair error."""
     return ask(client, _locate, groups)
 
 
 def can_recompute(client: Client, keys: Sequence[Key]) -> bool:
-    """Whether these results would outlive their workers. Scattered data would not."""
+    """Return whether these results would outlive their workers. Scattered data would not."""
     return ask(client, _can_recompute, keys)
 
 
@@ -88,14 +88,12 @@ def resources_of(client: Client, key: Key) -> dict[str, float]:
 
 
 def training_samples(client: Client) -> list[tuple[Any, float]]:
-    """The features and the seconds of each job that has ended since the last such call."""
+    """Return the features and the seconds of each job that has ended since the last such call."""
     return ask(client, _training_samples)
 
 
-def history(
-    client: Client, tokens: Collection[str] | None, last: int
-) -> tuple[list[Job], list[Incident], float]:
-    """The jobs with these tokens, or else the ``last`` ones, and the scheduler's time."""
+def history(client: Client, tokens: Collection[str] | None, last: int) -> History:
+    """Return what the journal holds on the jobs with these tokens, or else the ``last`` ones."""
     return ask(client, _history, tokens, last)
 
 
@@ -112,7 +110,7 @@ def uninstall(client: Client) -> None:
     Raises
     ------
     CodedError
-        If a coded job is under way.
+        If a coded job is under way, or the scheduler's operator has preloaded the package.
 
     Warns
     -----
@@ -165,7 +163,7 @@ def ask(client: Client, question: Callable[..., Any], *arguments: Any) -> Any:
 async def _answer(
     version: str, request: bytes, dask_scheduler: Scheduler, may_wait: bool = True
 ) -> bytes:
-    """As one pickle, because Dask's own encoding turns named tuples into plain ones."""
+    """Answer a question with one pickle, since Dask's encoding makes named tuples plain ones."""
     try:
         installation.check_version(version)
         question, arguments = pickle.loads(request)
@@ -177,7 +175,12 @@ async def _answer(
 
 
 async def _uninstall(scheduler: Scheduler, may_wait: bool) -> int:
-    stored = len(plugin.keeper.chunks) if (plugin := plugin_of(scheduler)) else 0
+    if (plugin := plugin_of(scheduler)) and plugin.is_preloaded:
+        raise CodedError(
+            "This scheduler preloads dask-coded for all its clients, so one of them cannot remove "
+            "it. To exempt your own jobs, submit them inside `dask.annotate(coded_protect=False)`."
+        )
+    stored = len(plugin.keeper.chunks) if plugin else 0
     plugin = installation.uninstall(scheduler)
     if plugin and may_wait:
         await plugin.attachments.answers()
@@ -257,8 +260,8 @@ def _training_samples(scheduler: Scheduler) -> list[tuple[Any, float]]:
     return plugin.journal.training_samples(set(map(token_of, plugin.live))) if plugin else []
 
 
-def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> Any:
+def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> History:
     journal = _journal(scheduler)
     tokens = list(journal.jobs)[-last:] if tokens is None else tokens
     jobs = [job for token, job in journal.jobs.items() if token in tokens]
-    return jobs, list(journal.incidents), time()
+    return History(jobs, list(journal.incidents), journal.names, time())

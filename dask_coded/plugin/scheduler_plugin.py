@@ -1,4 +1,7 @@
-"""The scheduler plugin. Its hooks take notes, and `flush` acts on them once Dask is at rest."""
+"""This module holds the scheduler plugin.
+
+Its hooks take notes, and `flush` acts on them once Dask is at rest.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
@@ -17,9 +20,9 @@ from distributed.scheduler import TaskState
 from dask_coded.backups.copies import Copies
 from dask_coded.backups.effects import writers
 from dask_coded.backups.effects.repeats import Repeats
-from dask_coded.backups.journal import Journal, Run
+from dask_coded.backups.journal import Journal, Run, token_of
 from dask_coded.backups.ledger import Ledger
-from dask_coded.backups.lineage import Lineage, Owner, is_barrier
+from dask_coded.backups.lineage import Lineage, Owner, is_barrier, role_of
 from dask_coded.backups.rescue.attempts import Backups
 from dask_coded.backups.rescue.checkpoints import Checkpoints
 from dask_coded.backups.rescue.gathers import Gathers
@@ -33,11 +36,13 @@ from dask_coded.backups.workers.attachments import Attachments
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.backups.workers.scaling import Scaling
 from dask_coded.backups.workers.watchdog import Watchdog
-from dask_coded.compat import displays
+from dask_coded.compat import cluster, displays
 from dask_coded.compat.edits import ACTIVE, Edits
 from dask_coded.compat.patches import Patches
 from dask_coded.errors import CodedError
 from dask_coded.matmul.any_k.coordinator import Action, Coordinator
+from dask_coded.monitoring.monitor import Monitor
+from dask_coded.plugin.submissions import DefaultJobs, Submission
 from dask_coded.stored.durability.keeper import Keeper
 from dask_coded.stored.passes.calls import Calls
 
@@ -46,33 +51,33 @@ logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.025
 # The watch goes on for this long after a job, so that the next one knows whom to avoid.
 _LINGER_SECONDS = 10.0
-# Of the scheduler's time, for the searches that grow with the size of a job.
+# The searches that grow with the size of a job get this share of the scheduler's time.
 _SEARCHING_SHARE = 0.1
 
 
-class Submission(NamedTuple):
-    """How the graph that is arriving was submitted."""
-
-    protection: tuple[str, bool] | None = None  # its block's token, and whether that is pure
-    is_of_futures: bool = True  # it comes from `Client.submit` or `Client.map`
-
-
 class CodedPlugin(SchedulerPlugin):
+    """The plugin owns each feature's part on the scheduler, and passes Dask's events to them."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler, self._loop = scheduler, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._flush_is_due = self._is_tick = self._is_closed = False
         self.faults = 0  # of its own
+        self.is_preloaded = self.protects_all = False  # by the operator's choice
         self.attachments = Attachments(scheduler, then=self._workers_changed)
         self.submission = Submission()
         self._begin()
         self.patches = Patches()
+        self.monitor = Monitor(self)
 
     def _begin(self) -> None:
         scheduler, attachments = self.scheduler, self.attachments
         self.live: set[Key] = set()  # related tasks that are under way
         self.edits = edits = Edits(scheduler, keeps=lambda ts: self.any_k.tiles.owns(ts))
         self.journal, self.lineage = journal, lineage = Journal(), Lineage()
+        for ws in scheduler.workers.values():
+            journal.worker_joined(ws.address, ws.name)
+        self._default_jobs = DefaultJobs(self.live)
         self.watchdog = watchdog = Watchdog(scheduler, lineage, journal)
         self.scaling, self.copies = Scaling(self._workers_changed), Copies(scheduler)
         self.ledger = Ledger(scheduler, lineage, watchdog, journal, self.live)
@@ -100,14 +105,22 @@ class CodedPlugin(SchedulerPlugin):
     # Dask's hooks
 
     def update_graph(
-        self, scheduler: Scheduler, *, client: str, tasks: list[Key], **_: Any
+        self, scheduler: Scheduler, *, client: str, tasks: list[Key], keys: set[Key], **_: Any
     ) -> None:
-        submitted = [scheduler.tasks[key] for key in tasks]
-        if not self.submission.is_of_futures:
+        submitted, submission = [scheduler.tasks[key] for key in tasks], self.submission
+        if submission.mistake:
+            cluster.warn(scheduler, client, submission.mistake)
+        if not submission.is_of_futures:
             self.repeats.note_collection(submitted)
-        token, pure = self.submission.protection or (None, False)
-        owner = Owner(client, self.journal.protected(token, time())) if token else None
-        self.take_in(submitted, owner, pure=pure)
+        ours = {ts.group: ts.key for ts in submitted if role_of(ts)}
+        for key in ours.values():
+            self.journal.submitted(token_of(key), client)
+        owner = None
+        if (submission.token or self.protects_all) and not submission.is_exempt:
+            token = submission.token or self._default_jobs.token_for(client, keys)
+            job = self.journal.protected(token, client, time())
+            owner = Owner(client, job, runs_anywhere=not (submission.token or ours))
+        self.take_in(submitted, owner, pure=submission.is_pure)
 
     def take_in(
         self, submitted: list[TaskState], owner: Owner | None = None, *, pure: bool = False
@@ -135,7 +148,7 @@ class CodedPlugin(SchedulerPlugin):
                     self.edits.let_go(ts)
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **details: Any) -> None:
-        """Dask calls this six times for each task of anyone's, so the usual case comes first."""
+        """Follow a task. Dask calls this six times for every task, so the usual case is first."""
         ts = self.lineage.related.get(key)
         if finish == "memory" and start == "processing" and self._timer:
             self._note_work(key, ts, details)
@@ -182,6 +195,7 @@ class CodedPlugin(SchedulerPlugin):
             self.checkpoints.forget(ts)
             self.repeats.forget(ts)
             self.permits.forget(ts)
+            self.notices.waits.pop(ts, None)
         if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
             self.wake()
         has_holds = self.backups.of or self.backups.losers or self.checkpoints.kept
@@ -204,19 +218,27 @@ class CodedPlugin(SchedulerPlugin):
         self.ledger.credit(ts, Run(ts.key, worker, *span, outcome, self.any_k.is_product(ts)))
 
     def keys_released(self, keys: Collection[Key]) -> None:
-        """A client has let these keys go. Dask has no hook for that while we hold them too."""
+        """Note that a client has let keys go. Dask has no hook for that while we hold them too."""
         if self.keeper.groups:
             self.keeper.released(keys)
             if self.keeper.has_news:
                 self.wake()
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        if ws := scheduler.workers.get(worker):
+            self.journal.worker_joined(worker, ws.name)
+        self.monitor.retirement.worker_joined()
         self._workers_changed()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         self.watchdog.worker_left(worker, time())
+        self.journal.worker_left(worker)
         self.attachments.worker_left(worker)
         self._workers_changed()
+        self.monitor.look_soon()
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._default_jobs.client_left(client)
 
     def log_event(self, topic: str, msg: Any) -> None:
         action = msg.get("action") if isinstance(msg, dict) else None
@@ -247,6 +269,7 @@ class CodedPlugin(SchedulerPlugin):
 
     def stop(self) -> None:
         self._is_closed = True
+        self.monitor.stop()
         self.patches.undo()
         self.calls.close()
         self.watchdog.nannies.watch(set())
@@ -254,6 +277,11 @@ class CodedPlugin(SchedulerPlugin):
             self._timer.cancel()
 
     # Acting
+
+    @property
+    def is_watching(self) -> bool:
+        """The watchdog's phases are current only while this is true."""
+        return self._timer is not None
 
     @property
     def _has_data(self) -> bool:
@@ -266,7 +294,7 @@ class CodedPlugin(SchedulerPlugin):
             self.wake()
 
     def wake(self) -> bool:
-        """Say whether the plugin is still installed."""
+        """Start or prolong the watch on workers. Return whether the plugin is still installed."""
         if self._is_closed:
             return False
         self._last_busy = time()
@@ -279,6 +307,7 @@ class CodedPlugin(SchedulerPlugin):
     def _watch(self) -> None:
         watchdog = self.watchdog
         if watchdog.judge(time()):
+            self.monitor.look_soon()
             self._workers_changed()
         self.attachments.attach()
         self.attachments.tell(watchdog.avoided())
@@ -316,7 +345,7 @@ class CodedPlugin(SchedulerPlugin):
             self._loop.call_soon(self.flush)
 
     def flush(self) -> None:
-        """The one place where edits are committed."""
+        """Take all actions that are due. This is the one place where edits are committed."""
         if self._is_closed:
             return
         self._flush_is_due = True
@@ -361,7 +390,7 @@ class CodedPlugin(SchedulerPlugin):
             self.edits.fail(*self._doomed.pop())
 
     def validate(self) -> None:
-        """Runs after every event when the scheduler validates its own state."""
+        """Check the plugin's state. This runs after every event if the scheduler validates."""
         self.any_k.validate()
         self.backups.validate()
         assert all(self.scheduler.tasks[key].state in ACTIVE for key in self.live)
@@ -369,7 +398,7 @@ class CodedPlugin(SchedulerPlugin):
 
     @contextlib.contextmanager
     def contained(self, victims: Collection[TaskState] | None = None) -> Iterator[None]:
-        """A fault of ours fails coded jobs, and nothing else."""
+        """Catch a fault of the plugin's own, so that it fails coded jobs and nothing else."""
         try:
             yield
         except Exception as cause:

@@ -1,4 +1,4 @@
-"""The plugin's say in the scheduler's own methods, where Dask offers no hook."""
+"""These wrappers give the plugin a say in the scheduler's methods, where Dask offers no hook."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from distributed import Scheduler
 from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
-from dask_coded.backups.roles import PROTECTED
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.compat.displays import mend_groups_page
 from dask_coded.compat.internals import NOTE
 from dask_coded.compat.patches import patch_scheduler
-from dask_coded.plugin.scheduler_plugin import CodedPlugin, Submission
+from dask_coded.plugin import submissions
+from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 
 def wrap(scheduler: Scheduler, plugin: CodedPlugin) -> None:
-    """Until the plugin stops."""
+    """Wrap the scheduler's methods until the plugin stops."""
     wrappers = _Wrappers(scheduler, plugin)
     mend_groups_page(plugin.patches)
     patch_scheduler(
@@ -52,11 +52,10 @@ class _Wrappers:
     _plugin: CodedPlugin
 
     def submit(self, original: Callable[..., Any], **graph: Any) -> Any:
-        """Dask's hook does not say how a graph was made, nor annotate the tasks that it knows."""
+        """Note how a graph was made and annotated, which Dask's hook does not tell the plugin."""
         annotations = dict(graph["global_annotations"] or {})
         kinds = {each.get("type") for each in graph["span_metadata"]["collections"]}
-        protection = annotations.pop(PROTECTED, None)
-        self._plugin.submission = Submission(protection, is_of_futures="Future" in kinds)
+        self._plugin.submission = submissions.read(annotations, is_of_futures="Future" in kinds)
         return original(**{**graph, "global_annotations": annotations})
 
     def describe(self, original: Callable[..., Any], ts: TaskState) -> dict[str, Any]:
@@ -86,7 +85,7 @@ class _Wrappers:
         return permitted
 
     def droppable(self, address: str, keys: Collection[Key]) -> list[Key]:
-        """All but the copies that tolerance rests on, or that alone can be reached."""
+        """Return the keys that a worker may drop: not those that are needed from it alone."""
         ws, phase = self._scheduler.workers.get(address), self._plugin.watchdog.phase
 
         def must_stay(ts: TaskState) -> bool:
@@ -117,7 +116,10 @@ class _Wrappers:
     async def retire(
         self, original: Callable[..., Any], workers: Any = None, **options: Any
     ) -> Any:
-        """`cluster.scale` gives names for addresses. Dask ignores those, and they close anyway."""
+        """Move stored data off workers before Dask retires them.
+
+        `cluster.scale` gives names for addresses. Dask ignores those, but the workers close anyway.
+        """
         names = {str(name) for name in workers or options.get("names") or ()}
         named = [
             ws
@@ -140,7 +142,7 @@ class _Wrappers:
         return await original(workers, **options)
 
     def target(self, original: Callable[..., int], target_duration: Any = None) -> int:
-        """Count the tiles behind the gate, and the workers that persisted arrays need or use."""
+        """Return the adaptive target, with the tiles that we hold back and stored data's needs."""
         if target_duration is not None:  # an `Adaptive` is asking, and no mere monitor
             self._plugin.scaling.adaptive_until = time() + self._plugin.watchdog.limits.grace
         tasks, seconds = self._plugin.any_k.tiles.backlog()

@@ -1,15 +1,16 @@
-"""`report`, and the facts that it gathers."""
+"""This module holds `report`, which sums up what the scheduler's journal knows of some jobs."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import dask
 
-from dask_coded.backups.journal import Incident, Job, Rescue, Run, kind_of, token_of
+from dask_coded.backups.journal import History, Incident, Rescue, Run, kind_of, token_of
 from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.plugin import queries
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class WorkerReport:
-    """One worker's part in a job.
+    """A WorkerReport gives one worker's part in a job.
 
     Attributes
     ----------
@@ -32,6 +33,8 @@ class WorkerReport:
     events : tuple of (float, str)
         When, in seconds from the start, it was found "late", "slow", "frozen", "lost" or
         "recovered". What was known beforehand has the time 0.
+    name : str
+        The name that its operator gave it, or else its address.
 
     Examples
     --------
@@ -43,11 +46,35 @@ class WorkerReport:
     unused: int
     busy_seconds: float
     events: tuple[tuple[float, str], ...]
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class JobReport:
+    """A JobReport says who ran one of a report's jobs, and when.
+
+    Attributes
+    ----------
+    client : str
+        The id of the client that submitted it. That holds the ``name`` given to `Client`.
+    started : datetime.datetime
+        When it reached the scheduler, by the scheduler's clock, in the local time zone.
+    seconds : float
+
+    Examples
+    --------
+    >>> JobReport("Client-ada-1f", datetime(2026, 1, 5, 9, 30).astimezone(), 2.5).started.hour
+    9
+    """
+
+    client: str
+    started: datetime
+    seconds: float
 
 
 @dataclass(frozen=True)
 class BackupReport:
-    """A second attempt at a task.
+    """A BackupReport gives the outcome of a second attempt at a task.
 
     Attributes
     ----------
@@ -74,7 +101,7 @@ class BackupReport:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What happened in a job. Print it, show it in a notebook, or `plot` it. See `report`.
+    """A Report tells what happened in a job. Print it, show it in a notebook, or `plot` it.
 
     Attributes
     ----------
@@ -88,9 +115,11 @@ class Report:
         started stood in for a product that was late or lost. Under `protect`, ``backups`` counts
         those of tasks.
     workers : dict of str to WorkerReport
-        By address.
+        By address. Each has its worker's name.
     task_backups : tuple of BackupReport
         Each second attempt at one of our tasks or a protected one.
+    jobs : tuple of JobReport
+        The client and the clock time of each job that the report covers.
     """
 
     seconds: float
@@ -103,6 +132,7 @@ class Report:
     _omitted: int = 0  # runs that the journal had no room for
     _outline: str = ""  # of the tasks, if all the jobs had the same
     task_backups: tuple[BackupReport, ...] = ()
+    jobs: tuple[JobReport, ...] = ()
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each worker's tasks along time, on ``ax`` or a new figure. Needs matplotlib."""
@@ -118,7 +148,7 @@ class Report:
 
 
 def report(result: Any = None, *, last: int = 1) -> Report:
-    """Which workers lagged or were lost, which products were used, and how long it all took.
+    """Return which workers lagged or were lost in a job, what was done, and how long it took.
 
     Parameters
     ----------
@@ -127,7 +157,7 @@ def report(result: Any = None, *, last: int = 1) -> Report:
         coded products in its graph.
     last : int
         With no ``result``, cover this many of the scheduler's latest jobs, such as a solver's
-        products. A block of `protect` is one job. It remembers 64.
+        products. A block of `protect` is one job. The scheduler remembers 64, of all clients.
 
     Returns
     -------
@@ -159,13 +189,13 @@ def report(result: Any = None, *, last: int = 1) -> Report:
         if result is None
         else _tokens((getattr(result, "_shards", None) or result).__dask_graph__())
     )
-    jobs, incidents, now = queries.history(client, tokens, last)
-    if not jobs:
+    history = queries.history(client, tokens, last)
+    if not history.jobs:
         raise CodedValueError(
             "The scheduler remembers no such coded job. Compute the result first. If it was "
             "persisted, pass the array from before `persist`, or nothing for the latest job."
         )
-    return summarise(jobs, incidents, now)
+    return _summarise(history)
 
 
 def _tokens(graph: Any) -> set[str]:
@@ -176,7 +206,8 @@ def _tokens(graph: Any) -> set[str]:
     }
 
 
-def summarise(jobs: Sequence[Job], incidents: Sequence[Incident], now: float = 0.0) -> Report:
+def _summarise(history: History) -> Report:
+    jobs, incidents, names, now = history
     start, end = min(job.started for job in jobs), max(job.finished for job in jobs)
     counts = sum((job.counts for job in jobs), Counter[str]())
     predictions = [job.predicted_seconds for job in jobs if job.predicted_seconds is not None]
@@ -195,13 +226,21 @@ def summarise(jobs: Sequence[Job], incidents: Sequence[Incident], now: float = 0
         used=counts["used"],
         backups=counts["backups"] + sum(len(job.rescues) for job in jobs if job.is_protected),
         workers={
-            address: _worker(by_worker[address], events.get(address, []))
+            address: _worker(
+                names.get(address, address), by_worker[address], events.get(address, [])
+            )
             for address in sorted(by_worker.keys() | events.keys())
         },
         _runs=runs,
         _omitted=counts["omitted"],
         _outline=jobs[0].outline * (len({job.outline for job in jobs}) == 1),
         task_backups=tuple(_backup(each, incidents, now) for job in jobs for each in job.rescues),
+        jobs=tuple(
+            JobReport(
+                x.client, datetime.fromtimestamp(x.started).astimezone(), x.finished - x.started
+            )
+            for x in jobs
+        ),
     )
 
 
@@ -225,8 +264,8 @@ def _events(
     return {worker: found for worker, found in events.items() if found}
 
 
-def _worker(runs: Sequence[Run], events: Sequence[tuple[float, str]]) -> WorkerReport:
+def _worker(name: str, runs: Sequence[Run], events: Sequence[tuple[float, str]]) -> WorkerReport:
     products = [run.outcome for run in runs if run.is_product]
     busy = sum(run.stop - run.start for run in runs if run.outcome != "abandoned")
     used = products.count("used")
-    return WorkerReport(used, len(products) - used, busy, tuple(events))
+    return WorkerReport(used, len(products) - used, busy, tuple(events), name)

@@ -1,18 +1,18 @@
-"""A report as text and as HTML."""
+"""This module shows a report as text and as HTML."""
 
 from __future__ import annotations
 
 from html import escape
 from typing import TYPE_CHECKING
 
-from dask_coded.text import counted, duration, table
+from dask_coded.text import counted, duration, printable, table
 
 if TYPE_CHECKING:
     from dask_coded.reporting.report import Report, WorkerReport
 
 _HEADER = "worker", "what happened", "products used", "not used", "busy"
 _WORDS = 2  # the columns that hold words; the others hold numbers
-_MOST_EVENTS, _MOST_WORKERS, _MOST_BACKUPS = 4, 32, 10
+_MOST_EVENTS, _MOST_WORKERS, _MOST_BACKUPS, _MOST_JOBS = 4, 32, 10, 5
 
 
 def text(report: Report) -> str:
@@ -48,14 +48,37 @@ def _summary(report: Report) -> list[str]:
         * bool(report.started)
         + f"{counted(report.backups, 'backup')}.",
         *[f"Tasks: {report._outline}."] * bool(report._outline),
+        *_jobs(report),
     ]
 
 
+def _jobs(report: Report) -> list[str]:
+    lines = [
+        f"Started at {job.started:%Y-%m-%d %H:%M:%S %Z} by {printable(job.client) or 'a client'}."
+        for job in report.jobs
+    ]
+    if len(lines) > _MOST_JOBS:
+        lines[1:-1] = [f"{counted(len(lines) - 2, 'more job')}: see `jobs`."]
+    return lines
+
+
+def _label(report: Report, address: str) -> str:
+    """Return a worker's address, after its name if its operator gave it one."""
+    name = report.workers[address].name if address in report.workers else ""
+    return address if name in ("", address) else f"{printable(name)} ({address})"
+
+
 def _rows(report: Report) -> list[tuple[str, ...]]:
-    """Those in trouble come first."""
+    """Return a row for each worker, with those in trouble first."""
     workers = sorted(report.workers.items(), key=lambda item: not item[1].events)
     return [
-        (address, _story(each), str(each.used), str(each.unused), duration(each.busy_seconds))
+        (
+            _label(report, address),
+            _story(each),
+            str(each.used),
+            str(each.unused),
+            duration(each.busy_seconds),
+        )
         for address, each in workers[:_MOST_WORKERS]
     ]
 
@@ -76,7 +99,8 @@ def _notes(report: Report) -> list[str]:
     backups = sorted(report.task_backups, key=lambda each: -each.seconds)
     for each in backups[:_MOST_BACKUPS]:
         outcome = f"{'saved' if each.won else 'wasted'} about {duration(each.seconds)}"
-        notes.append(f"A backup of {each.task!r}, which was on {each.worker}, {outcome}.")
+        worker = _label(report, each.worker)
+        notes.append(f"A backup of {each.task!r}, which was on {worker}, {outcome}.")
     if len(backups) > _MOST_BACKUPS:
         notes.append(f"{counted(len(backups) - _MOST_BACKUPS, 'more backup')}: see `task_backups`.")
     if report._omitted:

@@ -1,4 +1,4 @@
-"""A report as a plot: a line of tasks for each worker."""
+"""This module draws a report as a plot, with a line of tasks for each worker."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from dask_coded.backups.journal import Run, kind_of
+from dask_coded.text import printable
 
 try:
     from matplotlib import pyplot
@@ -50,7 +51,11 @@ def draw(report: Report, ax: Axes | None) -> Axes:
         if points:
             x, y = zip(*points)
             ax.scatter(x, y, marker=marker, c="black", label=what, zorder=3, clip_on=False)
-    ax.set_yticks(range(len(lines)), [address.partition("://")[2] for address in lines])
+    names = [
+        address.partition("://")[2] if worker.name in ("", address) else printable(worker.name)
+        for address, worker in report.workers.items()
+    ]
+    ax.set_yticks(range(len(lines)), names, parse_math=False)
     ax.set(xlabel="seconds", xlim=(0, None), ylim=(len(lines) - 0.5, -0.5))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import dask
 import dask.array as da
@@ -21,7 +22,7 @@ CODE = dc.Code(3, 2, 1, 8)
 
 
 def test_a_healthy_job_has_no_backups(cluster):
-    c = dc.coded_matmul(A, B, code=CODE, chunks=60)
+    c, before = dc.coded_matmul(A, B, code=CODE, chunks=60), datetime.now(UTC)
     with cluster.settings(PATIENT):
         (c + 1).sum().compute()
     report = dc.report(c + 1)
@@ -30,6 +31,10 @@ def test_a_healthy_job_has_no_backups(cluster):
     assert report.predicted_seconds == dc.plan(A, B, code=CODE, chunks=60).seconds
     assert "24 products started, 24 used, 0 backups." in repr(report)
     assert dc.report() == report
+    (job,) = report.jobs
+    assert job.client == cluster.client.id
+    assert before <= job.started <= datetime.now(UTC)
+    assert f"Started at {job.started:%Y-%m-%d %H:%M:%S}" in repr(report)
 
 
 def test_a_lost_worker_is_named_in_text_html_and_plot(cluster):
@@ -49,7 +54,10 @@ def test_a_lost_worker_is_named_in_text_html_and_plot(cluster):
     assert {"product, used", "decoding", "abandoned", "lost"} <= {
         *ax.get_legend_handles_labels()[1]
     }
-    assert len(ax.get_yticks()) == len(report.workers)
+    assert f"{report.workers[victim].name} ({victim})" in repr(report)
+    names = [each.get_text() for each in ax.get_yticklabels()]
+    assert names == [each.name for each in report.workers.values()]
+    assert all(name.startswith("worker") for name in names)
 
 
 def test_a_solver_is_reported_as_its_latest_jobs(cluster):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from dask.utils import key_split
 from distributed import Scheduler
+from distributed.metrics import time
 from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.effects.repeats import Reason, Refusal
@@ -15,7 +16,7 @@ from dask_coded.backups.workers.watchdog import Watchdog, name_of
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of
 
-_PURE = "`with dask_coded.protect(pure=True):`"
+_PURE = "`with dask_coded.protect(pure=True):`, or `with dask.annotate(coded_pure=True):`"
 _EXPLANATIONS = {
     Reason.NO_SOURCE: "is scattered data, or was made from some, so no other worker can make it. "
     "Keep such data with `dask_coded.persist`.",
@@ -39,6 +40,8 @@ class Notices:
     def __init__(self, scheduler: Scheduler, watchdog: Watchdog) -> None:
         self._scheduler, self._watchdog = scheduler, watchdog
         self.told: set[tuple[str, str, str]] = set()
+        # For the cluster's status: each task's worker, refusal, waiting clients, and since when.
+        self.waits: dict[TaskState, tuple[WorkerState, Refusal, list[str], float]] = {}
 
     def tell(self, waits: Iterable[tuple[TaskState, WorkerState, Refusal]]) -> None:
         """Warn of each task that a worker holds up, with the reason why it can have no backup."""
@@ -46,7 +49,9 @@ class Notices:
         for ts, ws, refusal in waits:
             is_data = refusal.reason is Reason.NO_SOURCE
             subject = "data" if is_data else refusal.function or key_split(refusal.task.key)
-            for client in _waiting_clients(ts):
+            clients = _waiting_clients(ts)
+            self.waits[ts] = ws, refusal, clients, time()
+            for client in clients:
                 if (client, ws.address, subject) not in self.told:
                     self.told.add((client, ws.address, subject))
                     news[client, ws][subject] = refusal

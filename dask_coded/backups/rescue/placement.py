@@ -57,7 +57,13 @@ class Placement:
         if ts not in self._lineage or self._lineage.has_state(ts):
             return False
         is_ours = role_of(ts) and not is_plain_tile(ts)
-        return bool(is_ours or ts in self.pins or self._attachments.refused)
+        return bool(is_ours or ts in self.pins or self._unfit_for(ts))
+
+    def _unfit_for(self, ts: TaskState) -> dict[WorkerState, str]:
+        """Return the workers that lack this package, with their errors, if the task may need it."""
+        refused = self._attachments.refused
+        owner = self._lineage.owners.get(ts.key) if refused else None
+        return {} if owner and owner.runs_anywhere and not role_of(ts) else refused
 
     def is_pinned(self, ts: TaskState) -> bool:
         pin = self.pins.get(ts)
@@ -88,7 +94,7 @@ class Placement:
         return self.beside(ts, [source] if source else [], best) or best
 
     def _away_from_trouble(self, ts: TaskState, permitted: Workers | None) -> Workers | None:
-        refused = self._attachments.refused
+        refused = self._unfit_for(ts)
         if is_restricted(ts) or not (self._watchdog.suspects or refused):
             return permitted
         if self._repeats.keeps_to_its_worker(ts):
@@ -106,12 +112,13 @@ class Placement:
 
     def retry(self) -> None:
         """Place the tasks that found no worker. Dask looks again only when one joins or resumes."""
-        refused, workers = self._attachments.refused, self._scheduler.workers.values()
+        workers = self._scheduler.workers.values()
         for ts in filter(self._lineage.__contains__, self._edits.unrunnable):
             permitted = cluster.valid_workers(self._scheduler, ts)
             if permitted or (permitted is None and self._scheduler.running):
                 self._edits.run(ts)
                 continue
+            refused = self._unfit_for(ts)
             allowed = set(filter(Restriction.of(ts).allows, workers)) if refused else set()
             if allowed and allowed <= refused.keys() and (role_of(ts) or not is_restricted(ts)):
                 errors = {ws.address: refused[ws] for ws in allowed}

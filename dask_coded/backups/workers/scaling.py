@@ -25,6 +25,13 @@ class Scaling:
     def is_leaving(self, ws: WorkerState) -> bool:
         return ws in self.leaving or ws.status in (Status.closing_gracefully, Status.closing)
 
+    def expect_to_leave(self, ws: WorkerState, now: float) -> None:
+        """Have stored data leave a worker, for a while, without waiting for it."""
+        is_new = ws not in self.leaving
+        self.leaving[ws] = max(self.leaving.get(ws, 0.0), now + limits().grace)
+        if is_new:
+            self._on_change()
+
     def expire(self, now: float) -> None:
         """Count again on the workers that were to retire some time ago, and have stayed."""
         for ws in [each for each, until in self.leaving.items() if until < now]:

@@ -33,6 +33,7 @@ from dask_coded.backups.workers.judging import (
 from dask_coded.backups.workers.nannies import Nannies
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 from dask_coded.compat import cluster
+from dask_coded.text import printable
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ _STARVED = "is slow: it gets little processor time"
 
 def name_of(ws: WorkerState) -> str:
     """Return a worker's address, after the name that its operator gave it if there is one."""
-    return ws.address if ws.name == ws.address else f"{ws.name} ({ws.address})"
+    return ws.address if ws.name == ws.address else f"{printable(ws.name)} ({ws.address})"
 
 
 def limits() -> Limits:

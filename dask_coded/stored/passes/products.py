@@ -67,7 +67,7 @@ def _of_chunks(matrix: View, block: np.ndarray, dtype: np.dtype) -> np.ndarray |
     multiply = kernel(forms.times, across=across, dtype=dtype, skips_nan=storage.skips_nan)
     if storage.client:
         tol = precision.default_tol(dtype) if storage.has_mixtures else None
-        request = rounds.Pass(terms, multiply, across, tol)
+        request = rounds.Pass(terms, multiply, across, tol, storage.client.id)
         sums = queries.ask(storage.client, stored.multiply, request)
     else:
         sums = rounds.summed(multiply, terms, *(storage.nodes[term.key] for term in terms))

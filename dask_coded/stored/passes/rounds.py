@@ -51,6 +51,7 @@ class Pass(NamedTuple):
     multiply: Callable[[Any, np.ndarray], np.ndarray]
     across: bool
     tol: float | None  # None if no mixture may be used
+    client: str = ""  # its id, for the journal
 
 
 def summed(multiply: Callable[..., np.ndarray], terms: Sequence[Term], *chunks: Any) -> Sums:
@@ -94,6 +95,7 @@ class Round:
             return None  # only tasks wait for a resource
         journal = self._plugin.journal
         self._job = journal.job((self._name,), time())
+        self._job.client = self._request.client
         self._job.outline = "none; the workers were asked directly"
         while self._plugin.wake():
             self._collect()
