@@ -81,7 +81,11 @@ def run_demo(quick: bool) -> None:
 
 @coded.command()
 @_ADDRESS
-@_FILE
+@click.option(
+    "--scheduler-file",
+    type=click.Path(dir_okay=False),
+    help="What `dask scheduler --scheduler-file` wrote, or is about to, in place of ADDRESS.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the whole record as JSON.")
 @click.option(
     "--timeout",
@@ -98,6 +102,8 @@ def status(address: str | None, scheduler_file: str | None, as_json: bool, timeo
     from dask_coded.cli import clusters
     from dask_coded.monitoring import queries
 
+    if scheduler_file:
+        clusters.wait_for_file(scheduler_file, timeout)
     with clusters.connect(address, scheduler_file, timeout) as client:
         found = queries.status(client)
     click.echo(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))

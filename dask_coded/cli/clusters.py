@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from distributed import Client, LocalCluster, Security, comm, futures_of, wait
 
 from dask_coded.errors import CodedValueError
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 5, 30
+_CONNECT_SECONDS, _WORKER_SECONDS, _LOOK_SECONDS = 5, 30, 0.1
 
 
 @contextmanager
@@ -87,6 +88,13 @@ def _security() -> Security:
         security.tls_client_cert = security.tls_worker_cert
         security.tls_client_key = security.tls_worker_key
     return security
+
+
+def wait_for_file(file: str, timeout: float) -> None:
+    """Give a scheduler that is starting this many seconds to write its file."""
+    path, deadline = Path(file), time.monotonic() + timeout
+    while not (path.exists() and path.stat().st_size) and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
 
 
 def _address_in(file: str) -> str:
