@@ -31,6 +31,7 @@ from estimators.tables import print_table
 
 PROCESSES = 5  # each has a limit on open files
 _GIVE_UP_SECONDS = 120
+_CLIENTS = 10
 # Hundreds of workers share each event loop, so they do without all chores, and may be late.
 _QUIET = {
     "distributed.admin.system-monitor.interval": "1h",
@@ -175,18 +176,24 @@ def _status(client: Client, workers: int, side: int, seconds: float) -> None:
 
 
 def _memory(jobs: int) -> None:
-    """Run jobs that are protected by default, and have a new client for each hundred."""
+    """Run jobs that are protected by default, from ten clients at a time that come and go."""
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with dask.config.set({"distributed.scheduler.preload": ["dask_coded"], "coded.protect": True}):
         cluster = LocalCluster(n_workers=1, processes=False, **local)
-    lines = []
-    with cluster:
-        for first in range(0, jobs, 100):
-            with Client(cluster.scheduler_address) as client:
-                for number in range(first, last := min(jobs, first + 100)):
-                    client.submit(abs, number).result()
-                if last in (jobs // 10, jobs // 2, jobs):
-                    lines.append((f"{last:,}", amount(client.run_on_scheduler(_plugin_bytes))))
+
+    def run(numbers: range) -> None:
+        with Client(cluster.scheduler_address, set_as_default=False) as client:
+            for number in numbers:
+                client.submit(abs, number).result()
+
+    lines, batch = [], jobs // 10
+    with cluster, Client(cluster) as observer, ThreadPoolExecutor(_CLIENTS) as threads:
+        for done in range(batch, jobs + 1, batch):
+            list(
+                threads.map(run, (range(done - batch + n, done, _CLIENTS) for n in range(_CLIENTS)))
+            )
+            if done in (batch, jobs // 2, jobs):
+                lines.append((f"{done:,}", amount(observer.run_on_scheduler(_plugin_bytes))))
     print_table("Memory on the scheduler", ("after jobs", "all that the plugin holds"), lines)
 
 

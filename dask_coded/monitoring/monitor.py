@@ -114,16 +114,16 @@ class Monitor:
 
     async def _act(self) -> None:
         """Do what an operator has asked for: watch bad workers between jobs, and retire them."""
-        plugin, began = self._plugin, time()
+        plugin, began = self._plugin, thread_time()
         if plugin.is_preloaded and len(plugin.attachments.ready) < len(self._workers):
             plugin.attachments.attach()
         try:
             is_asked = settings.retire_after() is not None or plugin.is_preloaded
             if is_asked and any(self._workers[x].state in BAD_STATES for x in self._unusual):
                 plugin.wake()
-            if began >= self._next_retirement:
+            if time() >= self._next_retirement:
                 await self.retirement.review()
-                self._next_retirement = began + (time() - began) / _RETIRING_SHARE
+                self._next_retirement = time() + (thread_time() - began) / _RETIRING_SHARE
         except CodedError as error:
             if self._mistake != str(error):
                 self._mistake = str(error)

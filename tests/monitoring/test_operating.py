@@ -255,11 +255,13 @@ def test_a_nanny_restarts_a_worker_that_stays_frozen_and_workers_need_no_xgboost
     np.testing.assert_allclose(product.compute(), values.T @ values)
 
     def retire_after(setting):
-        site.client.run_on_scheduler(lambda: bool(dask.config.set({"coded.retire-after": setting})))
+        settings = {"coded.retire-after": setting, "coded.patience": "60s"}  # so none looks slow
+        site.client.run_on_scheduler(lambda: bool(dask.config.set(settings)))
 
     address = site.worker("node-1").address
-    retire_after("1s")
     site.faults.freeze(address)
+    until(lambda: site.worker("node-1").state == "frozen")
+    retire_after("100ms")
     until(lambda: site.events("retire"))
     retire_after(None)
     until(lambda: (new := site.worker("node-1")) and new.address != address)

@@ -14,7 +14,8 @@ from tests.support.clusters import until
 pytestmark = pytest.mark.filterwarnings("ignore::dask_coded.CodedWarning")
 
 VALUES = np.random.default_rng(0).random((64, 8))
-QUICK = {"coded.retire-after": "100ms"}
+# With such patience, a busy test machine makes no worker look slow.
+QUICK = {"coded.retire-after": "100ms", "coded.patience": "60s"}
 
 
 def state_of(address):
@@ -82,12 +83,13 @@ def test_a_worker_stays_if_retiring_it_would_repeat_an_effect_or_lose_data(share
     (writer,) = (address for address in shared.workers if shared.pids[address] == pid)
     holder = next(address for address in shared.workers if address != writer)
     data = ones_scattered_to(shared, holder)
+    shared.freeze(writer)
+    shared.freeze(holder)
+    until(lambda: {state_of(each).state for each in (writer, holder)} == {"frozen"})
     with shared.settings(QUICK):
-        shared.freeze(writer)
-        shared.freeze(holder)
         until(lambda: "a task that may not run again" in note_on(writer))
         until(lambda: "the only copy of data" in note_on(holder))
-    (waiting,) = dc.status().waits
+    (waiting,) = until(lambda: dc.status().waits)
     assert (waiting.function.rpartition(".")[2], waiting.tasks) == ("_write", 1)
     shared.wake(writer)
     shared.wake(holder)
@@ -101,10 +103,14 @@ def test_a_worker_stays_if_retiring_it_would_repeat_an_effect_or_lose_data(share
 def test_a_slow_worker_hands_over_its_data_and_is_retired(shared):
     victim = shared.workers[0]
     data = ones_scattered_to(shared, victim)
-    with shared.settings(QUICK), dc.protect():
-        shared.client.submit(abs, -1).result()
+    with shared.settings({"coded.silence": "60s"}), dc.protect():
+        job = shared.client.submit(lambda: Event("go").wait(), workers=shared.workers[1:])
         shared.slow(victim, share=0.05)
-        shared.wait_until_gone(victim)
+        until(lambda: state_of(victim).state == "slow")
+        with shared.settings({"coded.retire-after": "100ms"}):
+            shared.wait_until_gone(victim)
+    Event("go").set()
+    job.result()
     shared.kill(victim)
     assert data.result().sum() == 3
 
