@@ -192,8 +192,10 @@ def _memory(jobs: int) -> None:
             list(
                 threads.map(run, (range(done - batch + n, done, _CLIENTS) for n in range(_CLIENTS)))
             )
+            size = amount(observer.run_on_scheduler(_plugin_bytes))
+            click.echo(f"{done:,} jobs: {size}, {time.process_time():.0f} s", err=True)
             if done in (batch, jobs // 2, jobs):
-                lines.append((f"{done:,}", amount(observer.run_on_scheduler(_plugin_bytes))))
+                lines.append((f"{done:,}", size))
     print_table("Memory on the scheduler", ("after jobs", "all that the plugin holds"), lines)
 
 
