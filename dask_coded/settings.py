@@ -6,6 +6,7 @@ import contextlib
 import os
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import dask.config
 import yaml
@@ -16,15 +17,24 @@ from dask_coded.errors import CodedTypeError, CodedValueError, warn
 DEFAULTS = yaml.safe_load(Path(__file__).with_name("coded.yaml").read_bytes())
 
 
+def get(name: str) -> Any:
+    """Return a setting by its name after ``coded.``, or else its default.
+
+    If this package is first imported inside `dask.config.set`, as a preload is, the end of that
+    block can take our defaults out of Dask's settings.
+    """
+    return dask.config.get(f"coded.{name}", DEFAULTS["coded"][name])
+
+
 def check_names() -> None:
     known = DEFAULTS["coded"]
-    for name in dask.config.get("coded"):
+    for name in dask.config.get("coded", {}):
         if name.replace("_", "-") not in known:
             warn(f"There is no setting `coded.{name}`. Choose from {', '.join(known)}.")
 
 
 def profile() -> Path | None:
-    path = dask.config.get("coded.profile")
+    path = get("profile")
     if path and not isinstance(path, str | os.PathLike):
         raise CodedTypeError(f"The setting `coded.profile` must be a path or null, not {path!r}.")
     return Path(path).expanduser() if path else None
@@ -35,7 +45,7 @@ def is_default_profile(path: Path) -> bool:
 
 
 def bandwidth() -> int | None:
-    setting = dask.config.get("coded.bandwidth")
+    setting = get("bandwidth")
     if setting is None:
         return None
     with contextlib.suppress(AttributeError, OverflowError, ValueError):
@@ -48,7 +58,7 @@ def bandwidth() -> int | None:
 
 
 def max_tasks() -> float:
-    setting = dask.config.get("coded.max-tasks")
+    setting = get("max-tasks")
     if not (isinstance(setting, Real) and float(setting) > 0):
         raise CodedValueError(
             f"The setting `coded.max-tasks` is {setting!r}. Give a number, such as 2000000."
@@ -61,13 +71,13 @@ def protect() -> bool:
 
 
 def pure_modules() -> list[str]:
-    setting = dask.config.get("coded.pure-modules") or []
+    setting = get("pure-modules") or []
     return setting.replace(",", " ").split() if isinstance(setting, str) else setting
 
 
 def retire_after() -> float | None:
     """Return the seconds after which a bad worker is retired, or None if it never is."""
-    setting = dask.config.get("coded.retire-after", None)
+    setting = get("retire-after")
     if setting is None or setting is False:
         return None
     with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
@@ -81,7 +91,7 @@ def retire_after() -> float | None:
 
 def retire_share() -> float:
     """Return the largest share of a cluster's workers that may be retired."""
-    setting = dask.config.get("coded.retire-share", None)
+    setting = get("retire-share")
     if not (isinstance(setting, Real) and 0 <= float(setting) <= 0.5):
         raise CodedValueError(
             f"The setting `coded.retire-share` is {setting!r}. Give a number from 0 to 0.5."

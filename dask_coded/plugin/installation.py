@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import dask
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
@@ -50,7 +49,7 @@ def plugin_of(scheduler: Scheduler) -> CodedPlugin | None:
 def install(scheduler: Scheduler) -> None:
     if NAME in scheduler.plugins:
         return
-    if not dask.config.get("coded.plugin"):
+    if not settings.get("plugin"):
         plugin = Unprotected("the setting `coded.plugin` is false")
     elif mismatch := internals.of_scheduler(scheduler) or internals.of_worker():
         plugin = Unprotected(mismatch)

@@ -9,12 +9,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 from dask.utils import parse_timedelta
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
+from dask_coded import settings
 from dask_coded.backups.journal import Incident, Journal
 from dask_coded.backups.lineage import Lineage, role_of
 from dask_coded.backups.workers import judging
@@ -63,7 +63,7 @@ def name_of(ws: WorkerState) -> str:
 
 
 def limits() -> Limits:
-    return Limits(*(parse_timedelta(dask.config.get(f"coded.{name}")) for name in Limits._fields))
+    return Limits(*(parse_timedelta(settings.get(name)) for name in Limits._fields))
 
 
 def silences(scheduler: Scheduler) -> dict[WorkerState, float]:
