@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import perf_counter, process_time
 from typing import Any
 
-import dask
 from dask.task_spec import Task
 from dask.typing import Key
 from dask.utils import parse_timedelta
@@ -19,6 +18,7 @@ from distributed import Worker, get_worker, worker_state_machine
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
+from dask_coded import settings
 from dask_coded.compat import internals
 from dask_coded.compat.internals import NAME, NOTE, PERMIT, RECEIPT, TAKEN
 from dask_coded.compat.patches import Patches
@@ -111,7 +111,7 @@ class _PulseMeter:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._turns = worker, 0
         self._last = perf_counter(), 0, process_time()
-        self._interval = parse_timedelta(dask.config.get("coded.patience")) / 5
+        self._interval = parse_timedelta(settings.get("patience")) / 5
         self._tick()
 
     def _tick(self) -> None:
