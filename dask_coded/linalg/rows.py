@@ -213,7 +213,9 @@ class Rows:
         else:
             terms = [x._replace(beside=((self.targets.name, n, 0),)) for n, x in enumerate(terms)]
         request = rounds.Pass(terms, kernel(function, **how))
-        if sums := queries.ask(self.client, stored.multiply, request):
+        if sums := queries.ask(
+            self.client, stored.multiply, request._replace(client=self.client.id)
+        ):
             return sums[0]
         logger.info("A pass takes tasks, because a worker could not answer for its chunks.")
         return None

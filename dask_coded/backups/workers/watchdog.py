@@ -9,12 +9,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 from dask.utils import parse_timedelta
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
+from dask_coded import settings
 from dask_coded.backups.journal import Incident, Journal
 from dask_coded.backups.lineage import Lineage, role_of
 from dask_coded.backups.workers import judging
@@ -33,6 +33,7 @@ from dask_coded.backups.workers.judging import (
 from dask_coded.backups.workers.nannies import Nannies
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 from dask_coded.compat import cluster
+from dask_coded.text import printable
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +59,11 @@ _STARVED = "is slow: it gets little processor time"
 
 def name_of(ws: WorkerState) -> str:
     """Return a worker's address, after the name that its operator gave it if there is one."""
-    return ws.address if ws.name == ws.address else f"{ws.name} ({ws.address})"
+    return ws.address if ws.name == ws.address else f"{printable(ws.name)} ({ws.address})"
 
 
 def limits() -> Limits:
-    return Limits(*(parse_timedelta(dask.config.get(f"coded.{name}")) for name in Limits._fields))
+    return Limits(*(parse_timedelta(settings.get(name)) for name in Limits._fields))
 
 
 def silences(scheduler: Scheduler) -> dict[WorkerState, float]:

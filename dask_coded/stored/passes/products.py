@@ -81,7 +81,9 @@ def _suits_one_pass(matrix: View, block: Any, dtype: np.dtype) -> bool:
 
 def _sums(storage: ChunkStorage, request: rounds.Pass) -> rounds.Sums | None:
     if storage.client:
-        return queries.ask(storage.client, stored.multiply, request)
+        return queries.ask(
+            storage.client, stored.multiply, request._replace(client=storage.client.id)
+        )
     chunks = (storage.nodes[term.key] for term in request.terms)
     return rounds.summed(request.multiply, request.terms, *chunks)
 

@@ -59,7 +59,8 @@ async def recover(
     known = plugin.keeper.chunks
     terms = {known[term.key]: term for term in late.values() if term.key in known}
     layouts = {chunk: layout for chunk in terms if (layout := chunk.group.layout)}
-    if len(layouts) < len(late) or request.tol is None:
+    has_stripes = all(chunk in layout.places for chunk, layout in layouts.items())
+    if len(layouts) < len(late) or not has_stripes or request.tol is None:
         return None
     targets = {
         _Target(layout, place.stripe, place.slot, row_bytes(chunk.group)): None

@@ -56,6 +56,7 @@ class Pass(NamedTuple):
     multiply: Callable[..., np.ndarray]
     across: bool = False
     tol: float | None = None
+    client: str = ""  # its id, for the journal
 
 
 def keys_of(terms: Sequence[Term]) -> list[Key]:
@@ -112,6 +113,7 @@ class Round:
             return None  # only tasks wait for a resource
         journal = self._plugin.journal
         self._job = journal.job((self._name,), time())
+        self._job.client = self._request.client
         self._job.outline = "none; the workers were asked directly"
         while self._plugin.wake():
             self._collect()
