@@ -6,10 +6,13 @@ unexport PYTHONDONTWRITEBYTECODE
 # Each lower bound in pyproject.toml, as a pin.
 OLDEST := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
-.PHONY: demo test lint test-benchmarks test-deployed test-oldest test-wheel
+.PHONY: demo docs test lint test-benchmarks test-deployed test-oldest test-wheel
 
 demo: .venv/.installed
 	$(BIN)/dask coded demo
+
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --quiet
 
 # Tests of faults mostly wait, so three share two cores well.
 test: .venv/.installed-dev
@@ -25,7 +28,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `pytest --deployed tests/cluster` runs all of them that way, which takes too long for CI.
+# `pytest --deployed tests` runs all of them that way, which takes too long for CI.
 test-deployed: .venv/.installed-dev
 	$(BIN)/pytest --deployed -m deployed tests
 

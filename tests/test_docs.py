@@ -1,5 +1,6 @@
 """The manual's code runs, page by page, and its links lead somewhere."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -38,7 +39,7 @@ def test_links_lead_somewhere(name):
 
 def test_every_public_name_and_setting_is_documented():
     settings = yaml.safe_load((ROOT / "dask_coded" / "coded.yaml").read_text())["coded"]
-    assert [name for name in dc.__all__ if f"`{name}" not in PAGES["api.md"].read_text()] == []
+    assert [name for name in dc.__all__ if not inspect.getdoc(getattr(dc, name))] == []
     assert [
-        key for key in settings if f"`coded.{key}`" not in PAGES["deploying.md"].read_text()
+        key for key in settings if f"`coded.{key}`" not in PAGES["reference.md"].read_text()
     ] == []

@@ -212,7 +212,7 @@ class Rows:
             function = functools.partial(_without_targets, function)
         else:
             terms = [x._replace(beside=((self.targets.name, n, 0),)) for n, x in enumerate(terms)]
-        request = rounds.Pass(terms, kernel(function, **how))
+        request = rounds.Pass(terms, kernel(function, **how), client=self.client.id)
         if sums := queries.ask(
             self.client, stored.multiply, request._replace(client=self.client.id)
         ):

@@ -10,10 +10,10 @@ import contextlib
 import functools
 import logging
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.typing import Key
-from distributed import Scheduler, SchedulerPlugin
+from distributed import Scheduler
 from distributed.metrics import time
 from distributed.scheduler import TaskState
 
@@ -45,6 +45,11 @@ from dask_coded.monitoring.monitor import Monitor
 from dask_coded.plugin.submissions import DefaultJobs, Submission
 from dask_coded.stored.durability.keeper import Keeper
 from dask_coded.stored.passes.calls import Calls
+
+if TYPE_CHECKING:  # with an untyped base, mypy would accept any attribute of the plugin
+    SchedulerPlugin = object
+else:
+    from distributed import SchedulerPlugin
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from dask_coded.stored.passes import recovery
 from dask_coded.stored.passes.rounds import Round
 from tests.support import clusters
 from tests.support.clusters import PATIENT, until
+from tests.support.faults import heard
 from tests.support.matrices import assert_close, dense, lazy
 
 pytestmark = pytest.mark.filterwarnings(
@@ -76,6 +77,16 @@ def test_a_recovery_that_asked_a_second_frozen_worker_is_planned_again(shared, m
     shared.freeze(first)
     assert_close(X.matvec(W), A @ W)
     assert len(plans) > 1
+
+
+def test_a_late_worker_is_waited_for_if_there_is_no_parity(shared, in_background):
+    X = stored(shared, stragglers=0)
+    shared.freeze(victim := shared.workers[0])
+    with heard():
+        product = in_background(X.matvec, W)
+        until(lambda: product.done() or shared.phase(victim) == "FROZEN")
+        shared.wake(victim)
+        assert_close(product.result(), A @ W)
 
 
 def test_too_many_losses_give_the_error_that_tasks_give(shared):
