@@ -212,10 +212,9 @@ class Rows:
             function = functools.partial(_without_targets, function)
         else:
             terms = [x._replace(beside=((self.targets.name, n, 0),)) for n, x in enumerate(terms)]
+        assert self.client is not None
         request = rounds.Pass(terms, kernel(function, **how), client=self.client.id)
-        if sums := queries.ask(
-            self.client, stored.multiply, request._replace(client=self.client.id)
-        ):
+        if sums := queries.ask(self.client, stored.multiply, request):
             return sums[0]
         logger.info("A pass takes tasks, because a worker could not answer for its chunks.")
         return None
