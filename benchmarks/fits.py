@@ -30,7 +30,7 @@ MATRICES = {
     "classes": ((4_000, 12_000), ["LogisticRegression"]),
     "sparse": ((200_000, 15_000), ["PCA"]),
     "tall": ((240_000, 400), ["Ridge", "PCA", "LogisticRegression", "svd", "qr", "lstsq"]),
-    "correlated": ((240_000, 400), ["svd"]),  # with a condition number of 100,000
+    "correlated": ((120_000, 400), ["svd"]),  # with a condition number of 100,000
 }
 WORKS = sorted({work for _, works in MATRICES.values() for work in works})
 CHUNKS, FACTORS, ENTRIES_A_ROW, PRODUCTS = 8, 10, 25, 20

@@ -10,6 +10,7 @@ from typing import Any
 from dask._task_spec import Alias  # public only in later releases
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
+from dask.utils import funcname
 from tlz import identity
 
 
@@ -29,7 +30,9 @@ Steps = dict[Inner, Any]  # tasks and constants, which refer to each other and t
 
 
 def is_fused(spec: Any) -> bool:
-    return isinstance(spec, Task) and spec.has_subgraph()
+    if hasattr(Task, "has_subgraph"):
+        return isinstance(spec, Task) and spec.has_subgraph()
+    return isinstance(spec, Task) and funcname(spec.func) == "_execute_subgraph"  # Dask 2025.3
 
 
 def steps_of(spec: Any) -> Steps:

@@ -49,6 +49,7 @@ def plugin_of(scheduler: Scheduler) -> CodedPlugin | None:
 def install(scheduler: Scheduler) -> None:
     if NAME in scheduler.plugins:
         return
+    plugin: Unprotected | CodedPlugin
     if not settings.get("plugin"):
         plugin = Unprotected("the setting `coded.plugin` is false")
     elif mismatch := internals.of_scheduler(scheduler) or internals.of_worker():

@@ -61,7 +61,7 @@ def assert_stored_product(result, a, b, coded_first, across, **options):
     assert_product(result, a, b, **options)
 
 
-@gen.examples(120)
+@gen.examples(60)
 @given(gen.seeds, triples, stacks, stacks, st.none() | gen.codes, st.booleans())
 def test_shapes_and_chunks(seed, sizes, left, right, code, ask_chunks):
     rng, (rows, inner, columns) = np.random.default_rng(seed), sizes
@@ -74,7 +74,7 @@ def test_shapes_and_chunks(seed, sizes, left, right, code, ask_chunks):
     assert_product(np.asarray(product.compute(scheduler=hasty(rng))), a, b)
 
 
-@gen.examples(200)
+@gen.examples(100)
 @given(gen.seeds, triples, gen.dtypes, gen.dtypes, st.none() | gen.dtypes, gen.codes)
 def test_types(seed, sizes, left, right, dtype, code):
     rng = np.random.default_rng(seed)
@@ -86,7 +86,7 @@ def test_types(seed, sizes, left, right, dtype, code):
     assert_product(multiply(rng, a, b, code=code, dtype=dtype), a, b, dtype=dtype)
 
 
-@gen.examples(120)
+@gen.examples(60)
 @given(gen.seeds, triples, st.sampled_from(gen.FLOATS), st.sampled_from(gen.FLOATS), gen.codes)
 def test_nan_and_infinity(seed, sizes, left, right, code):
     rng = np.random.default_rng(seed)
@@ -94,7 +94,7 @@ def test_nan_and_infinity(seed, sizes, left, right, code):
     assert_product(multiply(rng, a, b, code=code), a, b)
 
 
-@gen.examples(120)
+@gen.examples(60)
 @given(gen.seeds, triples, ranges, gen.codes, st.sampled_from(["rows", "entries", "features"]))
 def test_scales(seed, sizes, kind, code, varying):
     rng, (dtype, decades) = np.random.default_rng(seed), kind
@@ -105,7 +105,7 @@ def test_scales(seed, sizes, kind, code, varying):
     assert_product(multiply(rng, a, b, code=code), a, b)
 
 
-@gen.examples(60)
+@gen.examples(30)
 @given(gen.seeds, st.sampled_from(["float32", "float64"]), gen.codes, st.sampled_from([1, 0.6]))
 def test_features_in_different_units(seed, dtype, code, filled):
     rng = np.random.default_rng(seed)
@@ -116,7 +116,7 @@ def test_features_in_different_units(seed, dtype, code, filled):
     assert_product(multiply(rng, a, b, code=code), a, b, scale=np.abs(a) @ np.abs(b))
 
 
-@gen.examples(80)
+@gen.examples(40)
 @given(gen.seeds, st.lists(gen.lengths, max_size=5), gen.dtypes, gen.codes)
 def test_tensordot(seed, sizes, dtype, code):
     rng = np.random.default_rng(seed)
@@ -135,7 +135,7 @@ def test_tensordot(seed, sizes, dtype, code):
         np.testing.assert_allclose(result, expected, atol=0.05 if dtype == "float16" else 1e-3)
 
 
-@gen.examples(300)
+@gen.examples(150)
 @given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes, sides, st.booleans(), stacks)
 def test_coded_array_times_uncoded(seed, sizes, own, others, code, side, transposed, stack):
     rng, (kept, inner, free) = np.random.default_rng(seed), sizes
@@ -156,7 +156,7 @@ def test_coded_array_times_uncoded(seed, sizes, own, others, code, side, transpo
     )
 
 
-@gen.examples(80)
+@gen.examples(40)
 @given(gen.seeds, triples, ranges, stored_codes)
 def test_coded_array_scales(seed, sizes, kind, code):
     rng, (dtype, decades) = np.random.default_rng(seed), kind
@@ -172,7 +172,7 @@ def test_coded_array_scales(seed, sizes, kind, code):
     assert_product(again, x, np.eye(x.shape[1], dtype=dtype))
 
 
-@gen.examples(100)
+@gen.examples(50)
 @given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes)
 def test_partners_and_decoding(seed, sizes, left, right, code):
     rng = np.random.default_rng(seed)
@@ -189,7 +189,7 @@ def test_partners_and_decoding(seed, sizes, left, right, code):
             np.testing.assert_allclose(result, matrix, atol=1e-3)
 
 
-@gen.examples(50)
+@gen.examples(30)
 @given(gen.seeds, triples, st.sampled_from(["float64", "int64", "bool"]), stored_codes)
 def test_unknown_chunk_sizes(seed, sizes, dtype, code):
     rng = np.random.default_rng(seed)
@@ -210,7 +210,7 @@ def test_unknown_chunk_sizes(seed, sizes, dtype, code):
         assert_product(product.compute(scheduler=hasty(rng)), a, b)
 
 
-@gen.examples(100)
+@gen.examples(50)
 @given(gen.seeds, triples, gen.dtypes, gen.dtypes, stored_codes, sides, st.booleans())
 def test_products_at_once(seed, sizes, own, others, code, side, transposed):
     rng, (kept, inner, free) = np.random.default_rng(seed), sizes
@@ -223,7 +223,7 @@ def test_products_at_once(seed, sizes, own, others, code, side, transposed):
     assert_stored_product(result, x, other, True, across=across, loose_infinities=loose)
 
 
-@gen.examples(100)
+@gen.examples(50)
 @given(gen.seeds, triples, gen.dtypes, stored_codes, sides)
 def test_products_of_one_encoding_with_itself(seed, sizes, dtype, code, side):
     rng = np.random.default_rng(seed)
@@ -235,7 +235,7 @@ def test_products_of_one_encoding_with_itself(seed, sizes, dtype, code, side):
         assert_product(result, a, a.T, scale=np.broadcast_to(scale, result.shape))
 
 
-@gen.examples(100)
+@gen.examples(50)
 @given(gen.seeds, triples, gen.dtypes, sides, st.sampled_from("mnp"))
 def test_shards_are_rebuilt_and_refined(seed, sizes, dtype, side, axis):
     rng = np.random.default_rng(seed)

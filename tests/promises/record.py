@@ -23,7 +23,8 @@ from dask_coded.ml import PCA, LogisticRegression, Ridge, RidgeCV, TruncatedSVD
 NAMES = [
     *(f"dask_coded:{name}" for name in dc.__all__),
     *(f"dask_coded.ml:{name}" for name in ml.__all__),
-    *(f"dask_coded.xarray:{name}" for name in ("dot", "CodedDataArray")),
+    *(f"dask_coded.xarray:{name}" for name in ("dot", "svd", "CodedDataArray")),
+    *(f"dask_coded.linalg:{name}" for name in dc.linalg.__all__),
     "dask_coded.cost:LatencyRegressor",
 ]
 # The accessor is reached through xarray, once our module is imported.
