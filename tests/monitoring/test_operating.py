@@ -68,13 +68,15 @@ class Site:
             (folder / f"{package}.py").write_text("raise ImportError('it is not installed')")
         local = "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"
         local += (f"--scheduler-file={self.file}",)
-        self._start("scheduler", "-m", "dask", "scheduler", "--port=0", *local)
+        scheduler = self._start("scheduler", "-m", "dask", "scheduler", "--port=0", *local)
         for name in NAMES:
             nanny = "--nanny" if name == NAMES[0] else "--no-nanny"
             options = f"--name={name}", nanny, "--nthreads=1", "--no-dashboard"
             self._start("workers", "-m", "dask", "worker", *options, *local)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._stranger = self._start("stranger", "-c", STRANGER, self.file, **pipes)
+        until(lambda: self.file.exists() or scheduler.poll() is not None, 120)
+        assert scheduler.poll() is None, self.log()
         self.client = stack.enter_context(Client(scheduler_file=str(self.file)))
         self.client.wait_for_workers(len(NAMES), timeout=120)
         self.url = self.client.dashboard_link.removesuffix("status")
