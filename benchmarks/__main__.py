@@ -12,13 +12,13 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 
 # Each part's tables stand in the page between `<!-- part -->` and `<!-- end -->`.
 PARTS = {
-    "speed": ["benchmarks.speed", "--figure=docs/figures/speed.png"],
-    "protecting": ["benchmarks.protecting"],
-    "keeping": ["benchmarks.keeping"],
-    "fits": ["benchmarks.fits"],
     "reencoding": ["benchmarks.link", sys.executable, "-m", "benchmarks.reencoding"],
-    "crowd": ["benchmarks.crowd"],
     "validate": ["estimators.validate"],
+    "speed": ["benchmarks.speed", "--figure=docs/figures/speed.png"],
+    "keeping": ["benchmarks.keeping"],
+    "protecting": ["benchmarks.protecting"],
+    "fits": ["benchmarks.fits"],
+    "crowd": ["benchmarks.crowd"],
     "study": ["estimators.study", "--brief"],
 }
 

@@ -79,25 +79,17 @@ def _crowded(workers: int) -> Iterator[Client]:
 
 @click.command()
 @click.option("--workers", default=500, show_default=True)
-@click.option(
-    "--part",
-    type=click.Choice(["jobs", "status", "memory"]),
-    default="jobs",
-    show_default=True,
-    help="The cost of tasks, that of the status and its views, or memory over 10,000 jobs.",
-)
+@click.option("--memory", is_flag=True, help="Measure its memory over 10,000 jobs instead.")
 @click.option("--toy", is_flag=True, help="Use a few workers, only to see that it runs.")
-def crowd(workers: int, part: str, toy: bool) -> None:
+def crowd(workers: int, memory: bool, toy: bool) -> None:
     """Print tables as Markdown. Times are the processor time of the scheduler's thread."""
     workers, side = (PROCESSES, 4) if toy else (workers, 40)
-    if part == "memory":
+    if memory:
         _memory(20 if toy else 10_000)
         return
     with _crowded(workers) as client:
-        if part == "status":
-            _status(client, workers, side, seconds=2 if toy else 30)
-        else:
-            _jobs(client, workers, side)
+        _jobs(client, workers, side)
+        _status(client, workers, side, seconds=2 if toy else 30)
 
 
 def _jobs(client: Client, workers: int, side: int) -> None:

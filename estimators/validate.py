@@ -35,7 +35,7 @@ class Scale(NamedTuple):
     rounds: int
 
 
-FULL = Scale(8, 120, range(1217, 2400, 100), 5)
+FULL = Scale(8, 120, range(1117, 2000, 100), 5)
 TOY = Scale(3, 1, (97,), 1)
 
 Timing = tuple[Experiment, float]
