@@ -1,4 +1,5 @@
 import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -16,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # For the processes that tests run in, and start. Idle BLAS threads would spin on both cores.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     if config.getoption("--deployed"):
         clusters.start = deployed.start
 
@@ -43,8 +46,11 @@ def profile_path(tmp_path):
 
 
 @pytest.fixture
-def forked_workers(monkeypatch):
-    """For programs that a test starts, so that each of their workers need not import Dask."""
+def light_processes(monkeypatch, tmp_path_factory):
+    """Programs that a test starts fork their workers, and skip `sparse`, which imports Numba."""
+    folder = tmp_path_factory.mktemp("imports")
+    (folder / "sparse.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
 
 

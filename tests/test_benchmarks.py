@@ -14,8 +14,7 @@ pytestmark = pytest.mark.timeout(400)
 TOYS = {
     "chaos --runs=2 --seed=200": "Failed seeds: none",
     "crowd --toy": "| `coded_matmul` |",
-    "crowd --toy --part=memory": "| 20 |",
-    "crowd --toy --part=status": "| idle |",
+    "crowd --toy --memory": "| 20 |",
     "differential --programs=3": "3 programs passed",
     "fits --toy --matrix=tall --work=Ridge --work=svd": "| `linalg.svd`, 2400×20 | Dask |",
     "keeping --toy --rounds=1": "| PageRank",

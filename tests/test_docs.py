@@ -19,7 +19,7 @@ def code_of(name):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text(), re.S | re.M))
 
 
-@pytest.mark.usefixtures("forked_workers")
+@pytest.mark.usefixtures("light_processes")
 @pytest.mark.parametrize("name", [name for name in PAGES if code_of(name)])
 def test_the_code_runs(name, tmp_path, monkeypatch):
     """As in a notebook: the code has no file, so worker processes do not run it again."""

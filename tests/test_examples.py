@@ -10,7 +10,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.usefixtures("forked_workers")
+@pytest.mark.usefixtures("light_processes")
 @pytest.mark.parametrize("name", ["digits", "eofs", "pagerank", "search"])
 def test_an_example_outlives_its_fault(name):
     command = [sys.executable, "-W", "error::UserWarning:__main__", EXAMPLES / f"{name}.py"]

@@ -258,7 +258,6 @@ def test_a_result_that_cannot_be_made_again_is_waited_for_and_kept(tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["shuffle-barrier", "rechunk-transfer", "rechunk-merge"])
-@pytest.mark.oldest
 @pytest.mark.filterwarnings("ignore:A job is waiting")
 def test_a_peer_to_peer_rechunk_is_left_to_dask(stage):
     with clusters.cluster(4) as cluster:

@@ -35,7 +35,6 @@ def related(cluster):
     return cluster.ask(lambda s: set(s.plugins["dask-coded"].lineage.related))
 
 
-@pytest.mark.deployed
 @pytest.mark.oldest
 def test_a_persisted_input_on_a_frozen_worker_is_computed_again(cluster):
     a = lazy(1, A.shape, (20, 12)).persist()
@@ -78,6 +77,7 @@ def test_only_jobs_inside_are_touched(cluster):
         assert related(cluster) == {inside.key, by_setting.key}
 
 
+@pytest.mark.usefixtures("light_processes")
 def test_the_setting_alone_protects_a_program(cluster):
     program = (
         "import sys, dask_coded, distributed; client = distributed.Client(sys.argv[1]);"

@@ -172,16 +172,16 @@ def test_a_kind_of_task_that_always_silences_its_worker_is_no_sign(shared, tmp_p
 
 
 def compute_with_the_gil(log):
-    """One call that takes the processor for about three seconds."""
+    """One call that takes the processor for about four seconds."""
     note(log)
     start = time.process_time()
     sum(range(10**7))
-    sum(range(int(3 * 10**7 / (time.process_time() - start))))
+    sum(range(int(4 * 10**7 / (time.process_time() - start))))
 
 
 def test_a_worker_is_alive_while_its_nanny_sees_it_work(tmp_path):
     with (
-        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        dask.config.set({"coded.silence": "2.5s", **clusters.FORKED}),
         LocalCluster(n_workers=2, threads_per_worker=1, **clusters.LOCAL) as cluster,
         cluster.get_client() as client,
         dc.protect(pure=True),

@@ -58,7 +58,7 @@ def assert_gone(processes):
     clusters.until(lambda: not any(map(alive, processes)))
 
 
-@pytest.mark.usefixtures("forked_workers")
+@pytest.mark.usefixtures("light_processes")
 def test_the_demo_finishes_where_plain_dask_does_not():
     with start_demo() as demo:
         family = family_at(demo, "A solver")
@@ -70,7 +70,7 @@ def test_the_demo_finishes_where_plain_dask_does_not():
     assert_gone(family)
 
 
-@pytest.mark.usefixtures("forked_workers")
+@pytest.mark.usefixtures("light_processes")
 def test_an_interrupted_demo_leaves_no_process():
     with start_demo() as demo:
         family = family_at(demo, "A job")

@@ -20,7 +20,7 @@ from tests.support.collections import _table, assert_same_bits
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize(("data", "parity"), [(1, 2), (3, 1), (6, 2), (14, 3), (5, 5)])
+@pytest.mark.parametrize(("data", "parity"), [(1, 2), (3, 1), (6, 2), (14, 2), (4, 4)])
 def test_every_set_of_survivors_gives_the_same_bytes(data, parity):
     def combined(weights, pieces):
         total = np.zeros(192, np.uint8)

@@ -61,7 +61,6 @@ def test_a_worker_encodes_all_of_a_tiles_shards_before_it_multiplies():
     assert sum(products) == 6
 
 
-@pytest.mark.oldest
 def test_a_slice_computes_only_its_tiles(cluster):
     watcher = cluster.watch()
     assert_close(product(code=CODE)[:10, -10:].compute(), EXPECTED[:10, -10:])
@@ -85,7 +84,6 @@ def test_the_result_composes(cluster, code, tmp_path):
     cluster.assert_clean()
 
 
-@pytest.mark.oldest
 def test_a_graph_that_is_older_than_the_client_is_protected():
     c = product(stragglers=2)
     with clusters.cluster(8) as cluster:
@@ -95,7 +93,6 @@ def test_a_graph_that_is_older_than_the_client_is_protected():
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
-@pytest.mark.oldest
 def test_a_persisted_result_is_computed_again(cluster, fault):
     c = product(code=CODE).persist()
     wait(c)

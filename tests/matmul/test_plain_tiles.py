@@ -63,8 +63,8 @@ def test_two_workers_may_freeze_in_a_chain_with_a_coded_product(cluster):
 
 
 def test_reading_a_persisted_sum_keeps_its_report(cluster):
-    a = lazy(3, (20, 40_000), (20, 5000))
-    c = dc.coded_matmul(a, a.T + 1, chunks=-1)
+    wait(X := dc.encode(lazy(3, (4000, 20), (500, 20))).persist())
+    c = X.T @ np.ones(4000)
     assert c.name.startswith("coded-sum")
     kept = c.persist()
     wait(kept)

@@ -13,7 +13,6 @@ from tests.support import strategies as gen
 from tests.support.losses import assert_product, hasty, may_be_swamped
 
 pytestmark = [
-    pytest.mark.oldest,
     pytest.mark.filterwarnings("ignore:.*runs uncoded:dask_coded.CodedWarning"),
     may_be_swamped,
 ]
@@ -85,6 +84,7 @@ def test_two_sparse_operands_give_a_sparse_result(form, inner):
     assert_product(result.toarray(), s, s.T)
 
 
+@pytest.mark.oldest
 def test_sparse_vectors_and_contractions():
     rng = np.random.default_rng(0)
     s, d = thinned(rng, (5, 6)), rng.random((5, 6, 2))

@@ -116,6 +116,7 @@ def test_a_fold_that_was_changed_or_repeats_rows_is_read_as_it_is():
         close(PCA().fit(fold).mean_, fold.compute().mean(axis=0))
 
 
+@pytest.mark.usefixtures("light_processes")
 def test_joblibs_own_processes_name_its_dask_backend(shared):
     X = dc.encode(A, stragglers=1).persist()
     wait(X)

@@ -78,6 +78,7 @@ def test_old_jobs_and_clients_leave_nothing_behind():
         assert jobs() - before <= len(dc.report(last=100).jobs) == 64
 
 
+@pytest.mark.usefixtures("light_processes")
 def test_a_worker_without_the_package_still_runs_jobs_and_is_named():
     with dask.config.set({"distributed.scheduler.preload": ["dask_coded"], "coded.protect": True}):
         running = clusters.cluster(0, how=deployed.start)

@@ -64,7 +64,12 @@ class Site:
         settings = re.search(r"```yaml\n(# .*coded\.yaml.*?)```", MANUAL, re.S)[1]
         (folder / "config").mkdir()
         (folder / "config" / "coded.yaml").write_text(settings)
-        for package in "xgboost", "sklearn", "bayes_opt":  # which no process here may need
+        for package in (
+            "xgboost",
+            "sklearn",
+            "bayes_opt",
+            "sparse",
+        ):  # which no process here may need
             (folder / f"{package}.py").write_text("raise ImportError('it is not installed')")
         local = "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"
         local += (f"--scheduler-file={self.file}",)
@@ -150,10 +155,11 @@ def site(running):
     )
 
 
-@pytest.mark.oldest
 def test_a_strangers_job_outlives_a_frozen_worker_that_all_five_views_name(site):
-    expected = site.stranger("x = spread(); value = sum(x.compute())")
-    address, before = site.worker("node-2").address, dc.status().backups
+    address = site.worker("node-2").address
+    until(lambda: [address] in site.stranger("x = spread(); value = [*client.who_has(x).values()]"))
+    expected = site.stranger("value = sum(map(sum, client.gather(distributed.futures_of(x))))")
+    before = dc.status().backups
     site.faults.freeze(address)
     assert site.stranger("value = total(x).result(timeout=60)") == pytest.approx(expected)
 

@@ -117,6 +117,7 @@ def test_unknown_chunks_have_a_plan_that_prints():
     assert " ? × " in repr(dc.plan(a[a[:, 0] > 0], (5, 3), workers=4))
 
 
+@pytest.mark.usefixtures("light_processes")
 def test_a_product_imports_no_library_for_fitting():
     script = (
         "import sys, dask_coded as dc; dc.plan((9000, 900), (900, 9), workers=8);"

@@ -89,6 +89,7 @@ def test_uninstall_loses_nothing_and_the_next_job_installs_again():
 
 
 @pytest.mark.parametrize("state", PRELUDES)
+@pytest.mark.usefixtures("light_processes")
 def test_a_scheduler_that_cannot_run_the_plugin_is_named(state):
     with (
         clusters.cluster(0, how=functools.partial(deployed.start, PRELUDES[state])),
@@ -98,6 +99,7 @@ def test_a_scheduler_that_cannot_run_the_plugin_is_named(state):
 
 
 @pytest.mark.parametrize("state", PRELUDES)
+@pytest.mark.usefixtures("light_processes")
 def test_a_worker_that_cannot_run_our_tasks_is_named_and_left_alive(state):
     built_before = dc.coded_matmul(MATRIX.T, MATRIX, stragglers=1)
     with clusters.cluster(0, how=deployed.start) as cluster, cluster.settings(clusters.PATIENT):

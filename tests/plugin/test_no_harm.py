@@ -44,7 +44,6 @@ class _Counter:
         return 1
 
 
-@pytest.mark.deployed
 def test_calls_that_are_not_ours_wait_for_a_frozen_worker():
     with clusters.cluster(3) as cluster, ThreadPoolExecutor() as threads:
         client, c = cluster.client, dc.coded_matmul(A, B, chunks=-1).persist()
@@ -86,7 +85,6 @@ def _fail_while(chunk, flag):
 
 
 @pytest.mark.parametrize("how", ["plain", "coded", "lazy shards", "persisted shards"])
-@pytest.mark.oldest
 def test_an_exception_arrives_as_itself_and_can_be_retried(cluster, how, tmp_path):
     flag = tmp_path / "broken"
     flag.touch()

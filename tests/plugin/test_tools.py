@@ -31,8 +31,9 @@ def _on_go(chunk, fails):
 
 
 @pytest.mark.parametrize("bar", [Progress, MultiProgress])
-@pytest.mark.parametrize("job", JOBS)
-@pytest.mark.oldest
+@pytest.mark.parametrize(
+    "job", ["plain", pytest.param("coded", marks=pytest.mark.oldest), "shards"]
+)
 def test_a_progress_bar_ends_with_its_job(job, bar):
     with clusters.cluster(3) as cluster:
         scheduler, states = cluster.scheduler, []
@@ -51,7 +52,6 @@ def test_a_progress_bar_ends_with_its_job(job, bar):
         assert set(states) == {"memory"}
 
 
-@pytest.mark.deployed
 def test_the_text_bar_reaches_the_end_or_shows_the_failure(capsys):
     with clusters.cluster(3):
         assert TextProgressBar(futures_of(JOBS["plain"](A).persist())).status == "finished"
@@ -136,7 +136,6 @@ async def _use(client):
 
 @pytest.mark.parametrize("scheduler", ["on its loop", "elsewhere"])
 @pytest.mark.oldest
-@pytest.mark.deployed
 def test_an_asynchronous_client(scheduler):
     async def use(address):
         async with Client(address, asynchronous=True) as client:
@@ -155,7 +154,6 @@ def test_an_asynchronous_client(scheduler):
                 asyncio.run(use(cluster.client.scheduler.address))
 
 
-@pytest.mark.deployed
 def test_a_search_on_joblibs_dask_backend():
     """Its fits submit the same keys from several workers at once."""
     import joblib

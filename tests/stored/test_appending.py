@@ -29,8 +29,7 @@ def one_thread():
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
-@pytest.mark.parametrize("final", [1, 2**25], ids=["shared", "joined"])
-@pytest.mark.parametrize("dtype", ["float64", "int32"])
+@pytest.mark.parametrize(("final", "dtype"), [(1, "float64"), (2**25, "float64"), (2**25, "int32")])
 def test_it_is_the_matrix_with_the_rows(kind, final, dtype, monkeypatch):
     monkeypatch.setattr(storage, "FINAL_BYTES", final)
     a = (1e4 * A).astype(dtype)

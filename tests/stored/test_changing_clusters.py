@@ -62,7 +62,7 @@ def test_workers_with_several_threads():
     with clusters.cluster(3, nthreads=3) as cluster:
         X = encoded()
         cluster.watch().strike(cluster.freeze, "coded-multiply", "processing")
-        c = dc.coded_matmul(A, B, code=dc.Code(3, 2, 1, 9), chunks=30)
+        c = dc.coded_matmul(A, B, code=dc.Code(3, 2, 1, 9), chunks=150)
         for result in dask.compute(X @ W, c):
             assert_close(result, MATRIX @ W)
 
@@ -91,13 +91,15 @@ def test_an_adaptive_cluster_scales_down_to_nothing():
 @pytest.mark.oldest
 def test_a_restart_leaves_nothing_behind():
     with (
-        dask.config.set({"distributed.scheduler.validate": True}),
+        dask.config.set({"distributed.scheduler.validate": True, **clusters.FORKED}),
         LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as local,
         Client(local) as client,
         clusters.Cluster(client) as cluster,
     ):
         X = encoded()
-        running = client.compute([X @ W, dc.coded_matmul(A, B, code=dc.Code(1, 1, 2, 3), chunks=5)])
+        running = client.compute(
+            [X @ W, dc.coded_matmul(A, B, code=dc.Code(1, 1, 2, 3), chunks=20)]
+        )
         until(lambda: cluster.plugin.any_k.tiles.active)
         client.restart()
         cluster.assert_clean()

@@ -98,7 +98,6 @@ def test_a_function_that_changes_a_chunk_spoils_no_other_chunks_product(shared):
 
 
 @pytest.mark.oldest
-@pytest.mark.deployed
 def test_all_workers_share_a_healthy_product_which_has_the_same_bits_each_time(shared):
     X = encoded()
     with shared.settings(PATIENT):

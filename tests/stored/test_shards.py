@@ -93,7 +93,6 @@ def test_a_worker_that_is_frozen_already_costs_a_new_array_no_tolerance(cluster)
     until_it_can_lose(persisted(dc.encode(MATRIX, stragglers=2)), 2)
 
 
-@pytest.mark.oldest
 def test_partners_multiply_with_two_workers_frozen(cluster):
     X = dc.encode(lazy(1, SHAPE, 300), dc.Code(3, 2, 1, 8), chunks=300)
     X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X))
@@ -213,7 +212,6 @@ def test_repair_replaces_the_shards_of_frozen_workers(cluster):
     assert_serves(X)
 
 
-@pytest.mark.oldest
 def test_an_array_heals_through_the_loss_of_every_original_worker(cluster):
     X = encoded()
     for victim in cluster.workers:

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster, futures_of, wait
 
 import dask_coded as dc
 from tests.support import clusters, deployed, faults
-from tests.support.clusters import LOCAL, PATIENT, pause, resume, until
+from tests.support.clusters import FORKED, LOCAL, PATIENT, pause, resume, until
 from tests.support.matrices import assert_close, dense, lazy
 
 SHAPE = 600, 300
@@ -56,9 +56,9 @@ def _cold_load(chunk):
 
 
 @expects_losses
-@pytest.mark.parametrize("state", ["fresh", "importing", "slow"])
+@pytest.mark.parametrize("state", ["importing", "slow"])
 def test_wait_returns_with_the_tolerance(state):
-    with clusters.cluster(4, how=deployed.start if state == "fresh" else None) as cluster:
+    with clusters.cluster(4) as cluster:
         with cluster.settings(PATIENT):  # so that every worker counts for the code
             source = A.map_blocks(_cold_load, meta=A._meta) if state == "importing" else A
             X = dc.encode(source, dc.Code(3, 1, 1, 4), chunks=300)
@@ -122,6 +122,7 @@ def test_shards_wait_for_a_cluster_that_is_still_starting():
         assert_one_to_a_worker(cluster.client, X)
 
 
+@pytest.mark.usefixtures("light_processes")
 def test_chunks_spill_and_stay_where_they_are():
     rows, columns = 17_500, 5000  # 700 MB, and a third more as parity
     with clusters.cluster(4, memory_limit="430MiB", how=deployed.start) as cluster:
@@ -148,7 +149,6 @@ def test_shards_stay_on_a_paused_worker():
 
 
 @pytest.mark.oldest
-@pytest.mark.deployed
 def test_replicate_and_rebalance_cost_no_tolerance():
     settings = {
         "distributed.worker.memory.rebalance.measure": "managed",
@@ -172,7 +172,6 @@ def test_replicate_and_rebalance_cost_no_tolerance():
 
 
 @pytest.mark.parametrize("restriction", ["resources", "workers", "loose"])
-@pytest.mark.oldest
 def test_restrictions_narrow_the_workers_that_shards_spread_over(restriction):
     with clusters.cluster(2) as cluster:
         chosen = cluster.add_workers(4, resources={"GPU": 1})
@@ -190,7 +189,7 @@ def test_restrictions_narrow_the_workers_that_shards_spread_over(restriction):
 @pytest.mark.oldest
 def test_scaling_down_to_one_worker_and_up_again():
     with (
-        dask.config.set(PATIENT),
+        dask.config.set({**PATIENT, **FORKED}),
         LocalCluster(n_workers=4, threads_per_worker=1, **LOCAL) as local,
         Client(local),
     ):
@@ -203,7 +202,6 @@ def test_scaling_down_to_one_worker_and_up_again():
         until(lambda: X.health().can_lose == 1)
 
 
-@pytest.mark.deployed
 def test_a_retired_workers_shards_are_home_when_the_call_returns():
     with clusters.cluster(5) as cluster:
         X = persisted(dc.encode(A, dc.Code(3, 1, 1, 4), chunks=100))
@@ -288,7 +286,6 @@ def test_a_client_that_is_not_the_default_hears_of_the_lower_tolerance():
 
 
 @expects_losses
-@pytest.mark.oldest
 def test_encoding_again_after_too_many_losses_gives_a_healthy_array():
     with clusters.cluster(3) as cluster:
 

@@ -24,6 +24,7 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["tests.support.preload"])
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+FORKED = {"distributed.worker.multiprocessing-method": "forkserver"}  # for those with nannies
 # So long that no hiccup of a busy test machine starts a backup.
 PATIENT = {"coded.patience": "60s", "coded.silence": "60s"}
 # Dask checks its own state after each event. Its other chores would take half of the processor.

@@ -28,7 +28,7 @@ class _Command(subprocess.Popen):
     def __init__(self, *arguments, prelude=""):
         environment = {
             **os.environ,
-            "PYTHONPATH": str(_ROOT),
+            "PYTHONPATH": os.pathsep.join([str(_ROOT), os.environ.get("PYTHONPATH", "")]),
             "OPENBLAS_NUM_THREADS": "1",
             "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(
                 {name: dask.config.get(name) for name in ("coded", "distributed")}
