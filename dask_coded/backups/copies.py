@@ -13,15 +13,15 @@ from dask_coded.compat import cluster
 @dataclass
 class Copies:
     _scheduler: Scheduler
-    doomed: dict[TaskState, set[WorkerState]] = field(default_factory=dict)  # copies to drop
+    to_drop: dict[TaskState, set[WorkerState]] = field(default_factory=dict)  # copies to drop
 
     def keep_only(self, ts: TaskState, keepers: set[WorkerState]) -> None:
         """Schedule the dropping of every present copy of a result but those on these workers."""
-        self.doomed[ts] = (ts.who_has or set()) - keepers
+        self.to_drop[ts] = (ts.who_has or set()) - keepers
 
     def drop(self) -> None:
-        for ts, workers in list(self.doomed.items()):
+        for ts, workers in list(self.to_drop.items()):
             holders = ts.who_has or set()
             must_stay = (holders - workers).isdisjoint(self._scheduler.running)
             if must_stay or cluster.drop_copies(self._scheduler, ts, holders & workers):
-                del self.doomed[ts]
+                del self.to_drop[ts]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from random import Random
@@ -12,6 +13,7 @@ from random import Random
 import click
 import dask
 import numpy as np
+from dask.array import PerformanceWarning
 
 from dask_coded.cli import candidates, clusters, profile_files
 from dask_coded.cli.experiments import STORED, STORING, Experiment, warm_up
@@ -40,6 +42,7 @@ def run(
     usable = earlier and len(earlier.measurements) >= FEWEST_MEASUREMENTS
     with (
         dask.config.set({"coded.profile": path if usable else None}),
+        warnings.catch_warnings(action="ignore", category=PerformanceWarning),  # of bad chunks
         clusters.remote(address, file) if address or file else clusters.local(),
     ):
         cluster = Environment.find().cluster

@@ -105,7 +105,7 @@ class CodedPlugin(SchedulerPlugin):
             watchdog, needs, prerequisites, self.backups, self.permits, placement, self.notices
         )
         self._last_busy = self._next_search = 0.0
-        self._doomed: list[tuple[TaskState, Exception]] = []
+        self._to_fail: list[tuple[TaskState, Exception]] = []
 
     # Dask's hooks
 
@@ -204,7 +204,7 @@ class CodedPlugin(SchedulerPlugin):
         if finish in ACTIVE and (is_coded or not self._timer or len(self.live) == 1):
             self.wake()
         has_holds = self.backups.of or self.backups.losers or self.checkpoints.kept
-        if is_coded or has_holds or self.copies.doomed or self.edits.is_pending:
+        if is_coded or has_holds or self.copies.to_drop or self.edits.is_pending:
             self._flush_soon()
 
     def _time(self, ts: TaskState, finish: str, details: Any, now: float) -> None:
@@ -270,7 +270,7 @@ class CodedPlugin(SchedulerPlugin):
         self.any_k.withdraw()
         self.flush()
         self.stop()
-        self.attachments.part()
+        self.attachments.detach_all()
 
     def stop(self) -> None:
         self._is_closed = True
@@ -361,7 +361,7 @@ class CodedPlugin(SchedulerPlugin):
                 self.edits.commit()
         self.edits.leave()
         self._flush_is_due = self._is_tick = False
-        if self.any_k.has_news or self._doomed or self.edits.is_pending or self.keeper.has_news:
+        if self.any_k.has_news or self._to_fail or self.edits.is_pending or self.keeper.has_news:
             self._flush_soon()
         elif self.scheduler.validate:
             with self.contained():
@@ -369,7 +369,7 @@ class CodedPlugin(SchedulerPlugin):
 
     def _actions(self, now: float) -> Iterator[Action]:
         """Yield all that is to be done now. Each action sees the edits of those before it."""
-        yield self._fail_the_doomed, []
+        yield self._fail_victims, []
         yield from self.any_k.shard_actions(now, is_tick=self._is_tick)
         if self.keeper.has_news:
             yield functools.partial(self.keeper.review, now, is_tick=False), []
@@ -377,7 +377,7 @@ class CodedPlugin(SchedulerPlugin):
             yield functools.partial(self.backups.settle, now), None
         if self.checkpoints.kept:
             yield self.checkpoints.settle, []
-        if self.copies.doomed:
+        if self.copies.to_drop:
             yield self.copies.drop, []
         yield from self.any_k.tile_actions(now)
         if self._is_tick and now >= self._next_search:
@@ -390,9 +390,9 @@ class CodedPlugin(SchedulerPlugin):
             yield self.checkpoints.review, []
             self._next_search = began + (time() - began) / _SEARCHING_SHARE
 
-    def _fail_the_doomed(self) -> None:
-        while self._doomed:
-            self.edits.fail(*self._doomed.pop())
+    def _fail_victims(self) -> None:
+        while self._to_fail:
+            self.edits.fail(*self._to_fail.pop())
 
     def validate(self) -> None:
         """Check the plugin's state. This runs after every event if the scheduler validates."""
@@ -414,8 +414,8 @@ class CodedPlugin(SchedulerPlugin):
                 "the scheduler's log. Setting `coded.plugin` to false runs products without it."
             )
             victims = self.any_k.decodes_under_way() if victims is None else victims
-            if doomed := [(ts, error) for ts in victims if ts.state in ACTIVE]:
-                self._doomed += doomed
+            if failures := [(ts, error) for ts in victims if ts.state in ACTIVE]:
+                self._to_fail += failures
                 self._flush_soon()
 
 

@@ -69,7 +69,7 @@ class Site:
             "sklearn",
             "bayes_opt",
             "sparse",
-        ):  # which no process here may need
+        ):  # no process here may need them
             (folder / f"{package}.py").write_text("raise ImportError('it is not installed')")
         local = "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"
         local += (f"--scheduler-file={self.file}",)

@@ -78,7 +78,7 @@ class Checkpoints:
     def defends(self, ts: TaskState, ws: WorkerState) -> bool:
         """Return whether this is the first copy, which stays lest all be lost with one reader."""
         is_first = ts in self.kept and self.kept[ts].worker is ws
-        if not is_first or ws.status != Status.running or ws in self._copies.doomed.get(ts, ()):
+        if not is_first or ws.status != Status.running or ws in self._copies.to_drop.get(ts, ()):
             return False
         self._copies.keep_only(ts, {ws})
         return True

@@ -65,7 +65,7 @@ class Attachments:
                 return
             await asyncio.sleep(_LOOK_SECONDS)
 
-    def part(self) -> None:
+    def detach_all(self) -> None:
         for ws in list(self._scheduler.workers.values()):
             if ws in self.ready or ws in self._requests:
                 self._send(ws, self._detach(ws, self._requests.get(ws)))
