@@ -30,7 +30,6 @@ MATRICES = {
     "classes": ((4_000, 12_000), ["LogisticRegression"]),
     "sparse": ((200_000, 15_000), ["PCA"]),
     "tall": ((240_000, 400), ["Ridge", "PCA", "LogisticRegression", "svd", "qr", "lstsq"]),
-    "correlated": ((120_000, 400), ["svd"]),  # with a condition number of 100,000
 }
 WORKS = sorted({work for _, works in MATRICES.values() for work in works})
 CHUNKS, FACTORS, ENTRIES_A_ROW, PRODUCTS = 8, 10, 25, 20
@@ -108,7 +107,7 @@ def _races(name: str, wanted: tuple, shrink: int) -> Iterator[Race]:
     (rows, columns), works = MATRICES[name]
     if works := [work for work in works if work in wanted]:
         data = _data(name, rows // shrink, max(2 * FACTORS, columns // shrink))
-        where = f"{name} " * (name in ("sparse", "correlated")) + "{}×{}".format(*data.x.shape)
+        where = f"{name} " * (name == "sparse") + "{}×{}".format(*data.x.shape)
         for work in works:
             race = _RACES[work](data)
             yield race._replace(title=f"{race.title}, {where}")
@@ -127,8 +126,6 @@ def _data(name: str, rows: int, columns: int) -> Data:
         values = rng.standard_normal((height, columns))
         if columns > rows:
             values[:, :FACTORS] *= np.linspace(20, 10, FACTORS)
-        if name == "correlated":
-            values += 1e5 / np.sqrt(columns) * rng.standard_normal((height, 1))
         return values
 
     meta = sparse.csr_matrix((0, 0)) if name == "sparse" else np.empty((0, 0))

@@ -118,7 +118,7 @@ def _jobs(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
 
 
 def _appends(bench: Rig, rounds: int, shrink: int) -> Iterator[list[str]]:
-    rows, columns, count = 48_000 // shrink, 2000 // shrink, 300 // shrink
+    rows, columns, count = 48_000 // shrink, 2000 // shrink, 200 // shrink
     bench.prepare(coded=True)
 
     def encoded(rows: int) -> dc.CodedArray:

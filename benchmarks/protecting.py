@@ -119,7 +119,7 @@ JOBS = {
 @click.command(context_settings={"show_default": True})
 @click.option("--job", "names", type=click.Choice(list(JOBS)), multiple=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
-@click.option("--scale", default=0.3, help="Of each job but the small tasks.")
+@click.option("--scale", default=0.15, help="Of each job but the small tasks.")
 @click.option("--healthy", is_flag=True, help="Leave out the faults.")
 @click.option("--toy", is_flag=True, help="Use tiny jobs, only to see that it runs.")
 def protecting(names: tuple[str, ...], rounds: int, scale: float, healthy: bool, toy: bool) -> None:

@@ -40,7 +40,7 @@ FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "predicted-against-mea
     multiple=True,
     help="A mistyped side in a public table. Its row is trained on, and not scored. Repeatable.",
 )
-@click.option("--brief", is_flag=True, help="Leave out the choices of plans, and the features.")
+@click.option("--brief", is_flag=True, help="Tune with five trials, and print only the accuracy.")
 def study(
     measurements: Path,
     figure: Path,
@@ -50,7 +50,7 @@ def study(
     brief: bool,
 ) -> None:
     """Print the study as Markdown. Every error is on rows that fitting and tuning did not see."""
-    compared = methods(trials)
+    compared = methods(min(trials, 5) if brief else trials)
     if public:
         paths = sorted(public.glob("*.csv"))
         if not paths:
