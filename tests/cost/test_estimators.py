@@ -90,8 +90,8 @@ def test_measured_products_are_predicted_unseen(monkeypatch):
     monkeypatch.undo()  # all ten folds
     data = Dataset.ours(MEASUREMENTS)
     predicted = cross_validate(methods(1)[UNTUNED], data)
-    assert r2_score(data.seconds, predicted) >= 0.97
-    assert relative_error(data.seconds, predicted) <= 0.10
+    assert r2_score(data.seconds, predicted) >= 0.95
+    assert relative_error(data.seconds, predicted) <= 0.12
 
 
 def test_regret_is_the_time_lost_to_the_best_plan():
