@@ -89,11 +89,14 @@ def plan(  # type: ignore[misc]
 
 def _plan_storing(x: Any, environment: Environment, hosts: int, dtype: Any) -> StoragePlan:
     cluster, model = environment.cluster, cost_model()
-    stripe = keeping.stripe_shape(environment, keeping.tolerance_in(environment, hosts))
+    width, parity = stripe = keeping.stripe_shape(
+        environment, keeping.tolerance_in(environment, hosts)
+    )
     arrays = _arrays_in(x)
     nbytes = sum(map(_known_bytes, arrays))
-    chunks = sum(_count_of_chunks(each, cluster.workers) for each in arrays)
-    persisted, encoded, product_seconds = StoredData(nbytes, max(1, chunks), *stripe), None, None
+    chunks = max(1, _count_of_chunks(arrays, cluster.workers))
+    persisted = StoredData(nbytes, chunks, min(width, chunks), parity)
+    encoded = product_seconds = None
     if len(arrays) == 1 and arrays[0].ndim == 2 and precision.is_codable(arrays[0].dtype):
         (matrix,) = arrays
         dtype = validation.result_dtype(matrix.dtype, matrix.dtype, dtype)
@@ -122,7 +125,7 @@ def _known_bytes(array: Any) -> float:
     if is_sparse(array):
         return forms.sparse_nbytes(array)
     nbytes = math.prod(array.shape) * array.itemsize
-    if math.isnan(nbytes) or is_sparse(validation.sample_of(array)):
+    if math.isnan(nbytes) or is_sparse(validation.sample_of(array)) or array.dtype.hasobject:
         raise _unknown_size()
     return nbytes
 
@@ -134,10 +137,13 @@ def _unknown_size() -> CodedValueError:
     )
 
 
-def _count_of_chunks(array: Any, workers: int) -> int:
-    if isinstance(array, da.Array):
-        return math.prod(map(len, persisting.default_chunks(array, workers)))
-    return workers
+def _count_of_chunks(arrays: list[Any], workers: int) -> int:
+    """Return how many chunks `persist` would keep. A Dataset's several arrays are not split."""
+    if len(arrays) != 1:
+        return sum(each.npartitions for each in arrays)
+    if not isinstance(arrays[0], da.Array):
+        return workers
+    return math.prod(map(len, persisting.default_chunks(arrays[0], workers)))
 
 
 def _stand_in(operand: Any, dtype: DTypeLike | None) -> Any:

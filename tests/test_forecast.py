@@ -70,7 +70,7 @@ def test_more_data_and_a_slower_network_take_longer():
     [
         (da.ones((60, 50, 40), chunks=10), 960_000, None),
         (xr.Dataset({n: ("x", da.ones(600, chunks=50)) for n in "ab"}), 9600, None),
-        (xr.DataArray(da.ones((600, 100))), 480_000, 800_000),
+        (xr.DataArray(da.ones((600, 100), chunks=50)), 480_000, 800_000),
         (np.ones((600, 100), "int8"), 60_000, 80_000),
         (sparse.eye_array(599, format="csr"), 9588, 12_784),
         (da.ones((0, 5)), 0, 0),
@@ -81,6 +81,13 @@ def test_any_data_of_known_size(x, nbytes, kept_by_encode):
     plan = dc.plan(x, workers=4, stragglers=1)
     assert (plan.nbytes, plan.persist_bytes) == (nbytes, nbytes * 4 // 3)
     assert plan.encode_bytes == kept_by_encode
+
+
+def test_a_single_small_chunk_is_kept_twice(shared):
+    a = lazy(1, (400, 300), -1)
+    assert dc.plan(a, stragglers=1).persist_bytes == 2 * a.nbytes
+    wait(_kept := dc.persist(a, stragglers=1))
+    until(lambda: shared.ask(lambda s: s.memory.managed) == pytest.approx(2 * a.nbytes, rel=0.03))
 
 
 def test_with_no_tolerance_there_is_no_rebuild():
