@@ -39,20 +39,20 @@ test-oldest: .venv-oldest/.installed
 # An editable install would hide a file that the wheel lacks.
 test-wheel: .venv/.installed
 	rm -rf build/wheel
-	$(BIN)/pip install --quiet --no-deps --target build/wheel .
+	$(BIN)/pip install --quiet --no-compile --no-deps --target build/wheel .
 	cd build/wheel && PYTHONPATH=$$PWD $(abspath $(BIN))/dask coded demo --quick
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 .venv-oldest/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet --editable . $(OLDEST) \
+	.venv-oldest/bin/pip install --quiet --no-compile --editable . $(OLDEST) \
 		hypothesis pyarrow pytest-timeout pytest-xdist sparse zarr
 	touch $@

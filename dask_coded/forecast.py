@@ -89,9 +89,8 @@ def plan(  # type: ignore[misc]
 
 def _plan_storing(x: Any, environment: Environment, hosts: int, dtype: Any) -> StoragePlan:
     cluster, model = environment.cluster, cost_model()
-    width, parity = stripe = keeping.stripe_shape(
-        environment, keeping.tolerance_in(environment, hosts)
-    )
+    tolerance = keeping.tolerance_in(environment, hosts)
+    width, parity = stripe = keeping.stripe_shape(environment, tolerance)
     arrays = _arrays_in(x)
     nbytes = sum(map(_known_bytes, arrays))
     chunks = max(1, _count_of_chunks(arrays, cluster.workers))
