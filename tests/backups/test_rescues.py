@@ -74,9 +74,13 @@ def declared_by_the_annotation(log):
 
 
 @pytest.mark.parametrize(
-    "job", [declared_by_the_block, declared_by_delayed, declared_by_the_annotation]
+    "job",
+    [
+        pytest.param(declared_by_the_block, marks=pytest.mark.oldest),
+        pytest.param(declared_by_delayed, marks=pytest.mark.oldest),
+        declared_by_the_annotation,  # Dask 2025.3 drops it before the graph is submitted
+    ],
 )
-@pytest.mark.oldest
 def test_a_users_function_that_is_declared_pure_runs_again(shared, job, tmp_path):
     total = job(log := tmp_path / "log")
     shared.freeze(until(lambda: lines(log))[0])
