@@ -30,11 +30,11 @@ lint: .venv/.installed-dev
 
 # `pytest --deployed tests` runs all of them that way, which takes too long for CI.
 test-deployed: .venv/.installed-dev
-	$(BIN)/pytest --deployed -m deployed tests
+	$(BIN)/pytest --deployed -m deployed $$(grep -rl --include=*.py mark.deployed tests)
 
 # The lower bounds are a claim, so part of the tests also run on them.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest -n 2 --dist worksteal -m oldest tests
+	.venv-oldest/bin/pytest -n 2 --dist worksteal -m oldest $$(grep -rl --include=*.py mark.oldest tests)
 
 # An editable install would hide a file that the wheel lacks.
 test-wheel: .venv/.installed

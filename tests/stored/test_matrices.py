@@ -99,8 +99,8 @@ def test_a_function_that_changes_a_chunk_spoils_no_other_chunks_product(shared):
 
 @pytest.mark.oldest
 def test_all_workers_share_a_healthy_product_which_has_the_same_bits_each_time(shared):
-    X = encoded()
     with shared.settings(PATIENT):
+        X = encoded()
         assert len({X.rmatvec(R).tobytes() for _ in range(5)}) == 1
         np.testing.assert_array_equal(X.matvec(W), (X @ W).compute())
         X.matvec(W)

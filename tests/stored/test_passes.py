@@ -38,8 +38,8 @@ def assert_serves(X):
 @pytest.mark.oldest
 @pytest.mark.deployed
 def test_a_healthy_cluster_asks_each_worker_once_and_gives_a_report(shared):
-    X = stored(shared, stragglers=1)
     with shared.settings(PATIENT):
+        X = stored(shared, stragglers=1)
         assert_close(X.matvec(W), A @ W)
     report = dc.report()
     assert (report.started, report.used, report.backups) == (4, 4, 0)
