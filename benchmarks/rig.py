@@ -37,8 +37,6 @@ _TOUCHED_BYTES = 2 * 2**30  # as much as most jobs take
 
 class Reading(NamedTuple):
     seconds: float  # infinite if the job was given up
-    cpu_seconds: float  # of the workers, the scheduler and the client
-    moved_bytes: float  # between workers
     peak_bytes: float  # the resident memory of all workers, above that of idle ones
 
 
@@ -63,7 +61,7 @@ class Rig:
         """
         self.settle()
         touch_memory()
-        processes, moved, done = self._processes(), self._moved(), threading.Event()
+        processes, before, done = self._processes(), set(self.client.nthreads()), threading.Event()
         held = self.client.who_has(futures_of(kept)).values() if kept is not None else ()
         holders = sorted({worker for each in held for worker in each})
         workers = list(self.client.cluster.scheduler.workers.values())
@@ -78,7 +76,7 @@ class Rig:
         with Faults(self.client) as faults, _peak_memory(processes) as peak:
             striker = threading.Thread(target=strike)
             striker.start()
-            cpu, start = _cpu(processes), time.perf_counter()
+            start = time.perf_counter()
             try:
                 result, seconds = job(), time.perf_counter() - start
             except TimeoutError:
@@ -86,10 +84,8 @@ class Rig:
             finally:
                 done.set()
                 striker.join()
-            cpu_seconds = sum(used - cpu[process] for process, used in _cpu(processes).items())
-        self._await_workers(faults, moved.keys())
-        moved_bytes = sum(total - moved.get(worker, 0) for worker, total in self._moved().items())
-        return Reading(seconds, cpu_seconds, moved_bytes, peak[0] - self._idle_bytes), result
+        self._await_workers(faults, before)
+        return Reading(seconds, peak[0] - self._idle_bytes), result
 
     def settle(self) -> None:
         """Wait for what the last job left running, and have the plugin forget whom it suspected.
@@ -120,9 +116,6 @@ class Rig:
 
     def _processes(self) -> list[psutil.Process]:
         return [psutil.Process(pid) for pid in Faults(self.client).pids.values()]
-
-    def _moved(self) -> dict[str, int]:
-        return self.client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
 
 
 @contextlib.contextmanager
@@ -172,14 +165,6 @@ def forgive(dask_scheduler: Any) -> bool:
         plugin._last_busy = 0
     turns = [ws.metrics["event_loop_interval"] for ws in dask_scheduler.workers.values()]
     return max(turns) > 2 * statistics.median(turns)
-
-
-def _cpu(workers: Sequence[psutil.Process]) -> dict[psutil.Process, float]:
-    used = {}
-    for process in (psutil.Process(), *workers):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            used[process] = sum(process.cpu_times()[:2])
-    return used
 
 
 def _resident(workers: Sequence[psutil.Process]) -> int:
