@@ -41,6 +41,7 @@ FULL = Sizes(workers=8, rows=32_000, columns=1500, steps=10, patience=12)
 QUICK = Sizes(workers=3, rows=600, columns=64, steps=1, patience=1)
 
 _TIMEOUT = 120  # for work that is expected to finish
+_SOLVER_TOL = 1e-3  # its steps magnify differences in rounding
 
 Row = tuple[str, str, str]  # a condition, what plain Dask did, and what we did
 
@@ -95,10 +96,10 @@ def _solver(client: Client, a: da.Array, sizes: Sizes) -> Iterator[Row]:
             return lsqr(operator, b, iter_lim=sizes.steps)[0]
 
         expected = solve()
-        healthy = _timed(solve, expected)
+        healthy = _timed(solve, expected, _SOLVER_TOL)
         with Faults(client) as faults:
             faults.slow(_a_holder_of(client, matrix))
-            return healthy, _timed(solve, expected)
+            return healthy, _timed(solve, expected, _SOLVER_TOL)
 
     with contextlib.suppress(CodedError):  # a backup that has lost may still be running
         uninstall(client)
@@ -131,10 +132,10 @@ def _data(client: Client, a: da.Array, sizes: Sizes) -> Iterator[Row]:
     yield "  one worker killed", outcome(plain), outcome(kept)
 
 
-def _timed(work: Callable[[], np.ndarray], expected: np.ndarray) -> str:
+def _timed(work: Callable[[], np.ndarray], expected: np.ndarray, tol: float = 1e-9) -> str:
     start, result = time.perf_counter(), work()
     seconds = time.perf_counter() - start
-    if np.linalg.norm(result - expected) > 1e-3 * np.linalg.norm(expected):
+    if np.linalg.norm(result - expected) > tol * np.linalg.norm(expected):
         raise CodedValueError("The demo got a wrong result. Please report this.")
     return duration(seconds)
 
