@@ -15,7 +15,7 @@ from dask_coded.coding.quorum import Quorum
 from dask_coded.compat.edits import clients_of, sent_with
 from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk
 from dask_coded.monitoring.record import StoredStatus
-from dask_coded.stored.durability.records import Group, StoredResult
+from dask_coded.stored.durability.records import Group, holders_among
 from dask_coded.text import printable
 
 if TYPE_CHECKING:
@@ -70,11 +70,7 @@ def _state(part: _Part) -> str:
 
 
 def _group(group: Group, awake: set[WorkerState]) -> _Part:
-    @functools.cache
-    def holder(stored: StoredResult) -> WorkerState | None:
-        readable = awake.intersection(stored.task.who_has or ())
-        return stored.home if stored.home in readable else min(readable, key=str, default=None)
-
+    holder = holders_among(awake)
     newest = group.next_layout or group.layout
     pieces = [*group.chunks, *(newest.all_blocks() if newest else ())]
     missing = sum(holder(each) is None for each in pieces)

@@ -18,7 +18,7 @@ from dask_coded.backups.workers.watchdog import responsive
 from dask_coded.plugin.installation import install, plugin_of
 from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.stored.durability import tasks
-from dask_coded.stored.durability.records import Group, StoredResult
+from dask_coded.stored.durability.records import Group, StoredResult, holders_among
 from dask_coded.stored.health import Health
 from dask_coded.stored.passes.calls import unless_frozen
 from dask_coded.stored.passes.rounds import Pass, Round, Sums
@@ -129,11 +129,7 @@ class _GroupHealth(NamedTuple):
 
 
 def _health(group: Group, awake: set[WorkerState]) -> _GroupHealth:
-    @functools.cache
-    def holder(stored: StoredResult) -> WorkerState | None:
-        readable = awake.intersection(stored.task.who_has or ())
-        return stored.home if stored.home in readable else min(readable, key=str, default=None)
-
+    holder = holders_among(awake)
     holders, layout = set(map(holder, [*group.chunks, *group.blocks()])), group.layout
     if layout is None or not layout.blocks:
         missing = 1 if None in holders else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -95,3 +96,14 @@ class Group:
     def blocks(self) -> Iterator[StoredResult]:
         """Yield the blocks of its parity, without those that are being made."""
         return self.layout.all_blocks() if self.layout else iter(())
+
+
+def holders_among(awake: set[WorkerState]) -> Callable[[StoredResult], WorkerState | None]:
+    """Return a function that gives the one of these workers whose copy of a result counts."""
+
+    @functools.cache
+    def holder(stored: StoredResult) -> WorkerState | None:
+        readable = awake.intersection(stored.task.who_has or ())
+        return stored.home if stored.home in readable else min(readable, key=str, default=None)
+
+    return holder
