@@ -61,13 +61,13 @@ def test_the_tolerance_is_there_when_wait_returns(shared):
     with shared.settings(PATIENT):
         x = kept(stragglers=2)
         assert dc.health(x) == dc.Health(2, 4, 0, 4, 0)
-    assert sorted(holders(shared, x)) == sorted(shared.workers * 2)
-    with heard() as messages:
-        kill_at_once(shared, *shared.workers[:2])
-        assert_same_bits(x.compute(), A)
-        assert "on 2 workers can now lose 1 of them, not 2" in until(lambda: messages)[0]
-    shared.add_workers(1)
-    until_it_can_lose(x, 2)
+        assert sorted(holders(shared, x)) == sorted(shared.workers * 2)
+        with heard() as messages:
+            kill_at_once(shared, *shared.workers[:2])
+            assert_same_bits(x.compute(), A)
+            assert "on 2 workers can now lose 1 of them, not 2" in until(lambda: messages)[0]
+        shared.add_workers(1)
+        until_it_can_lose(x, 2)
     del x
     shared.assert_clean()
 
