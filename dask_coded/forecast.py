@@ -101,7 +101,7 @@ def _plan_storing(x: Any, environment: Environment, hosts: int, dtype: Any) -> S
         dtype = validation.result_dtype(matrix.dtype, matrix.dtype, dtype)
         rows, columns = storages.default_chunks(matrix, dtype, cluster)
         is_dense = not is_sparse(matrix)
-        has_mixtures = is_dense and len(columns) == 1 and mixtures.suits(dtype, matrix.shape[1])
+        has_mixtures = is_dense and mixtures.suits(dtype, columns)
         nbytes = math.prod(matrix.shape) * dtype.itemsize if is_dense else nbytes
         encoded = StoredData(nbytes, len(rows) * len(columns), *stripe, has_mixtures)
         density = min(1.0, (nbytes + 1) / (math.prod(matrix.shape) * dtype.itemsize + 1))

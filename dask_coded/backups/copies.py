@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from distributed import Scheduler
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.compat import cluster
+from dask_coded.compat.state import TaskState, WorkerState
 
 
 @dataclass

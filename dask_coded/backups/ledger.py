@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import Job, Journal, Rescue, Run, kind_of, token_of
 from dask_coded.backups.lineage import Lineage, is_plain_tile, role_of
 from dask_coded.backups.workers import urgency
 from dask_coded.backups.workers.watchdog import Watchdog
+from dask_coded.compat.state import TaskState
 
 
 @dataclass

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 from dask.typing import Key
 from dask.utils import funcname
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import Job
 from dask_coded.backups.roles import Keep, Output, PlainTile, Role, Step
 from dask_coded.compat import fusion
 from dask_coded.compat.edits import GATE
+from dask_coded.compat.state import TaskState, WorkerState
 
 
 def role_of(ts: TaskState) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from distributed.scheduler import TaskState, WorkerState
+from dask_coded.compat.state import TaskState, WorkerState
 
 
 class Restriction(NamedTuple):

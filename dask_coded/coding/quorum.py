@@ -87,6 +87,14 @@ class Quorum:
         return counts[kept - 1] if kept else -1
 
 
+def can_lose_shards(
+    reading: Quorum, multiplying: Quorum, homes: Mapping[int, Hashable], repair_error: float
+) -> int:
+    """Return how many homes a stored chunk can lose. It is -1 only if the chunk cannot be read."""
+    for_products = max(0, multiplying.can_lose(homes, repair_error))
+    return min(reading.can_lose(homes, repair_error), for_products)
+
+
 def dealt(shards: int, workers: int) -> dict[int, int]:
     """Return the worker of each new shard. They are dealt in turn, so neighbours are apart."""
     return {slot: slot % workers for slot in range(shards)}

@@ -4,6 +4,7 @@ Nothing is patched at import, and nothing before `internals` has checked the nam
 that it relies on. On a release that fails a check, jobs run as in plain Dask, with one warning.
 
 internals   the names and signatures, and their check
+state       the classes of the scheduler's records, which other folders read
 patches     wraps the scheduler's methods, in a way that can be undone
 worker      the extension on each worker
 client      wraps the sending of graphs and scatters, and asks the scheduler

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask._task_spec import Alias  # public only in later releases
+from dask.layers import ArrayChunkShapeDep as ArrayChunkShapeDep
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import funcname

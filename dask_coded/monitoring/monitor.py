@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 import distributed
-from distributed.metrics import time
-from distributed.scheduler import WorkerState
 
 from dask_coded import settings
 from dask_coded.backups.workers.judging import FROZEN, HEALTHY, SLOW, WorkerPhase
 from dask_coded.backups.workers.watchdog import name_of
 from dask_coded.compat import dashboard
+from dask_coded.compat.state import WorkerState, time
 from dask_coded.errors import CodedError
 from dask_coded.monitoring import html, metrics, stored, summary, survey
 from dask_coded.monitoring.record import (

@@ -12,12 +12,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded import settings
 from dask_coded.backups.workers.judging import FROZEN, SLOW
 from dask_coded.compat import cluster
+from dask_coded.compat.state import TaskState, WorkerState, time
 from dask_coded.matmul.any_k.shards import ChunkPhase
 from dask_coded.monitoring import stored
 

@@ -8,11 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded.backups.roles import ShardSpec
-from dask_coded.coding.quorum import Quorum
+from dask_coded.coding.quorum import Quorum, can_lose_shards
 from dask_coded.compat.edits import clients_of, sent_with
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk
 from dask_coded.monitoring.record import StoredStatus
 from dask_coded.stored.durability.records import Group, holders_among
@@ -109,9 +108,7 @@ def suffice(chunk: CodedChunk, slots: Collection[int]) -> bool:
 
 
 def _can_lose(storage: ShardSpec, homes: Collection[tuple[int, WorkerState]], error: float) -> int:
-    """Return how many workers a chunk's shards may lose, by the rule of `CodedArray.health`."""
-    multiplying = storage.quorum.can_lose(dict(homes), error)
-    return min(_reading(storage).can_lose(dict(homes), error), max(0, multiplying))
+    return can_lose_shards(_reading(storage), storage.quorum, dict(homes), error)
 
 
 def _reading(storage: ShardSpec) -> Quorum:

@@ -6,13 +6,12 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from dask.utils import key_split
-from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.effects.repeats import Reason
 from dask_coded.backups.workers.judging import FROZEN, HEALTHY, PAUSED, WorkerPhase
 from dask_coded.backups.workers.watchdog import limits, name_of
 from dask_coded.compat import cluster
+from dask_coded.compat.state import Status, TaskState, WorkerState
 from dask_coded.monitoring.record import BackupTotals, Wait
 from dask_coded.text import printable
 

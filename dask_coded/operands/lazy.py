@@ -11,11 +11,11 @@ import numpy as np
 from dask.base import tokenize
 from dask.blockwise import blockwise
 from dask.highlevelgraph import HighLevelGraph
-from dask.layers import ArrayChunkShapeDep
 from dask.task_spec import Task, TaskRef
 from dask.utils import key_split
 
 from dask_coded.coding import chunks
+from dask_coded.compat.fusion import ArrayChunkShapeDep
 
 
 class Trusted:

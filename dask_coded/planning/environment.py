@@ -9,10 +9,10 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed.system import MEMORY_LIMIT
 
 from dask_coded import settings
 from dask_coded.coding.code import Code, whole_number
+from dask_coded.compat.state import MEMORY_LIMIT
 from dask_coded.cost.model import LatencyModel, shipped_model
 from dask_coded.cost.profiles import LEARNED, Profile, load_profile
 from dask_coded.errors import CodedTypeError, warn

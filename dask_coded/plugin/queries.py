@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed import Client, Scheduler
-from distributed.metrics import time
-from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import History, Journal, token_of
 from dask_coded.backups.workers.attachments import refusal
@@ -23,6 +21,7 @@ from dask_coded.compat import cluster, internals
 from dask_coded.compat.client import current_client as current_client
 from dask_coded.compat.client import run_on_scheduler
 from dask_coded.compat.edits import sent_with
+from dask_coded.compat.state import TaskState, time
 from dask_coded.errors import CodedError, CodedTypeError, warn
 from dask_coded.plugin import installation
 from dask_coded.plugin.installation import plugin_of

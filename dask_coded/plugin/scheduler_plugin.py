@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.metrics import time
-from distributed.scheduler import TaskState
 
 from dask_coded.backups.copies import Copies
 from dask_coded.backups.effects import writers
@@ -39,6 +37,7 @@ from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat import cluster, displays
 from dask_coded.compat.edits import ACTIVE, Edits
 from dask_coded.compat.patches import Patches
+from dask_coded.compat.state import TaskState, time
 from dask_coded.errors import CodedError
 from dask_coded.matmul.any_k.coordinator import Action, Coordinator
 from dask_coded.monitoring.monitor import Monitor

@@ -12,13 +12,12 @@ import dask
 from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Scheduler
-from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.compat.displays import mend_groups_page
 from dask_coded.compat.internals import NOTE
 from dask_coded.compat.patches import patch_scheduler
+from dask_coded.compat.state import TaskState, WorkerState, time
 from dask_coded.plugin import submissions
 from dask_coded.plugin.scheduler_plugin import CodedPlugin
 

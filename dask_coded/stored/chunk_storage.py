@@ -81,9 +81,9 @@ class ChunkStorage:
         return Part(keeping.marked(array, keep, convert(self.meta)), f"encode-{token}", axis)
 
     def _gets_mixtures(self, array: da.Array) -> bool:
-        is_dense = type(array._meta) is np.ndarray and array.numblocks[1] == 1
+        is_dense = type(array._meta) is np.ndarray
         is_wanted = not (self.is_exact or self.skips_nan)
-        return is_dense and is_wanted and mixtures.suits(self.meta.dtype, array.shape[1])
+        return is_dense and is_wanted and mixtures.suits(self.meta.dtype, array.chunks[1])
 
     # The matrix
 

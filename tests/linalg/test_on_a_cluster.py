@@ -12,6 +12,7 @@ from dask_coded.linalg import spectrum
 from dask_coded.linalg.rows import Centring, Rows
 from dask_coded.ml import PCA, LogisticRegression, Ridge
 from tests.support.clusters import PATIENT
+from tests.support.collections import as_array
 from tests.support.matrices import assert_close, dense, lazy
 
 pytestmark = pytest.mark.filterwarnings(
@@ -76,30 +77,47 @@ def test_a_worker_with_copies_of_all_chunks_does_only_its_share(shared):
     assert dc.report().used == 4
 
 
+@pytest.fixture
+def fit_with_a_fault(shared, monkeypatch):
+    """Strike a worker that holds some of the matrix, between the first two iterations."""
+
+    def fit_with_a_fault(fit, X, fault):
+        iterate, struck = Rows.sum, []
+
+        def striking(self, *arguments, **options):
+            total = iterate(self, *arguments, **options)
+            if not struck:
+                struck.append(holder(shared, X))
+                fault(*struck)
+            return total
+
+        monkeypatch.setattr(Rows, "sum", striking)
+        fit(X)
+        assert struck
+
+    return fit_with_a_fault
+
+
+@pytest.mark.parametrize(("fit", "kind"), [(ridge, "plain"), (logistic, "coded")])
+def test_a_worker_freezes_between_two_iterations(shared, fit_with_a_fault, fit, kind):
+    fit_with_a_fault(fit, kept(shared, kind), shared.freeze)
+
+
+def test_a_worker_dies_between_two_iterations_with_rows_that_have_no_source(
+    shared, fit_with_a_fault
+):
+    with shared.settings(PATIENT):
+        wait(X := dc.encode(as_array(np.split(A, 4)), stragglers=1).persist())
+    fit_with_a_fault(pca, X, shared.kill)
+
+
 @pytest.mark.parametrize(
-    ("fit", "kind", "fault"),
-    [
-        (ridge, "plain", "freeze"),
-        (ridge, "coded", "slow"),
-        (logistic, "coded", "freeze"),
-        (logistic, "plain", "kill"),
-        (pca, "plain", "slow"),
-        (pca, "coded", "kill"),
-    ],
+    ("fit", "kind", "fault"), [(ridge, "coded", "slow"), (logistic, "plain", "kill")]
 )
-def test_a_worker_fails_between_two_iterations(shared, fit, kind, fault, monkeypatch):
-    X, iterate, struck = kept(shared, kind), Rows.sum, []
-
-    def striking(self, *arguments, **options):
-        total = iterate(self, *arguments, **options)
-        if not struck:
-            struck.append(holder(shared, X))
-            getattr(shared, fault)(*struck)
-        return total
-
-    monkeypatch.setattr(Rows, "sum", striking)
-    fit(X)
-    assert struck
+def test_passes_fail_at_nothing_that_plain_dask_gets_through(
+    shared, fit_with_a_fault, fit, kind, fault
+):
+    fit_with_a_fault(fit, kept(shared, kind), getattr(shared, fault))
 
 
 @pytest.mark.parametrize("kind", ["plain", "coded"])

@@ -11,7 +11,6 @@ from weakref import WeakSet
 from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from dask.utils import funcname
-from distributed.scheduler import TaskState
 
 from dask_coded.backups import effects
 from dask_coded.backups.effects import HARMLESS, Effect, Finding
@@ -19,6 +18,7 @@ from dask_coded.backups.lineage import Lineage, is_restricted, role_of
 from dask_coded.backups.roles import BACKUPS, BACKUPS_BY_LAYER, SCRATCH, Keep
 from dask_coded.compat import fusion
 from dask_coded.compat.edits import ACTIVE
+from dask_coded.compat.state import TaskState
 
 # Dask names a pure call after a hash of its arguments, and any other with a dashed random number.
 _HASHED = re.compile(r"(.+)-([0-9a-f]{32})")

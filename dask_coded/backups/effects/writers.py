@@ -11,12 +11,12 @@ from collections.abc import Iterable
 
 from dask.base import tokenize
 from dask.task_spec import Task
-from distributed.scheduler import TaskGroup, TaskState
 
 from dask_coded.backups.effects import Effect
 from dask_coded.backups.effects.repeats import findings
 from dask_coded.compat import fusion
 from dask_coded.compat.edits import Edits
+from dask_coded.compat.state import TaskGroup, TaskState
 
 _numbers = itertools.count()
 

@@ -14,8 +14,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dask.base import tokenize
-from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.copies import Copies
 from dask_coded.backups.journal import Rescue, kind_of, token_of
@@ -28,6 +26,7 @@ from dask_coded.backups.workers.judging import FROZEN, PAUSED, SLOW, WorkerPhase
 from dask_coded.backups.workers.urgency import MOST_BACKUPS, Urgency
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import Edits
+from dask_coded.compat.state import Status, TaskState, WorkerState
 
 logger = logging.getLogger(__name__)
 

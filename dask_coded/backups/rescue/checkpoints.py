@@ -13,13 +13,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dask.typing import Key
-from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.copies import Copies
 from dask_coded.backups.effects.repeats import Repeats
 from dask_coded.backups.lineage import role_of
 from dask_coded.compat.edits import ACTIVE, Edits, clients_of
+from dask_coded.compat.state import Status, TaskState, WorkerState
 
 _LEAST_SECONDS, _BYTES_FOR_A_SECOND = 0.1, 1e7
 _SHARE, _UNMANAGED_SHARE = 0.02, 0.25  # of a worker's memory

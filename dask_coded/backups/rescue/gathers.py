@@ -8,12 +8,11 @@ from collections.abc import Awaitable
 from typing import Any
 
 from distributed import Scheduler
-from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat import cluster
+from dask_coded.compat.state import Status, TaskState, WorkerState
 
 _LOOK_SECONDS = 0.025
 

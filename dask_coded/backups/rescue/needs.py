@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded.backups.lineage import CodedTasks, Lineage, followed_input, is_plain_tile, is_step
 from dask_coded.backups.rescue.gathers import Gathers
 from dask_coded.backups.rescue.prerequisites import Prerequisites
@@ -14,6 +12,7 @@ from dask_coded.backups.workers.judging import FROZEN, LATE, SLOW, WorkerPhase
 from dask_coded.backups.workers.urgency import Urgency
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import clients_of
+from dask_coded.compat.state import TaskState, WorkerState
 
 Need = tuple[TaskState, Urgency]
 

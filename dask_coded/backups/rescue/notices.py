@@ -7,14 +7,13 @@ from collections.abc import Iterable
 
 from dask.utils import key_split
 from distributed import Scheduler
-from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.effects.repeats import Reason, Refusal
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.backups.workers.watchdog import Watchdog, name_of
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of
+from dask_coded.compat.state import TaskState, WorkerState, time
 
 _PURE = "`with dask_coded.protect(pure=True):`, or `with dask.annotate(coded_pure=True):`"
 _EXPLANATIONS = {

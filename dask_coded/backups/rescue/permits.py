@@ -14,8 +14,6 @@ from typing import Any
 from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.metrics import time
-from distributed.scheduler import TaskGroup, TaskPrefix, TaskState, WorkerState
 
 from dask_coded.backups.effects.repeats import Reason, Repeats
 from dask_coded.backups.journal import kind_of
@@ -25,6 +23,7 @@ from dask_coded.backups.workers.attachments import Attachments
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import Edits, is_handed_over
 from dask_coded.compat.internals import PERMIT, RECEIPT
+from dask_coded.compat.state import TaskGroup, TaskPrefix, TaskState, WorkerState, time
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from distributed import Scheduler
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.effects.repeats import Repeats
 from dask_coded.backups.lineage import (
@@ -24,6 +23,7 @@ from dask_coded.backups.workers.judging import FROZEN, LATE, SLOW
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import Edits
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.errors import CodedError
 
 Workers = set[WorkerState]

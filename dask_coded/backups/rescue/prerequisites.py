@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from distributed.scheduler import TaskState
-
 from dask_coded.backups.effects.repeats import Reason, Refusal, Repeats
 from dask_coded.backups.lineage import CodedTasks, Lineage, followed_input, worker_of
 from dask_coded.backups.rescue.permits import known_result
 from dask_coded.backups.workers.judging import FROZEN, SLOW
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import ACTIVE
+from dask_coded.compat.state import TaskState
 
 # What is made in less time is made again sooner than a slow worker would send it.
 CHEAP_SECONDS = 1.0

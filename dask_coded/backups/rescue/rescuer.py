@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded.backups.effects.repeats import Refusal
 from dask_coded.backups.lineage import role_of, worker_of
 from dask_coded.backups.rescue.attempts import Backups
@@ -18,6 +16,7 @@ from dask_coded.backups.rescue.prerequisites import NotRepeatableError, Prerequi
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.backups.workers.urgency import Urgency
 from dask_coded.backups.workers.watchdog import Watchdog
+from dask_coded.compat.state import TaskState, WorkerState
 
 
 @dataclass

@@ -9,11 +9,11 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from distributed import Scheduler
-from distributed.scheduler import WorkerState
 
 from dask_coded.backups.workers.watchdog import limits, silences
 from dask_coded.compat import cluster, worker
 from dask_coded.compat.internals import UNKNOWN
+from dask_coded.compat.state import WorkerState
 from dask_coded.version import VERSION
 
 _LOOK_SECONDS = 0.01

@@ -8,10 +8,9 @@ from __future__ import annotations
 import asyncio
 
 from distributed import Scheduler
-from distributed.metrics import time
-from distributed.scheduler import WorkerState
 
 from dask_coded.compat import cluster
+from dask_coded.compat.state import WorkerState, time
 
 _SAMPLE_SECONDS = 0.25
 _WORKING_SHARE = 0.1  # of one core

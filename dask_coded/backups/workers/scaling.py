@@ -5,11 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Collection
 
-from distributed.core import Status
-from distributed.metrics import time
-from distributed.scheduler import WorkerState
-
 from dask_coded.backups.workers.watchdog import limits
+from dask_coded.compat.state import Status, WorkerState, time
 
 _LOOK_SECONDS = 0.05
 

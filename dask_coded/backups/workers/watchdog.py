@@ -11,8 +11,6 @@ from typing import Any
 
 from dask.utils import parse_timedelta
 from distributed import Scheduler
-from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded import settings
 from dask_coded.backups.journal import Incident, Journal
@@ -33,6 +31,7 @@ from dask_coded.backups.workers.judging import (
 from dask_coded.backups.workers.nannies import Nannies
 from dask_coded.backups.workers.urgency import Attempt, Urgency, urgency_of
 from dask_coded.compat import cluster
+from dask_coded.compat.state import Status, TaskState, WorkerState
 from dask_coded.text import printable
 
 logger = logging.getLogger(__name__)

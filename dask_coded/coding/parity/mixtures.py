@@ -27,9 +27,9 @@ class RowSizes(NamedTuple):
     peak: np.ndarray
 
 
-def suits(dtype: np.dtype, width: float) -> bool:
-    """Return whether a matrix of this type and width gets mixtures."""
-    return dtype.char in "fdFD" and width >= NARROWEST
+def suits(dtype: np.dtype, widths: Sequence[float]) -> bool:
+    """Return whether a dense matrix gets mixtures. ``widths`` are those of its chunks."""
+    return dtype.char in "fdFD" and len(widths) == 1 and widths[0] >= NARROWEST
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,11 +6,10 @@ import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
-from distributed.scheduler import TaskState
-
 from dask_coded.backups.lineage import role_of
 from dask_coded.backups.roles import Decode, ShardRole
 from dask_coded.compat.edits import ACTIVE
+from dask_coded.compat.state import TaskState
 from dask_coded.matmul.any_k.housing import Housing
 from dask_coded.matmul.any_k.moves import Moves
 from dask_coded.matmul.any_k.shards import ShardTracker

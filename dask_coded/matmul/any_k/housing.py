@@ -6,11 +6,10 @@ import functools
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
-from distributed.scheduler import TaskState
-
 from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import clients_of, is_handed_over, sent_with
+from dask_coded.compat.state import TaskState
 from dask_coded.matmul.any_k import home_choice
 from dask_coded.matmul.any_k.home_choice import Candidate, HomeRequest, SlotHomes
 from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk, ShardLayout, ShardTracker

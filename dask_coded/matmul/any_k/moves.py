@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
-from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.compat import cluster
+from dask_coded.compat.state import TaskState, WorkerState, time
 from dask_coded.matmul.any_k.housing import Housing
 from dask_coded.matmul.any_k.shards import ChunkPhase, CodedChunk, ShardLayout, ShardTracker
 

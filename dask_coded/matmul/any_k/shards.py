@@ -10,7 +10,6 @@ from typing import Any
 
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.lineage import first_input, role_of, upstream
 from dask_coded.backups.restrictions import Restriction
@@ -19,6 +18,7 @@ from dask_coded.backups.workers.judging import FROZEN
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.edits import Edits, clients_of, sent_with
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.matmul.any_k.home_choice import SlotHomes
 
 logger = logging.getLogger(__name__)

@@ -6,8 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from distributed.scheduler import TaskState
-
 from dask_coded.backups.journal import Job
 from dask_coded.backups.lineage import role_of
 from dask_coded.backups.roles import Decode
@@ -15,6 +13,7 @@ from dask_coded.backups.workers.judging import FROZEN, HEALTHY, LATE, SLOW, Work
 from dask_coded.backups.workers.urgency import Urgency
 from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import sent_with
+from dask_coded.compat.state import TaskState
 from dask_coded.matmul.any_k.shards import ShardTracker
 from dask_coded.matmul.any_k.tile_state import ProductStatus, Progress, TileState
 from dask_coded.matmul.any_k.workloads import Workloads

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import KilledWorker
-from distributed.scheduler import TaskState
 
 from dask_coded.backups.journal import token_of
 from dask_coded.backups.lineage import role_of, upstream
 from dask_coded.backups.roles import ALIAS, Decode, Keep, Output, RoleTask, ShardRole
 from dask_coded.backups.workers.judging import LATE
 from dask_coded.compat.edits import ACTIVE, GATE
+from dask_coded.compat.state import TaskState
 from dask_coded.matmul.any_k.shards import ChunkPhase, ShardTracker
 from dask_coded.matmul.any_k.tile_progress import Tile, TileProgress
 from dask_coded.matmul.any_k.tile_state import Event, Instruction, TilePhase, TileState, Verb

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Collection
 
 from distributed import Scheduler
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.lineage import Lineage, first_input, role_of
 from dask_coded.backups.rescue.placement import Placement, bytes_at_hand
 from dask_coded.backups.roles import Decode, ProductRole
 from dask_coded.backups.workers.watchdog import Watchdog
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.matmul.any_k.shards import ShardTracker
 
 # Dask's own guess for a kind of task that has not run yet.

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded.backups.rescue.placement import bytes_at_hand
 from dask_coded.backups.workers.judging import FROZEN, PAUSED
 from dask_coded.coding.parity import stripes
 from dask_coded.compat import cluster
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.stored.durability.records import Group, StoredChunk, StoredResult
 
 if TYPE_CHECKING:

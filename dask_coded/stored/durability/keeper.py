@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dask.typing import Key
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import token_of
 from dask_coded.backups.lineage import first_input, role_of
@@ -20,6 +19,7 @@ from dask_coded.coding.parity import stripes
 from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE, clients_of
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.stored.durability import striping, tasks
 from dask_coded.stored.durability.homes import Homes
 from dask_coded.stored.durability.rebuilding import Rebuilding

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.scheduler import WorkerState
 
 from dask_coded.backups.lineage import role_of
 from dask_coded.backups.roles import Keep
 from dask_coded.backups.workers.watchdog import responsive
+from dask_coded.compat.state import WorkerState
 from dask_coded.plugin.installation import install, plugin_of
 from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.stored.durability import tasks

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import Task
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import token_of
 from dask_coded.backups.lineage import worker_of
@@ -22,6 +21,7 @@ from dask_coded.backups.workers.judging import FROZEN, SLOW
 from dask_coded.coding.parity.stripes import Span
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE, clients_of, sent_with
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.errors import TooFewShardsError
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.homes import Homes

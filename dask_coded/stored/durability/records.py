@@ -8,14 +8,13 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from distributed.scheduler import TaskState, WorkerState
-
 from dask_coded.backups.restrictions import Restriction
 from dask_coded.backups.roles import Keep
 from dask_coded.coding.parity import stripes
 from dask_coded.coding.parity.packing import Digest
 from dask_coded.coding.parity.stripes import Span, Stripe
 from dask_coded.coding.quorum import Tolerance
+from dask_coded.compat.state import TaskState, WorkerState
 
 
 @dataclass(eq=False)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
-from distributed.scheduler import TaskState, WorkerState
 from tlz import identity
 
 from dask_coded.coding.parity import stripes
@@ -20,6 +19,7 @@ from dask_coded.coding.parity.packing import Digest
 from dask_coded.coding.parity.stripes import Stripe
 from dask_coded.coding.quorum import Tolerance
 from dask_coded.compat.edits import sent_with
+from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.records import (
     Group,

@@ -9,11 +9,10 @@ from typing import Any
 
 from dask.typing import Key
 from distributed import Scheduler
-from distributed.metrics import time
-from distributed.scheduler import WorkerState
 
 from dask_coded.backups.workers.watchdog import limits, responsive
 from dask_coded.compat import cluster
+from dask_coded.compat.state import WorkerState, time
 
 _LOOK_SECONDS = 0.05
 

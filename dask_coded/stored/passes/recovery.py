@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from dask.typing import Key
-from distributed.scheduler import WorkerState
 
 from dask_coded.coding.parity import mixtures
 from dask_coded.coding.parity.stripes import Stripe
 from dask_coded.compat import cluster
+from dask_coded.compat.state import WorkerState
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.rebuilding import checksum_of
 from dask_coded.stored.durability.records import StoredChunk, StripeLayout

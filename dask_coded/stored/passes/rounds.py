@@ -17,13 +17,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from dask.typing import Key
-from distributed.metrics import time
-from distributed.scheduler import TaskState, WorkerState
 
 from dask_coded.backups.journal import Run, token_of
 from dask_coded.backups.workers.judging import FROZEN, LATE, SLOW, pace, typical
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE
+from dask_coded.compat.state import TaskState, WorkerState, time
 from dask_coded.stored.passes import recovery
 
 if TYPE_CHECKING:

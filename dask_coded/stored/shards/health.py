@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from distributed import Client, Future
 
+from dask_coded.coding.quorum import can_lose_shards
 from dask_coded.coding.refinement import usual_homes
 from dask_coded.planning.encoding import Position
 from dask_coded.planning.environment import Environment
@@ -49,9 +51,7 @@ def locate(shards: Shards) -> dict[Position, Whereabouts]:
 
 
 def health(shards: Shards) -> Health:
-    def can_lose(homes: dict[int, Hashable], repair_error: float) -> int:
-        readable = shards.quorum.can_lose(homes, repair_error)
-        return min(readable, max(0, shards.product_quorum.can_lose(homes, repair_error)))
+    can_lose = functools.partial(can_lose_shards, shards.quorum, shards.product_quorum)
 
     def of(chunk: Whereabouts) -> Health:
         workers, hosts = ({slot: place[axis] for slot, place in chunk.homes} for axis in (0, 1))
