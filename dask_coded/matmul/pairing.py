@@ -23,6 +23,7 @@ from dask_coded.planning.sizes import Axis, Chunks, MatmulProblem
 # Lazy sparse chunks do not say how full they are.
 _ASSUMED_DENSITY = 0.01
 _BATCH_CHUNK_ENTRIES = 2**22
+_CHEAP_TO_SEND = 2**20  # entries
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,14 @@ class Pairing:
         operand = (self.a, self.b)[which]
         chunks = chunks_of(operand)[axis]
         lazy_sparse = self.sparse[which] and isinstance(operand, da.Array)
-        return Axis(chunks, fixed=lazy_sparse or isinstance(operand, Pinned) or is_unknown(chunks))
+        stays = isinstance(operand, Pinned) and not self._must_regroup
+        return Axis(chunks, fixed=lazy_sparse or stays or is_unknown(chunks))
+
+    @property
+    def _must_regroup(self) -> bool:
+        """Whether a stored operand's chunks are too thin to be multiplied where they lie."""
+        is_thin = _is_outweighed(self.a, self.b.shape[-1]), _is_outweighed(self.b, self.a.shape[-2])
+        return any(is_thin) and not any(self.sparse)
 
     def _inner(self) -> Axis:
         """Return the inner axis of the operand that would cost more to rechunk."""
@@ -147,6 +155,20 @@ def _original(a: Operand, b: Operand) -> int | None:
     if a.name == b.T.name:
         return 1
     return 0 if b.name == a.T.name else None
+
+
+def _is_outweighed(operand: Operand, partner_length: int) -> bool:
+    """Return whether each stored chunk would cost a transfer that is larger than itself.
+
+    That is a slab of the other operand, or a term of the result. ``partner_length`` is the other
+    operand's outer length.
+    """
+    if not isinstance(operand, Pinned):
+        return False
+    axes = [Axis(chunks) for chunks in operand.chunks]
+    entries = math.prod(axis.largest for axis in axes)
+    thickness = min((axis.largest for axis in axes if len(axis.chunks) > 1), default=math.inf)
+    return entries * partner_length / thickness > max(entries, _CHEAP_TO_SEND)
 
 
 def _chunk_shape(operand: Operand, outer: int, inner: int) -> tuple[int, int] | None:

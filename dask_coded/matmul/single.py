@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import dask.array as da
-from dask.task_spec import Task
+import numpy as np
+from dask.task_spec import DataNode, Task
 
 from dask_coded.matmul import tiling
 from dask_coded.matmul.builder import Builder, without
 from dask_coded.matmul.pairing import Pairing
 from dask_coded.matmul.tiling import tiled
 from dask_coded.operands import chunking, validation
-from dask_coded.operands.lazy import read
+from dask_coded.operands.lazy import Pinned, read
 from dask_coded.operands.validation import check_size
 from dask_coded.planning.plan import Plan
 from dask_coded.planning.sizes import Chunks
+
+_INLINED_BYTES = 2**21  # in all of the tasks together
 
 
 def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
@@ -38,10 +41,12 @@ def build(pairing: Pairing, plan: Plan, tol: float | None = None) -> da.Array:
         meta = validation.sample_of(a).astype(dtype)
     else:
         meta = chunking.empty_like(a, len(plan.chunks) - len(drop), dtype)
+    left = _reader(a, _is_inlined(pairing.a, pairing.b, plan))
+    right = _reader(b, _is_inlined(pairing.b, pairing.a, plan))
     return tiled(
         Builder(a, b, *_identity(plan), dtype, tol, drop),
         plan._recipe,
-        {"a": lambda *at: _chunk(a, at), "b": lambda *at: _chunk(b, (*at[:-2], at[-1], at[-2]))},
+        {"a": lambda *at: left(at), "b": lambda *at: right((*at[:-2], at[-1], at[-2]))},
         chunks=plan.chunks,
         meta=meta,
         inputs=(a, b),
@@ -82,7 +87,20 @@ def _chunked(operand: Any, batch: Sequence[Chunks], *matrix: Chunks) -> da.Array
     return chunking.in_chunks(operand, (*leading, *matrix))
 
 
-def _chunk(operand: da.Array, index: Sequence[int]) -> Any:
-    """Return the argument that reads one chunk, with the leading axes broadcast."""
-    own = zip(index[len(index) - operand.ndim :], operand.numblocks)
-    return read(operand, tuple(position % count for position, count in own))
+def _is_inlined(operand: Any, partner: Any, plan: Plan) -> bool:
+    """Return whether an operand travels inside the tasks, which spares each holder a fetch."""
+    is_small = type(operand) is np.ndarray and operand.nbytes * plan._tasks <= _INLINED_BYTES
+    return is_small and isinstance(partner, Pinned)
+
+
+def _reader(chunked: da.Array, is_inlined: bool) -> Callable[[Sequence[int]], Any]:
+    """Return the function that gives a task's argument for a chunk, with leading axes broadcast."""
+
+    def argument(index: Sequence[int]) -> Any:
+        own = zip(index[len(index) - chunked.ndim :], chunked.numblocks)
+        position = tuple(each % count for each, count in own)
+        if is_inlined:
+            return DataNode(None, chunked.dask[chunked.name, *position])
+        return read(chunked, position)
+
+    return argument

@@ -23,7 +23,7 @@ class Trusted:
 
 
 class Pinned(da.Array, Trusted):
-    """An array of stored chunks, which a product must read as they are and where they lie."""
+    """An array of stored chunks, which a product reads where they lie unless that costs more."""
 
     read: Callable[[tuple[int, ...]], Task | TaskRef]  # which spares a task to rename or turn each
 
