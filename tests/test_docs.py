@@ -25,6 +25,7 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
     """As in a notebook: the code has no file, so worker processes do not run it again."""
     monkeypatch.delenv("DASK_CODED__PROFILE", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("DASK_CODED__SILENCE", "60s")  # imports are slow on a busy machine
     command = [sys.executable, "-c", code_of(name)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -170,6 +170,8 @@ def sleep_with_the_gil(number, log):
 
 def test_a_kind_of_task_that_always_silences_its_worker_is_no_sign(shared, tmp_path):
     log = tmp_path / "log"
+    shared.client.run(own, 1, None)  # importing this file silences a worker too
+    until(lambda: shared.ask(clusters.all_are_heard))
     with dc.protect(pure=True):
         wait(shared.client.map(sleep_with_the_gil, range(10), log=log))
     assert sorted(map(int, lines(log))) == list(range(10))

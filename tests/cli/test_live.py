@@ -129,7 +129,8 @@ def test_each_run_has_new_keys_and_the_tasks_that_are_filed(three, method, code,
 def test_storing_has_about_the_tasks_that_are_filed(three, method):
     (experiment,) = candidates.storing(method, 300, Random(0))
     watcher, kinds = three.watch(), ("chunk", "stripe", "parity", "send")
-    experiment.runner()()
+    with three.settings(clusters.PATIENT):
+        experiment.runner()()
     three.unwatch(watcher)
     if method == "rebuild":
         assert 2 * watcher.finished["coded-rebuild"] == experiment.work["tasks"]

@@ -82,7 +82,7 @@ def test_uninstall_loses_nothing_and_the_next_job_installs_again():
         cluster.kill(cluster.workers[0])
         until(lambda: X.health().workers == 2 and not X.health().missing)
         cluster.add_workers(1)
-        cluster.freeze(next(iter(cluster.client.who_has(c).values()))[0])
+        cluster.freeze(until(lambda: min(cluster.client.who_has(c).values()))[0])
         assert_close(c.compute(), MATRIX.T @ MATRIX)
     with pytest.raises(TypeError, match="must be a distributed Client"):
         dc.uninstall("tcp://127.0.0.1:8786")

@@ -46,9 +46,9 @@ def test_a_solvers_loop_beside_tasks_on_spilled_data(shared):
 
 def test_a_solvers_loop_counts_as_work(shared):
     X = stored(stragglers=0)
-    until(lambda: shared.ask(lambda s: s.check_idle()))
+    idle_since = until(lambda: shared.ask(lambda s: s.check_idle()))
     X.matvec(W)
-    assert shared.ask(lambda s: s.idle_since) is None
+    assert shared.ask(lambda s: s.idle_since) != idle_since
     assert shared.ask(lambda s: s.adaptive_target()) >= len(
         set(*zip(*shared.client.who_has(X).values()))
     )

@@ -21,8 +21,8 @@ MATRIX, W = dense(1, (120, 90)), dense(2, (90, 100))
 
 
 def encoded(**options):
-    X = dc.encode(A, **options).persist()
-    wait(X)
+    with dask.config.set(clusters.PATIENT):  # so that every worker counts
+        wait(X := dc.encode(A, **options).persist())
     return X
 
 

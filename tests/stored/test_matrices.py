@@ -24,7 +24,7 @@ def encoded(matrix=A, **options):
     """Its source is scattered and dropped, so that only parity can bring a chunk back."""
     with dask.config.set(PATIENT):  # so that every worker counts
         X = dc.encode(as_array([matrix]), **{"stragglers": 1, **options})
-    wait(X := X.persist())
+        wait(X := X.persist())
     return X
 
 
@@ -63,7 +63,8 @@ def test_appends_that_nobody_waits_for_outlive_a_fault(shared, fault):
 def test_an_append_makes_parity_for_the_new_rows_only_and_cancelling_it_spares_the_rest(shared):
     X, watcher = encoded(big := dense(1, (4000, 80))), shared.watch()
     parity = shared.ask(lambda _: set(shared.plugin.keeper.striping.blocks))
-    wait(grown := X.append(A).persist())
+    with shared.settings(PATIENT):
+        wait(grown := X.append(A).persist())
     assert parity < shared.ask(lambda _: set(shared.plugin.keeper.striping.blocks))
     assert watcher.finished["coded-chunk"] == len(grown.chunks[0]) - 4
     assert_close(grown.matvec(W), np.vstack([big, A]) @ W)

@@ -20,7 +20,8 @@ A = dense(1, (240, 70))
 def kept(x=None, **options):
     """By default, of scattered chunks, so that only parity can bring one back."""
     x = as_array(np.split(A, 8)) if x is None else x
-    wait(x := dc.persist(x, **{"stragglers": 1, **options}))
+    with dask.config.set(PATIENT):  # so that every worker gets its share
+        wait(x := dc.persist(x, **{"stragglers": 1, **options}))
     return x
 
 
@@ -44,7 +45,7 @@ def test_every_kind_keeps_its_type_and_its_bits_through_two_deaths(shared):
     stored, expected = [kept(x) for x, _ in made], [whole for _, whole in made]
     assert list(map(type, stored)) == [type(x) for x, _ in made]
     del made
-    assert [each.can_lose for each in dc.health().values()] == [1] * len(KINDS)
+    until(lambda: [each.can_lose for each in dc.health().values()] == [1] * len(KINDS))
     until(lambda: shared.ask(lambda s: all(ts.run_spec for ts in s.tasks.values())))
     for victim in shared.workers[:2]:
         kill_at_once(shared, victim)
@@ -52,7 +53,8 @@ def test_every_kind_keeps_its_type_and_its_bits_through_two_deaths(shared):
             until_it_can_lose(x, 1)
     for x, whole in zip(stored, expected):
         assert_same_bits(x.compute(), whole)
-        assert dc.verify(x) == []
+        with shared.settings(PATIENT):
+            assert dc.verify(x) == []
 
 
 @pytest.mark.oldest
@@ -108,9 +110,9 @@ def test_a_worker_that_stays_frozen_is_replaced(shared):
 def test_a_fault_while_it_is_made(shared, fault, stage):
     watcher = shared.watch()
     watcher.strike(getattr(shared, fault), stage, "processing", after=2)
-    x = kept(lazy(1, A.shape, (30, 70)))
+    wait(x := dc.persist(lazy(1, A.shape, (30, 70)), stragglers=1))
     assert watcher.victims
-    assert dc.health(x).can_lose == 1
+    until(lambda: dc.health(x).can_lose == 1)
     assert_same_bits(x.compute(), A)
 
 

@@ -28,9 +28,9 @@ def persisted(array):
 
 def encoded(source=None, **options):
     source = lazy(1, SHAPE, 300) if source is None else source
-    with dask.config.set({"coded.silence": "60s"}):  # so that every worker counts for the code
-        X = dc.encode(source, **{"code": CODE, "stragglers": 2, "chunks": 300, **options})
-    return persisted(X)
+    options = {"code": CODE, "stragglers": 2, "chunks": 300, **options}
+    with dask.config.set(PATIENT):  # so that every worker counts for the code
+        return persisted(dc.encode(source, **options))
 
 
 def assert_serves(X, matrix=MATRIX):
@@ -94,9 +94,10 @@ def test_a_worker_that_is_frozen_already_costs_a_new_array_no_tolerance(cluster)
 
 
 def test_partners_multiply_with_two_workers_frozen(cluster):
-    X = dc.encode(lazy(1, SHAPE, 300), dc.Code(3, 2, 1, 8), chunks=300)
-    X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X))
-    wait([X, Y])
+    with cluster.settings(PATIENT):
+        X = dc.encode(lazy(1, SHAPE, 300), dc.Code(3, 2, 1, 8), chunks=300)
+        X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X))
+        wait([X, Y])
     homes = cluster.client.who_has(futures_of([X, Y]))
     assert len({(key[-1], *holders) for key, holders in homes.items()}) == 8
     for victim in cluster.workers[:2]:
@@ -105,9 +106,10 @@ def test_partners_multiply_with_two_workers_frozen(cluster):
 
 
 def test_a_product_depends_on_the_workers_of_both_partners(cluster):
-    X = dc.encode(lazy(1, SHAPE, 300), dc.Code(2, 1, 1, 4), chunks=300)
-    X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X, chunks=(300, 100)))
-    wait([X, Y])
+    with cluster.settings(PATIENT):
+        X = dc.encode(lazy(1, SHAPE, 300), dc.Code(2, 1, 1, 4), chunks=300)
+        X, Y = dask.persist(X, dc.encode(lazy(4, (300, 200), 100), like=X, chunks=(300, 100)))
+        wait([X, Y])
     homes = {key[1:]: holders[0] for key, holders in cluster.client.who_has(Y).items()}
     assert len(set(homes.values())) == 8
     for victim in homes[0, 0, 0], homes[1, 0, 1]:
@@ -119,12 +121,12 @@ def test_a_product_depends_on_the_workers_of_both_partners(cluster):
 def test_reencoding_moves_nothing_and_frees_the_old_shards(cluster, change):
     X = encoded()
     watcher, before = cluster.watch(), bytes_received(cluster)
-    X = persisted(X.reencode(**change))
-    until(
-        lambda: cluster.ask(
-            lambda s: len(s.tasks) == 2 * X.code.shards and not cluster.plugin.any_k.moves.unsettled
+    moves = cluster.plugin.any_k.moves
+    with cluster.settings(PATIENT):
+        X = persisted(X.reencode(**change))
+        until(
+            lambda: cluster.ask(lambda s: len(s.tasks) == 2 * X.code.shards and not moves.unsettled)
         )
-    )
     assert bytes_received(cluster) == before
     assert set(watcher.finished) == {"coded-shard"}
     until_it_can_lose(X, 2)

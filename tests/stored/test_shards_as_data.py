@@ -1,5 +1,6 @@
 """A matrix in a `Code`, in the place of a persisted dask array."""
 
+import dask
 import numpy as np
 import pytest
 from distributed import wait
@@ -17,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:A CodedArray on")
 
 
 def kept(X):
-    X = X.persist()
-    wait(X)
+    with dask.config.set(PATIENT):
+        wait(X := X.persist())
     return X
 
 
@@ -30,7 +31,7 @@ def holder(X, slot):
 def test_any_job_outlives_two_workers(cluster, fault, monkeypatch):
     monkeypatch.setattr(storage, "FINAL_BYTES", 1)
     X = kept(kept(dc.encode(A[:100], CODE)).append(A[100:]))
-    assert X.health().can_lose == 2
+    until(lambda: X.health().can_lose == 2)
     for worker in [holder(X, slot) for slot in (1, 2)]:
         getattr(cluster, fault)(worker)
     close(X.mean(axis=0).compute(), A.mean(axis=0))

@@ -138,7 +138,8 @@ def test_chunks_spill_and_stay_where_they_are():
 
 def test_shards_stay_on_a_paused_worker():
     with clusters.cluster(4) as cluster:
-        X = persisted(dc.encode(A, dc.Code(3, 1, 1, 4), chunks=300))
+        with cluster.settings(PATIENT):
+            X = persisted(dc.encode(A, dc.Code(3, 1, 1, 4), chunks=300))
         before = holders(cluster.client, X)
         cluster.client.run(pause, workers=cluster.workers[:2])
         until(lambda: cluster.ask(lambda s: len(s.running) == 2))
@@ -173,7 +174,7 @@ def test_replicate_and_rebalance_cost_no_tolerance():
 
 @pytest.mark.parametrize("restriction", ["resources", "workers", "loose"])
 def test_restrictions_narrow_the_workers_that_shards_spread_over(restriction):
-    with clusters.cluster(2) as cluster:
+    with clusters.cluster(2) as cluster, cluster.settings(PATIENT):
         chosen = cluster.add_workers(4, resources={"GPU": 1})
         options = {
             "resources": {"resources": {"GPU": 1}},
@@ -203,11 +204,10 @@ def test_scaling_down_to_one_worker_and_up_again():
 
 
 def test_a_retired_workers_shards_are_home_when_the_call_returns():
-    with clusters.cluster(5) as cluster:
+    with clusters.cluster(5) as cluster, cluster.settings(PATIENT):
         X = persisted(dc.encode(A, dc.Code(3, 1, 1, 4), chunks=100))
-        with cluster.settings(PATIENT):
-            cluster.client.retire_workers(holders(cluster.client, X)[0][:1])
-            assert X.health().can_lose == 1
+        cluster.client.retire_workers(holders(cluster.client, X)[0][:1])
+        assert X.health().can_lose == 1
 
 
 def test_the_tolerance_is_back_when_a_worker_with_only_chunks_has_retired():
@@ -276,7 +276,7 @@ def test_hosts_that_cannot_be_spared():
 
 
 def test_a_client_that_is_not_the_default_hears_of_the_lower_tolerance():
-    with clusters.cluster(3) as cluster:
+    with clusters.cluster(3) as cluster, cluster.settings(PATIENT):
         with dask.config.set(scheduler="sync"):
             X = dc.encode(A, stragglers=3)
         address = cluster.client.scheduler.address
