@@ -160,7 +160,7 @@ def _line(bench: Rig, name: str, rounds: int, scale: float, healthy: bool) -> li
 
     is_small = name == "small tasks"
     JOBS[name](0 if is_small else scale)()  # each worker imports, and compiles
-    theirs, ours = both("healthy", 1 if is_small else rounds)
+    theirs, ours = both("healthy", 1 if is_small else 2 * rounds + 1)
     cost = statistics.median(scheduling[True]) / statistics.median(scheduling[False])
     line = [name, f"{theirs:.1f} s, {ours:.1f} s", f"{ours / theirs:.2f}", f"{cost:.2f}"]
     if healthy or is_small:

@@ -16,6 +16,7 @@ from estimators.tables import print_table
 # When a fault strikes, and when a job is given up, in units of plain Dask's healthy time.
 _MOMENTS = defaultdict(lambda: 0.15, frozen=0.4, killed=0.4)
 _LIMITS = defaultdict(lambda: 30.0, frozen=5.0)
+_SHORT_SECONDS = 2.5  # such a job varies more, and gets more rounds
 
 Times = dict[tuple[str, str], float]  # the median seconds, by condition and contender
 
@@ -57,7 +58,8 @@ class Race:
         grids, times = dict.fromkeys(self.workload.contenders, self.grid), defaultdict(list)
         if condition == "5%":
             grids[DASK], _ = self._sweep(condition, limit)
-        for turn in range(self.rounds):
+        is_short = condition == "healthy" and self.unit < _SHORT_SECONDS and self.shrink == 1
+        for turn in range(2 * self.rounds + 1 if is_short else self.rounds):
             for name, grid in reversed(grids.items()) if turn % 2 else grids.items():
                 if not turn or math.isfinite(times[name][0]):
                     times[name].append(self._once(name, grid, condition, limit, turn))

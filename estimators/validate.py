@@ -1,12 +1,13 @@
 """What the cost model is worth on shapes that it never saw: ``python -m estimators.validate``."""
 
+import itertools
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 import dask
@@ -16,7 +17,6 @@ from dask_coded.cli import calibration, candidates, clusters
 from dask_coded.cli.experiments import STORED, STORING, Experiment, Multiplying, Product
 from dask_coded.cost.model import COLUMNS, LatencyModel, shipped_model
 from dask_coded.planning.environment import cost_model
-from dask_coded.planning.plan import Plan
 from estimators.tables import print_table
 
 RIVALS = {
@@ -32,11 +32,12 @@ class Scale(NamedTuple):
     workers: int
     calibration_seconds: int
     sides: Sequence[int]
+    rough_rounds: int
     rounds: int
 
 
-FULL = Scale(8, 120, range(1117, 2000, 100), 5)
-TOY = Scale(3, 1, (97,), 1)
+FULL = Scale(8, 120, range(1117, 2000, 100), 3, 7)
+TOY = Scale(3, 1, (97,), 1, 1)
 
 Timing = tuple[Experiment, float]
 
@@ -55,26 +56,34 @@ def validate(toy: bool) -> None:
                 candidates.random_product(family, side, random, random.choice([4, 8, 16, 32, 64]))
                 for family, side in zip(families, scale.sides)
             ]
-            sweeps = [sweep(product, scale.rounds) for product in products]
+            sweeps = [sweep(product, scale) for product in products]
             stored = {method: _stored(method, scale, random) for method in (STORED[0], *STORING)}
             report_chunks(sweeps)
-            report_errors({"`coded_matmul`": [each["ours"] for each in sweeps], **stored})
+            timings = {"`coded_matmul`": [each["ours"] for each in sweeps], **stored}
+            every = (experiment for own in timings.values() for experiment, _ in own)
+            report_errors(timings, again=_median_times(every, scale.rough_rounds))
 
 
-def sweep(product: Product, rounds: int) -> dict[Any, Timing]:
-    """Time the chosen tiling among its rivals. The best of the sweep is under "best"."""
+def sweep(product: Product, scale: Scale) -> dict[str, Timing]:
+    """Time the `RIVALS`, and the "best" of a sweep.
+
+    That is timed afresh, since the least of several noisy times owes much to luck.
+    """
     click.echo(f"Sweeping {product.shape}", err=True)
     planner, whole = product.planner(), replace(product, chunks=("auto",) * 3)
     tilings = planner.sweep()
-    plans: dict[Any, Plan] = {rank: tilings[rank] for rank in _SWEPT_RANKS if rank < len(tilings)}
-    plans["ours"] = planner.best(0)
+    plans = {"ours": planner.best(0)}
     plans["formula"] = replace(planner, model=without_trees(planner.model)).best(0)
-    experiments = {name: Multiplying(product, "coded", plan) for name, plan in plans.items()}
-    experiments["given"] = Multiplying(product, "dask", planner.plain_dask())
-    experiments["auto"] = Multiplying(whole, "dask", whole.planner().plain_dask())
-    seconds = _median_times(dict.fromkeys(experiments.values()), rounds)
-    timings = {name: (each, seconds[each]) for name, each in experiments.items()}
-    return timings | {"best": min((timings[name] for name in plans), key=lambda each: each[1])}
+    swept = *plans.values(), *(tilings[rank] for rank in _SWEPT_RANKS if rank < len(tilings))
+    rough = _median_times((Multiplying(product, "coded", x) for x in swept), scale.rough_rounds)
+    experiments: dict[str, Experiment] = {
+        **{name: Multiplying(product, "coded", plan) for name, plan in plans.items()},
+        "best": min(rough, key=rough.__getitem__),
+        "given": Multiplying(product, "dask", planner.plain_dask()),
+        "auto": Multiplying(whole, "dask", whole.planner().plain_dask()),
+    }
+    seconds = _median_times(experiments.values(), scale.rounds)
+    return {name: (each, seconds[each]) for name, each in experiments.items()}
 
 
 def _stored(method: str, scale: Scale, random: Random) -> list[Timing]:
@@ -89,7 +98,9 @@ def _stored(method: str, scale: Scale, random: Random) -> list[Timing]:
 
 def _median_times(experiments: Iterable[Experiment], rounds: int) -> dict[Experiment, float]:
     """Take turns, so that a slow spell of the machine hits all alike."""
-    runs: dict[Experiment, Callable[[], float]] = {each: each.runner() for each in experiments}
+    runs: dict[Experiment, Callable[[], float]] = {
+        each: each.runner() for each in dict.fromkeys(experiments)
+    }
     times = zip(*([run() for run in runs.values()] for _ in range(rounds)))
     return dict(zip(runs, map(statistics.median, times)))
 
@@ -99,7 +110,7 @@ def without_trees(model: LatencyModel) -> LatencyModel:
     return replace(model, formula=replace(model.formula, forest=forest))
 
 
-def report_chunks(sweeps: Sequence[dict[Any, Timing]]) -> None:
+def report_chunks(sweeps: Sequence[dict[str, Timing]]) -> None:
     def line(name: str) -> list[str]:
         ratios = [each[name][1] / each["best"][1] for each in sweeps]
         return [RIVALS[name], f"{np.median(ratios):.2f}", f"{max(ratios):.2f}"]
@@ -108,19 +119,22 @@ def report_chunks(sweeps: Sequence[dict[Any, Timing]]) -> None:
     print_table("Chunks that the model chooses", header, map(line, RIVALS))
 
 
-def report_errors(timings: dict[str, list[Timing]]) -> None:
-    def error(model: LatencyModel, own: list[Timing]) -> str:
-        table = [[experiment.work[name] for name in COLUMNS] for experiment, _ in own]
-        measured = np.array([seconds for _, seconds in own])
-        return f"{np.median(np.abs(model.predict(table, trees=True) / measured - 1)):.0%}"
+def report_errors(timings: dict[str, list[Timing]], again: dict[Experiment, float]) -> None:
+    """``again`` has later times of the same work. No model can be much nearer than those are."""
+
+    def line(name: str, own: list[Timing]) -> list[str]:
+        experiments, measured = zip(*own)
+        table = [[each.work[column] for column in COLUMNS] for each in experiments]
+        guesses = [model.predict(table, trees=True) for model in models]
+        guesses.append([again[each] for each in experiments])
+        errors = np.median(np.abs(np.divide(guesses, measured) - 1), axis=1)
+        return [name, str(len(own)), *(f"{error:.0%}" for error in errors)]
 
     timings = timings | {"all": [each for own in timings.values() for each in own]}
     models = cost_model(), without_trees(cost_model()), shipped_model()
-    print_table(
-        "Median error of predicted times",
-        ("work", "shapes", "after calibration", "the same without trees", "shipped model"),
-        ([name, str(len(own)), *(error(x, own) for x in models)] for name, own in timings.items()),
-    )
+    header = "after calibration", "the same without trees", "shipped model", "a second timing"
+    lines = itertools.starmap(line, timings.items())
+    print_table("Median error of predicted times", ("work", "shapes", *header), lines)
 
 
 if __name__ == "__main__":

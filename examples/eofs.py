@@ -5,12 +5,13 @@ Needs xarray and zarr. The field is synthetic: three waves and noise, with NaN o
 
 import tempfile
 
+import dask
 import numpy as np
 import xarray as xr
 from distributed import Client, LocalCluster, wait
-from scipy.sparse.linalg import svds
 
-import dask_coded.xarray  # noqa: F401  (adds the `coded` accessor)
+import dask_coded as dc
+import dask_coded.xarray
 from dask_coded.cli.faults import Faults
 
 MODES = 3
@@ -47,23 +48,19 @@ def main(store):
         Client(cluster) as client,
         Faults(client) as faults,
     ):
-        ocean = field.isel(time=0, drop=True).notnull().compute()
-        coded = field.coded.encode(["lat", "lon"], skipna=True, stragglers=1).persist()
-        wait(coded.matrix)
-        print(coded)
+        kept = dc.persist(field, stragglers=1)
+        wait(kept)
+        print(dc.health(kept))
 
         faults.freeze(faults.workers[0])
         print("One worker is frozen from here on.")
 
-        _, values, vectors = svds(coded.matrix.as_operator(), MODES)
-        order = np.argsort(-values)
-        patterns = vectors[order].reshape(MODES, *ocean.shape)
-        eofs = xr.DataArray(patterns, ocean.coords, ("mode", "lat", "lon")).where(ocean)
-        series = coded.dot(eofs, skipna=True).compute()
+        series, values, eofs = dask.compute(*kept.coded.svd(["lat", "lon"], k=MODES))
 
-    print("Standard deviation of each mode:", series.std("time").values.round(2))
-    np.testing.assert_allclose(values[order], expected.S[:MODES])
-    np.testing.assert_allclose(abs(series), abs(expected.U * expected.S)[:, :MODES], atol=1e-6)
+    print("Standard deviation of each mode:", (series * values).std("time").values.round(2))
+    np.testing.assert_allclose(values, expected.S[:MODES])
+    patterns = eofs.fillna(0).values.reshape(MODES, -1)
+    np.testing.assert_allclose(abs(patterns), abs(expected.Vh[:MODES]), atol=1e-6)
     print("The result agrees with NumPy's SVD.")
 
 

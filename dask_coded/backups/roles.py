@@ -107,6 +107,10 @@ class Keep(Role):
     rows: tuple[str, int] | None = None  # their type and length, if they get mixtures too
 
 
+def is_stored_chunk(role: Role | None) -> bool:
+    return isinstance(role, Keep) and role.batch is not None
+
+
 def alias(shard: Any) -> Any:
     """Return the shard. Sent under this task's key, it leaves no second copy under its own."""
     return shard

@@ -26,7 +26,6 @@ from dask_coded.operands import lazy, validation
 from dask_coded.planning.sizes import even
 from dask_coded.plugin import queries
 from dask_coded.stored.coded_array import CodedArray
-from dask_coded.stored.durability import queries as stored
 from dask_coded.stored.passes import products, rounds
 
 logger = logging.getLogger(__name__)
@@ -214,7 +213,7 @@ class Rows:
             terms = [x._replace(beside=((self.targets.name, n, 0),)) for n, x in enumerate(terms)]
         assert self.client is not None
         request = rounds.Pass(terms, kernel(function, **how), client=self.client.id)
-        if sums := queries.ask(self.client, stored.multiply, request):
+        if sums := queries.ask(self.client, rounds.run, request):
             return sums[0]
         logger.info("A pass takes tasks, because a worker could not answer for its chunks.")
         return None

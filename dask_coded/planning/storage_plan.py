@@ -55,6 +55,7 @@ def rebuilding_work(data: StoredData, cluster: Cluster) -> dict[str, float]:
     lost = math.ceil(data.chunks / cluster.workers)
     read = data.data_pieces * lost * data.nbytes / data.chunks
     segments = lost + 1 + read / data.data_pieces // LONGEST_PIECE_BYTES
+    fetches = segments * data.data_pieces
     return _columns(
         data,
         cluster,
@@ -63,8 +64,8 @@ def rebuilding_work(data: StoredData, cluster: Cluster) -> dict[str, float]:
         copied=read * (1 + 2 / data.data_pieces),
         moved=read,
         tasks=2 * lost,
-        transfers=segments * data.data_pieces,
-        hops=3,
+        transfers=fetches,
+        hops=3 + fetches / 2,  # only two are under way at once
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from dask.typing import Key
@@ -9,7 +10,7 @@ from distributed import Scheduler, SchedulerPlugin
 
 from dask_coded import settings
 from dask_coded.backups.lineage import role_of
-from dask_coded.backups.roles import PROTECTED
+from dask_coded.backups.roles import PROTECTED, is_stored_chunk
 from dask_coded.compat import cluster, internals
 from dask_coded.compat.internals import NAME
 from dask_coded.errors import CodedError
@@ -58,6 +59,16 @@ def install(scheduler: Scheduler) -> None:
         plugin = CodedPlugin(scheduler)
         wrap(scheduler, plugin)
     scheduler.add_plugin(plugin, name=NAME)
+
+
+def plugin_keeping(scheduler: Scheduler, keys: Iterable[Key]) -> CodedPlugin | None:
+    """Return the plugin. After `uninstall`, this makes it keep these stored chunks again."""
+    install(scheduler)
+    if plugin := plugin_of(scheduler):
+        unknown = (scheduler.tasks.get(key) for key in keys if key not in plugin.keeper.chunks)
+        if chunks := [ts for ts in unknown if ts and ts.who_has and is_stored_chunk(role_of(ts))]:
+            plugin.take_in(chunks)
+    return plugin
 
 
 def preload(scheduler: Scheduler) -> None:

@@ -13,7 +13,7 @@ from dask.typing import Key
 from dask_coded.backups.journal import token_of
 from dask_coded.backups.lineage import first_input, role_of
 from dask_coded.backups.restrictions import Restriction
-from dask_coded.backups.roles import Keep
+from dask_coded.backups.roles import Keep, is_stored_chunk
 from dask_coded.backups.workers.judging import FROZEN, SLOW
 from dask_coded.coding.parity import stripes
 from dask_coded.coding.quorum import Tolerance
@@ -407,6 +407,5 @@ def _is_the_best(layout: StripeLayout, group: Group, eligible: Collection[Worker
 
 
 def _is_to_be_kept(ts: TaskState) -> bool:
-    role = role_of(ts)
-    is_new = isinstance(role, Keep) and role.batch is not None
-    return is_new and ts.state not in ("erred", "forgotten") and bool(clients_of(ts))
+    is_wanted = ts.state not in ("erred", "forgotten") and bool(clients_of(ts))
+    return is_stored_chunk(role_of(ts)) and is_wanted

@@ -12,16 +12,14 @@ from dask.typing import Key
 from distributed import Scheduler
 
 from dask_coded.backups.lineage import role_of
-from dask_coded.backups.roles import Keep
+from dask_coded.backups.roles import is_stored_chunk
 from dask_coded.backups.workers.watchdog import responsive
 from dask_coded.compat.state import WorkerState
-from dask_coded.plugin.installation import install, plugin_of
-from dask_coded.plugin.scheduler_plugin import CodedPlugin
+from dask_coded.plugin.installation import plugin_keeping, plugin_of
 from dask_coded.stored.durability import tasks
 from dask_coded.stored.durability.records import Group, StoredResult, holders_among
 from dask_coded.stored.health import Health
 from dask_coded.stored.passes.calls import unless_frozen
-from dask_coded.stored.passes.rounds import Pass, Round, Sums
 
 _BATCH_BYTES = 2**27  # that a worker checks at once, for they may have been spilled
 
@@ -33,16 +31,12 @@ class Findings(NamedTuple):
     unchecked: list[str]
 
 
-async def multiply(request: Pass, scheduler: Scheduler, may_wait: bool) -> Sums | None:
-    """Return the sums of a pass, or None if only tasks can get them."""
-    plugin = _plugin(scheduler, [term.key for term in request.terms])
-    return await Round(plugin, request).run() if plugin and may_wait else None
-
-
 def health(keys: Sequence[Key], scheduler: Scheduler) -> Health | None:
     """Return the health of the stored chunks among these keys, or None if there are none."""
-    chunks = [ts for key in keys if (ts := scheduler.tasks.get(key)) and _is_chunk(role_of(ts))]
-    plugin, awake = _plugin(scheduler, keys), responsive(scheduler)
+    chunks = [
+        ts for key in keys if (ts := scheduler.tasks.get(key)) and is_stored_chunk(role_of(ts))
+    ]
+    plugin, awake = plugin_keeping(scheduler, keys), responsive(scheduler)
     known = plugin.keeper.chunks if plugin else {}
     found = [_health(x, awake) for x in {known[ts.key].group for ts in chunks if ts.key in known}]
     if plain := [ts for ts in chunks if ts.key not in known and ts.who_wants]:
@@ -75,7 +69,7 @@ def nbytes(keys: Sequence[Key], scheduler: Scheduler) -> int | None:
 
 async def verify(keys: Sequence[Key], scheduler: Scheduler, may_wait: bool) -> Findings | None:
     """Have every copy of these chunks and of their parity checked. None if that cannot be done."""
-    if not (may_wait and (plugin := _plugin(scheduler, keys))):
+    if not (may_wait and (plugin := plugin_keeping(scheduler, keys))):
         return None
     chunks = [chunk for key in keys if (chunk := plugin.keeper.chunks.get(key))]
     blocks = [block for group in {chunk.group for chunk in chunks} for block in group.blocks()]
@@ -104,20 +98,6 @@ async def _is_intact(
         if not verdict:
             return verdict
     return True
-
-
-def _plugin(scheduler: Scheduler, keys: Sequence[Key]) -> CodedPlugin | None:
-    """Return the plugin. After `uninstall`, this makes it keep these chunks again."""
-    install(scheduler)
-    if plugin := plugin_of(scheduler):
-        unknown = (scheduler.tasks.get(key) for key in keys if key not in plugin.keeper.chunks)
-        if chunks := [ts for ts in unknown if ts and ts.who_has and _is_chunk(role_of(ts))]:
-            plugin.take_in(chunks)
-    return plugin
-
-
-def _is_chunk(role: object) -> bool:
-    return isinstance(role, Keep) and role.batch is not None
 
 
 class _GroupHealth(NamedTuple):

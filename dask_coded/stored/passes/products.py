@@ -20,7 +20,6 @@ from dask_coded.operands.view import View
 from dask_coded.plugin import queries
 from dask_coded.stored import forms
 from dask_coded.stored.chunk_storage import ChunkStorage
-from dask_coded.stored.durability import queries as stored
 from dask_coded.stored.passes import rounds
 
 logger = logging.getLogger(__name__)
@@ -81,9 +80,7 @@ def _suits_one_pass(matrix: View, block: Any, dtype: np.dtype) -> bool:
 
 def _sums(storage: ChunkStorage, request: rounds.Pass) -> rounds.Sums | None:
     if storage.client:
-        return queries.ask(
-            storage.client, stored.multiply, request._replace(client=storage.client.id)
-        )
+        return queries.ask(storage.client, rounds.run, request._replace(client=storage.client.id))
     chunks = (storage.nodes[term.key] for term in request.terms)
     return rounds.summed(request.multiply, request.terms, *chunks)
 

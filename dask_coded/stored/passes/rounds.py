@@ -13,20 +13,20 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.typing import Key
+from distributed import Scheduler
 
 from dask_coded.backups.journal import Run, token_of
 from dask_coded.backups.workers.judging import FROZEN, LATE, SLOW, pace, typical
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE
 from dask_coded.compat.state import TaskState, WorkerState, time
+from dask_coded.plugin.installation import plugin_keeping
+from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.stored.passes import recovery
-
-if TYPE_CHECKING:
-    from dask_coded.plugin.scheduler_plugin import CodedPlugin
 
 _LOOK_SECONDS = 0.02
 # One call reads no more than the most, for it may have been spilled. The least is worth a thread.
@@ -56,6 +56,12 @@ class Pass(NamedTuple):
     across: bool = False
     tol: float | None = None
     client: str = ""  # its id, for the journal
+
+
+async def run(request: Pass, scheduler: Scheduler, may_wait: bool) -> Sums | None:
+    """Answer a client with the sums of a pass, or with None if only tasks can get them."""
+    plugin = plugin_keeping(scheduler, [term.key for term in request.terms])
+    return await Round(plugin, request).run() if plugin and may_wait else None
 
 
 def keys_of(terms: Sequence[Term]) -> list[Key]:
