@@ -40,6 +40,13 @@ class TrainingSample(NamedTuple):
     features: Any
 
 
+class Origin(NamedTuple):
+    """An Origin is the id of a job's client, and the token of its `protect` block if it has one."""
+
+    client: str = ""
+    block: str = ""
+
+
 class Rescue(NamedTuple):
     """A Rescue is a backup of a task that has ended."""
 
@@ -58,12 +65,12 @@ class Job:
     started: float
     finished: float
     client: str = ""
+    block: str = ""  # the token of the `protect` block that it began in, or else its own
     predicted_seconds: float | None = None
     outline: str = ""
     counts: Counter[str] = field(default_factory=Counter)
     runs: dict[tuple[Key, str], Run] = field(default_factory=dict)
     rescues: deque[Rescue] = field(default_factory=lambda: deque(maxlen=_RUNS_OF_A_JOB))
-    is_protected: bool = False
     worked: float = 0.0  # seconds of its tasks
     wasted: float = 0.0  # and of their backups that lost
     sample: TrainingSample | None = None
@@ -123,7 +130,7 @@ class Journal:
         self.held_up = Counter[str]()  # backups that have ended, by the worker that caused them
         self.won, self.lost, self.wasted = 0, 0, 0.0  # of all backups; the last is in seconds
         self._departed: deque[str] = deque()
-        self._clients: dict[str, str] = {}  # by the tokens of jobs that may be yet to open
+        self._origins: dict[str, Origin] = {}  # by the tokens of jobs that may be yet to open
 
     def worker_joined(self, address: str, name: object) -> None:
         self.names[address] = str(name)
@@ -147,12 +154,17 @@ class Journal:
         if rescue.worker in self.names and rescue.worker not in self._departed:
             self.held_up[rescue.worker] += 1
 
-    def submitted(self, token: str, client: str) -> None:
-        """Note which client has submitted the tasks with this token."""
-        self._clients.pop(token, None)
-        self._clients[token] = client
-        if len(self._clients) > _INCIDENTS:
-            del self._clients[next(iter(self._clients))]
+    def submitted(self, token: str, origin: Origin) -> None:
+        """Note where the tasks with this token come from."""
+        self._origins.pop(token, None)
+        self._origins[token] = origin
+        if len(self._origins) > _INCIDENTS:
+            del self._origins[next(iter(self._origins))]
+
+    def latest(self, count: int) -> list[Job]:
+        """Return the latest jobs. All that began in one `protect` block count as one."""
+        blocks = list(dict.fromkeys(job.block for job in reversed(self.jobs.values())))[:count]
+        return [job for job in self.jobs.values() if job.block in blocks]
 
     def job(self, key: Key, now: float) -> Job:
         """Return the job of one of our tasks."""
@@ -170,8 +182,8 @@ class Journal:
         if token not in self.jobs:
             if len(self.jobs) == _JOBS:
                 del self.jobs[next(iter(self.jobs))]
-            client = self._clients.get(token, "")
-            self.jobs[token] = Job(now, now, client, busy=(self.busy, self.busy))
+            client, block = self._origins.get(token, Origin())
+            self.jobs[token] = Job(now, now, client, block or token, busy=(self.busy, self.busy))
         return self.jobs[token]
 
     def credit(self, job: Job, run: Run) -> None:
@@ -199,7 +211,7 @@ class Journal:
         """Return the job of a block that has submitted another graph, and make it the latest."""
         job = self._blocks.setdefault(token, self.named(token, now))
         del self.jobs[token]
-        self.jobs[token], job.is_protected, job.client = job, True, client
+        self.jobs[token], job.client = job, client
         return job
 
     def forget(self, token: str) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 from distributed import Client
 
 from dask_coded import settings
+from dask_coded.backups.journal import Origin
 from dask_coded.backups.roles import BACKUPS, BACKUPS_BY_LAYER, PROTECTED
 from dask_coded.compat import internals
 from dask_coded.compat.client import (
@@ -103,6 +104,12 @@ def _block_of(client: Client) -> _Block | None:
     return _program if settings.protect() else None
 
 
+def origin_of(client: Client) -> Origin:
+    """Return what the journal files a job under, if this thread submits it now."""
+    block = _block_of(client)
+    return Origin(client.id, block.token if block and block is not _program else "")
+
+
 def _scatter_targets(client: Client) -> list[str] | None:
     """Return the workers that a protected scatter may use, or None if it may use any."""
     return queries.unfrozen(client) if _block_of(client) else None
@@ -115,7 +122,7 @@ def _annotations(client: Client, graph: Any) -> dict[str, Any]:
     if block := _block_of(client):
         queries.prepare(client)
         block.was_used = True
-        found[PROTECTED] = block.token, block.pure
+        found[PROTECTED] = block.token, origin_of(client).block, block.pure
     return found
 
 

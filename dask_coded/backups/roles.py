@@ -12,7 +12,7 @@ from dask_coded.coding.quorum import Quorum, Tolerance
 from dask_coded.compat.worker import send_with_result
 
 # Tasks that are not ours are marked by these annotations.
-PROTECTED = "coded_protected"  # a token for the journal, and whether the job is declared pure
+PROTECTED = "coded_protected"  # a token for the journal, that of its block, and if it is pure
 BACKUPS = "coded_backups"  # the user's word on whether a task may run twice
 BACKUPS_BY_LAYER = "coded_backups_by_layer"  # the same, for layers that Dask may fuse
 SCRATCH = "coded_scratch"  # we persist it for one call, so it is no snapshot of the user's

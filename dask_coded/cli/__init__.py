@@ -23,7 +23,7 @@ from dask_coded.errors import CodedError
 Shape = tuple[int, ...]
 
 
-class _Group(click.Group):
+class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -62,7 +62,7 @@ _FILE = click.option(
 )
 
 
-@click.group(cls=_Group, context_settings={"show_default": True})
+@click.group(cls=_Commands, context_settings={"show_default": True})
 def coded() -> None:
     """Keep Dask's jobs going while workers are slow, frozen or dead."""
 

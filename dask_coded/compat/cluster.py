@@ -82,8 +82,8 @@ def shuffle_is_abandoned(scheduler: Scheduler, barrier: TaskState) -> bool:
     return barrier.key.rpartition("-")[2] not in scheduler.plugins["shuffle"].active_shuffles
 
 
-class _Call:
-    """A _Call is unpickled as the result of calling a function."""
+class _CallOnArrival:
+    """A _CallOnArrival is unpickled as the result of calling a function."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._call = function, arguments
@@ -94,9 +94,9 @@ class _Call:
 
 def warn(scheduler: Scheduler, client: str, message: str) -> None:
     """Give a client a `CodedWarning`, or a `UserWarning` if it has not imported this package."""
-    modules = _Call(getattr, _Call(importlib.import_module, "sys"), "modules")
-    errors = _Call(dict.get, modules, CodedWarning.__module__)
-    category = _Call(getattr, errors, CodedWarning.__name__, UserWarning)
+    modules = _CallOnArrival(getattr, _CallOnArrival(importlib.import_module, "sys"), "modules")
+    errors = _CallOnArrival(dict.get, modules, CodedWarning.__module__)
+    category = _CallOnArrival(getattr, errors, CodedWarning.__name__, UserWarning)
     warning = {"message": pickle.dumps(message), "category": pickle.dumps(category)}
     scheduler.client_send(client, {"op": "event", "topic": "warn", "event": (time(), warning)})
 

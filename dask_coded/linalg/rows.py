@@ -16,6 +16,7 @@ import numpy as np
 from distributed import Client
 from threadpoolctl import threadpool_limits
 
+from dask_coded.backups.protection import origin_of
 from dask_coded.backups.roles import SCRATCH
 from dask_coded.coding.chunks import is_sparse
 from dask_coded.linalg import alignment, passes
@@ -212,7 +213,7 @@ class Rows:
         else:
             terms = [x._replace(beside=((self.targets.name, n, 0),)) for n, x in enumerate(terms)]
         assert self.client is not None
-        request = rounds.Pass(terms, kernel(function, **how), client=self.client.id)
+        request = rounds.Pass(terms, kernel(function, **how), origin=origin_of(self.client))
         if sums := queries.ask(self.client, rounds.run, request):
             return sums[0]
         logger.info("A pass takes tasks, because a worker could not answer for its chunks.")

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _STATES = "unreadable", "repairing", "degraded", "storing", "safe"  # from the worst to the best
 
 
-class _Part(NamedTuple):
-    """A part is a group of chunks that share parity, or the shards of one chunk."""
+class _Portion(NamedTuple):
+    """A portion is a group of chunks that share parity, or the shards of one chunk."""
 
     name: str
     tasks: Collection[TaskState]
@@ -37,14 +37,14 @@ class _Part(NamedTuple):
 def collections(plugin: CodedPlugin, frozen: Collection[str]) -> tuple[StoredStatus, ...]:
     """Return the state of each stored collection, the worst first. Frozen workers count as gone."""
     awake = {ws for address, ws in plugin.scheduler.workers.items() if address not in frozen}
-    by_name = defaultdict[str, list[_Part]](list)
+    by_name = defaultdict[str, list[_Portion]](list)
     for part in *(_group(x, awake) for x in plugin.keeper.groups), *_shards(plugin, awake):
         by_name[part.name].append(part)
     found = (_collection(name, parts) for name, parts in by_name.items())
     return tuple(sorted(found, key=lambda each: (_STATES.index(each.state), each.name)))
 
 
-def _collection(name: str, parts: list[_Part]) -> StoredStatus:
+def _collection(name: str, parts: list[_Portion]) -> StoredStatus:
     tasks = [ts for part in parts for ts in part.tasks]
     return StoredStatus(
         name=printable(name),
@@ -58,7 +58,7 @@ def _collection(name: str, parts: list[_Part]) -> StoredStatus:
     )
 
 
-def _state(part: _Part) -> str:
+def _state(part: _Portion) -> str:
     if part.is_new:
         return "storing"
     if part.can_lose < 0:
@@ -68,7 +68,7 @@ def _state(part: _Part) -> str:
     return "repairing" if part.missing else "degraded"
 
 
-def _group(group: Group, awake: set[WorkerState]) -> _Part:
+def _group(group: Group, awake: set[WorkerState]) -> _Portion:
     holder = holders_among(awake)
     newest = group.next_layout or group.layout
     pieces = [*group.chunks, *(newest.all_blocks() if newest else ())]
@@ -78,12 +78,12 @@ def _group(group: Group, awake: set[WorkerState]) -> _Part:
     else:
         can_lose = 0 if all(map(holder, group.chunks)) else -1
     tasks, is_new = [each.task for each in pieces], not (group.layout or group.is_announced)
-    return _Part(
+    return _Portion(
         str(group.role.batch), tasks, group.role.tolerance.workers, can_lose, missing, is_new
     )
 
 
-def _shards(plugin: CodedPlugin, awake: set[WorkerState]) -> Iterator[_Part]:
+def _shards(plugin: CodedPlugin, awake: set[WorkerState]) -> Iterator[_Portion]:
     tracker, can_lose = plugin.any_k.shards, functools.cache(_can_lose)
     for chunk in {each for each in tracker.chunks.values() if each.phase is not ChunkPhase.LAZY}:
         homes = {}
@@ -92,7 +92,7 @@ def _shards(plugin: CodedPlugin, awake: set[WorkerState]) -> Iterator[_Part]:
                 home = tracker.holder(ts)
                 homes[slot] = home if home in readable else min(readable, key=str)
         tasks = list(chunk.shards.values())
-        yield _Part(
+        yield _Portion(
             name=tasks[0].key[0],
             tasks=tasks,
             tolerance=chunk.storage.tolerance.workers,

@@ -36,7 +36,7 @@ _CLOSE, _FLOPS_A_SECOND, _SHORT_SECONDS = 1.1, 4e10, 0.1
 _UNCODED = Code(1, 1, 1, 1)
 
 
-class _Candidate(NamedTuple):
+class _TimedTiling(NamedTuple):
     """A tiling, with its work and its predicted time."""
 
     seconds: float
@@ -93,7 +93,7 @@ class Planner:
     def _count(self, sizes: np.ndarray) -> Work:
         return count_work(self.describe(self.problem, self.code, sizes), self.cluster)
 
-    def _plan(self, candidate: _Candidate) -> Plan:
+    def _plan(self, candidate: _TimedTiling) -> Plan:
         problem, (seconds, size, work) = self.problem, candidate
         height, length, width = size.tolist()
         piece = int(single.piece_size(problem.inner, length)) if is_plain(self.code) else length
@@ -133,7 +133,7 @@ class Planner:
     def _room(self, share: float) -> float:
         return share * (self.cluster.memory or math.inf)
 
-    def _ranked(self) -> list[_Candidate]:
+    def _ranked(self) -> list[_TimedTiling]:
         """Return the most promising tilings that fit in memory, fastest first."""
         sizes = self._tilings()
         work = self._count(sizes)
@@ -146,10 +146,10 @@ class Planner:
         shortlist = fitting[np.argsort(rough, kind="stable")[:_SHORTLIST]]
         return sorted(self._predicted(sizes, work, shortlist), key=lambda each: each.seconds)
 
-    def _predicted(self, sizes: np.ndarray, work: Work, rows: np.ndarray) -> list[_Candidate]:
+    def _predicted(self, sizes: np.ndarray, work: Work, rows: np.ndarray) -> list[_TimedTiling]:
         times = self.model.predict(work.features[rows], trees=True).tolist()
         return [
-            _Candidate(seconds, sizes[row], Work(*(column[row] for column in work)))
+            _TimedTiling(seconds, sizes[row], Work(*(column[row] for column in work)))
             for seconds, row in zip(times, rows)
         ]
 
@@ -192,7 +192,7 @@ def plan_of(
     )
 
 
-def _with_a_fault(candidate: _Candidate) -> float:
+def _with_a_fault(candidate: _TimedTiling) -> float:
     product = 2 * candidate.work.features[:3].prod() / _FLOPS_A_SECOND
     return candidate.seconds + max(_SHORT_SECONDS, product) / 2
 

@@ -261,6 +261,8 @@ def _training_samples(scheduler: Scheduler) -> list[tuple[Any, float]]:
 
 def _history(tokens: Collection[str] | None, last: int, scheduler: Scheduler) -> History:
     journal = _journal(scheduler)
-    tokens = list(journal.jobs)[-last:] if tokens is None else tokens
-    jobs = [job for token, job in journal.jobs.items() if token in tokens]
+    if tokens is None:
+        jobs = journal.latest(last)
+    else:
+        jobs = [job for token, job in journal.jobs.items() if token in tokens]
     return History(jobs, list(journal.incidents), journal.names, time())

@@ -18,7 +18,7 @@ from distributed import Scheduler
 from dask_coded.backups.copies import Copies
 from dask_coded.backups.effects import writers
 from dask_coded.backups.effects.repeats import Repeats
-from dask_coded.backups.journal import Journal, Run, token_of
+from dask_coded.backups.journal import Journal, Origin, Run, token_of
 from dask_coded.backups.ledger import Ledger
 from dask_coded.backups.lineage import Lineage, Owner, is_barrier, role_of
 from dask_coded.backups.rescue.attempts import Backups
@@ -118,7 +118,7 @@ class CodedPlugin(SchedulerPlugin):
             self.repeats.note_collection(submitted)
         ours = {ts.group: ts.key for ts in submitted if role_of(ts)}
         for key in ours.values():
-            self.journal.submitted(token_of(key), client)
+            self.journal.submitted(token_of(key), Origin(client, submission.block))
         owner = None
         if (submission.token or self.protects_all) and not submission.is_exempt:
             token = submission.token or self._default_jobs.token_for(client, keys)

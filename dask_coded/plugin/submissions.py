@@ -19,7 +19,8 @@ _OUTPUTS = 1000  # of a client's job, the latest, by which it is known to be und
 class Submission(NamedTuple):
     """A Submission says how the graph that is arriving was submitted."""
 
-    token: str | None = None  # of the client's own `protect` block
+    token: str | None = None  # of the client's own `protect` block, or of its setting
+    block: str = ""  # the same, but only of a block
     is_pure: bool = False
     is_exempt: bool = False
     is_of_futures: bool = True  # it comes from `Client.submit` or `Client.map`
@@ -28,7 +29,7 @@ class Submission(NamedTuple):
 
 def read(annotations: dict[str, Any], *, is_of_futures: bool) -> Submission:
     """Return what a graph's annotations ask for, and take our own out of ``annotations``."""
-    token, is_pure = annotations.pop(PROTECTED, None) or (None, False)
+    token, block, is_pure = annotations.pop(PROTECTED, None) or (None, "", False)
     given = {PROTECT: annotations.pop(PROTECT, True), PURE: annotations.pop(PURE, False)}
     for name, value in given.items():
         if not isinstance(value, bool):
@@ -37,7 +38,7 @@ def read(annotations: dict[str, Any], *, is_of_futures: bool) -> Submission:
                 "Give True or False."
             )
             return Submission(is_exempt=True, is_of_futures=is_of_futures, mistake=mistake)
-    return Submission(token, is_pure or given[PURE], not given[PROTECT], is_of_futures)
+    return Submission(token, block, is_pure or given[PURE], not given[PROTECT], is_of_futures)
 
 
 class DefaultJobs:

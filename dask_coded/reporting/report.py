@@ -6,11 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import dask
+from tlz import groupby
 
-from dask_coded.backups.journal import History, Incident, Rescue, Run, kind_of, token_of
+from dask_coded.backups.journal import History, Incident, Job, Rescue, Run, kind_of, token_of
 from dask_coded.coding.code import whole_number
 from dask_coded.errors import CodedTypeError, CodedValueError
 from dask_coded.plugin import queries
@@ -112,8 +114,8 @@ class Report:
         plan, such as `CodedArray.matvec`.
     started, used, backups : int
         How many products were started, how many were decoded, and how many of those that were
-        started stood in for a product that was late or lost. Under `protect`, ``backups`` counts
-        those of tasks.
+        started stood in for a product that was late or lost. In a job that is no product,
+        ``backups`` counts those of tasks.
     workers : dict of str to WorkerReport
         By address. Each has its worker's name.
     task_backups : tuple of BackupReport
@@ -157,7 +159,8 @@ def report(result: Any = None, *, last: int = 1) -> Report:
         coded products in its graph.
     last : int
         With no ``result``, cover this many of the scheduler's latest jobs, such as a solver's
-        products. A block of `protect` is one job. The scheduler remembers 64, of all clients.
+        products. All that a block of `protect` runs is one job, so put a fit in one to see it
+        whole. The scheduler remembers 64 products, passes and blocks, of all clients.
 
     Returns
     -------
@@ -219,12 +222,13 @@ def _summarise(history: History) -> Report:
     events, by_worker = _events(incidents, start, end), defaultdict(list)
     for run in runs:
         by_worker[run.worker].append(run)
+    by_block = groupby(attrgetter("block"), sorted(jobs, key=attrgetter("started")))
     return Report(
         seconds=end - start,
         predicted_seconds=sum(predictions) if len(predictions) == len(jobs) else None,
         started=counts["started"] + counts["backups"],
         used=counts["used"],
-        backups=counts["backups"] + sum(len(job.rescues) for job in jobs if job.is_protected),
+        backups=sum(map(_backups_of, jobs)),
         workers={
             address: _worker(
                 names.get(address, address), by_worker[address], events.get(address, [])
@@ -235,13 +239,20 @@ def _summarise(history: History) -> Report:
         _omitted=counts["omitted"],
         _outline=jobs[0].outline * (len({job.outline for job in jobs}) == 1),
         task_backups=tuple(_backup(each, incidents, now) for job in jobs for each in job.rescues),
-        jobs=tuple(
-            JobReport(
-                x.client, datetime.fromtimestamp(x.started).astimezone(), x.finished - x.started
-            )
-            for x in jobs
-        ),
+        jobs=tuple(map(_job, by_block.values())),
     )
+
+
+def _job(parts: Sequence[Job]) -> JobReport:
+    """Return the report of one job, or of all that began in one block of `protect`."""
+    first, end = parts[0], max(part.finished for part in parts)
+    started = datetime.fromtimestamp(first.started).astimezone()
+    return JobReport(first.client, started, end - first.started)
+
+
+def _backups_of(job: Job) -> int:
+    """Return the backups of a job's products or, if it is no product, those of its tasks."""
+    return job.counts["backups"] if job.counts["started"] else len(job.rescues)
 
 
 def _backup(rescue: Rescue, incidents: Iterable[Incident], now: float) -> BackupReport:

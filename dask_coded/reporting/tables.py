@@ -16,7 +16,7 @@ _MOST_EVENTS, _MOST_WORKERS, _MOST_BACKUPS, _MOST_JOBS = 4, 32, 10, 5
 
 
 def text(report: Report) -> str:
-    lines = table([_HEADER, *_rows(report)], left=_WORDS)
+    lines = table(_table(report), left=_WORDS)
     return "\n".join([*_summary(report), lines, *_notes(report)])
 
 
@@ -30,7 +30,8 @@ def html(report: Report) -> str:
         return f'<tr style="background:{"#e6900033" if troubled else "none"}">{"".join(inner)}</tr>'
 
     headline, *rest = map(escape, _summary(report))
-    rows = row(_HEADER, "th") + "".join(row(each, "td", bool(each[1])) for each in _rows(report))
+    header, *body = _table(report)
+    rows = row(header, "th") + "".join(row(each, "td", bool(each[1])) for each in body)
     return (
         '<div style="border-left:3px solid #8888;padding:2px 0 2px 12px">'
         f"<strong>{headline}</strong><br>{'<br>'.join(rest)}"
@@ -40,10 +41,11 @@ def html(report: Report) -> str:
 
 
 def _summary(report: Report) -> list[str]:
-    predicted = report.predicted_seconds
+    predicted, count = report.predicted_seconds, len(report.jobs)
+    jobs = counted(count, "job") if count > 1 else "job"
     plan = "" if predicted is None else f"; the plan predicted {duration(predicted)}"
     return [
-        f"The job took {duration(report.seconds)}{plan}.",
+        f"The {jobs} took {duration(report.seconds)}{plan}.",
         f"{counted(report.started, 'product')} started, {report.used:,} used, "
         * bool(report.started)
         + f"{counted(report.backups, 'backup')}.",
@@ -66,6 +68,12 @@ def _label(report: Report, address: str) -> str:
     """Return a worker's address, after its name if its operator gave it one."""
     name = report.workers[address].name if address in report.workers else ""
     return address if name in ("", address) else f"{printable(name)} ({address})"
+
+
+def _table(report: Report) -> list[tuple[str, ...]]:
+    """Return the header and the rows. A job that has no products has no columns for them."""
+    rows = [_HEADER, *_rows(report)]
+    return rows if report.started else [(*row[:_WORDS], row[-1]) for row in rows]
 
 
 def _rows(report: Report) -> list[tuple[str, ...]]:

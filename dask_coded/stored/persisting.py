@@ -31,7 +31,7 @@ def persist(
 
     The chunks are those that ``x.persist()`` would make, with parity beside them. A lost chunk is
     rebuilt in the background, and jobs that read the data do not wait for a slow or frozen worker.
-    When `distributed.wait` returns, the tolerance is there.
+    Once `distributed.wait` has returned, the data outlives the loss of ``stragglers`` workers.
 
     Parameters
     ----------
@@ -62,7 +62,8 @@ def persist(
     if not (is_labelled or isinstance(x, da.Array) or frames.is_lazy_frame(x)):
         raise CodedTypeError(
             "`persist` keeps a dask array, DataFrame or Series, or an xarray DataArray or Dataset, "
-            f"not a {type(x).__name__}. Make it one of those first, as with `da.from_array`."
+            f"not a {type(x).__name__}. Make it one of those first, as with `da.from_array`. "
+            "`encode` takes a NumPy or SciPy matrix as it is."
         )
     entry.check_reachable(x)
     hosts = whole_number("hosts", 0 if hosts is None else hosts, least=0)
@@ -110,7 +111,8 @@ def _of_xarray(x: Any, kept: Callable[..., Sequence[da.Array]], workers: int) ->
     """Persist the lazy variables. Several keep their chunks, which must go on matching."""
     x = x.copy(deep=False)
     is_dataset = hasattr(x, "data_vars")
-    own = x.variables.values() if is_dataset else [x.variable, *x.coords.variables.values()]
+    data = x.data_vars.variables.values() if is_dataset else [x.variable]
+    own = *data, *x.coords.variables.values()  # the first gives the stored data its name
     lazy = [variable for variable in own if variable.chunks is not None]
     arrays = [variable.data.copy() for variable in lazy]
     arrays = [_spread(arrays[0], workers)] if len(arrays) == 1 else arrays

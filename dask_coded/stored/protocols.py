@@ -25,7 +25,8 @@ _UNKNOWN_TO_DASK = "The `.*` function is not implemented by Dask"
 def refusal(what: str) -> CodedTypeError:
     return CodedTypeError(
         f"{what} would gather the whole matrix into one process. Call its `compute()` if you mean "
-        "that. `decode()` gives a plain dask array, and `coded_matmul(a, b)` a product."
+        "that, or else do this step before `encode`. `decode()` gives a plain dask array, and "
+        "`coded_matmul(a, b)` a product."
     )
 
 

@@ -25,7 +25,7 @@ def text(matrix: View) -> str:
 
 def html(matrix: View) -> str:
     cells = {name: escape(value) for name, value in _facts(matrix).items()}
-    cells["shards"] += _drawing(matrix.code.threshold, matrix.code.shards)
+    cells["pieces"] += _drawing(matrix.code.threshold, matrix.code.shards)
     rows = "".join(
         f'<tr style="background:none"><th style="{_CELL};font-weight:normal;opacity:.75">{name}'
         f'</th><td style="{_CELL}">{cell}</td></tr>'
@@ -51,10 +51,15 @@ def _facts(matrix: View) -> dict[str, str]:
     tolerance = f"{counted(spared, 'worker')} may fail" if spared else "no worker may fail"
     if hosts := matrix._storage.tolerance.hosts:
         tolerance += f", or {counted(hosts, 'whole host')}"
-    unit = "chunk" if has_shards(matrix) else "stripe"
+    if has_shards(matrix):
+        form = f"shards of {code}, {matrix.side} side"
+        pieces = f"{code.shards} shards of each chunk; the threshold is {code.threshold}"
+    else:
+        form = "exact chunks, with parity"
+        pieces = f"any {code.threshold} of {code.shards} in a stripe give the rest"
     return {
-        "code": f"{code}, {matrix.side} side{', transposed' if matrix._transposed else ''}",
-        "shards": f"{code.shards} of each {unit}; the threshold is {code.threshold}",
+        "kept as": form + ", transposed" * matrix._transposed,
+        "pieces": pieces,
         "storage": _storage(matrix),
         "tolerance": tolerance if lazy else f"{tolerance} by design; see health()",
         "state": "lazy; persist() keeps it" if lazy else "persisted",

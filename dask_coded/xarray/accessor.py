@@ -29,7 +29,7 @@ class CodedAccessor:
         >>> int(x.coded.dot(x))
         14
         """
-        return products.dot(self._array, other, dim, **options)
+        return products.dot(self._array, other, dim=dim, **options)
 
     def svd(self, dim: Any, k: int | None = None, *, mode_dim: Hashable = "mode") -> SVDResult:
         """Compute `dask_coded.xarray.svd` of this array, with patterns over ``dim``.

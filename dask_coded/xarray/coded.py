@@ -107,7 +107,7 @@ class CodedDataArray(xr.DataArray):
 
     def dot(self, other: Any, dim: Any = None, **options: Any) -> Any:
         """Return `dask_coded.xarray.dot` of this array and ``other``."""
-        return products.dot(self, other, dim, **options)
+        return products.dot(self, other, dim=dim, **options)
 
     def __matmul__(self, other: Any) -> Any:
         return products.dot(self, other)

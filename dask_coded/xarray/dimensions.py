@@ -58,6 +58,19 @@ def labelled(data: Any, order: Dims, labels: xr.DataArray) -> xr.DataArray:
     return labels.copy(deep=False, data=data.transpose(axes) if axes else data)
 
 
+def in_regular_chunks(result: xr.DataArray, *sources: xr.DataArray | xr.Variable) -> xr.DataArray:
+    """Return a result in chunks that Zarr accepts, but for those that it shares with a source."""
+    given = {pair for each in sources for pair in zip(each.dims, each.chunks or ())}
+    sizes = {
+        axis: max(chunks)
+        for axis, (name, chunks) in enumerate(zip(result.dims, result.chunks or ()))
+        if (name, chunks) not in given and set(chunks[:-1]) - {max(chunks)}
+    }
+    if not sizes:
+        return result
+    return result.copy(deep=False, data=result.data.rechunk(sizes, method="tasks"))
+
+
 def _reshaped(data: Any, shape: list[int]) -> Any:
     if 0 in shape:  # which Dask cannot reshape
         return da.zeros(shape, dtype=data.dtype, chunks=-1)

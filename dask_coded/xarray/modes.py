@@ -73,16 +73,17 @@ def svd(array: Any, dim: Any, k: int | None = None, *, mode_dim: Hashable = "mod
     matrix = matrix if has_row.all() else matrix[has_row]
     u, s, vh = linalg.svd(matrix if has_column.all() else matrix[:, has_column], k)
 
-    def with_labels(vectors: Any, dims: Dims) -> xr.DataArray:
+    def with_labels(title: str, vectors: Any, dims: Dims) -> xr.DataArray:
         shape = [*(array.sizes[name] for name in dims), len(s)]
         coords = {name: x for name, x in array.coords.items() if set(x.dims) <= set(dims)}
-        outline = xr.DataArray(da.empty(shape, chunks=-1), coords, [*dims, mode_dim])
-        return labelled(vectors, outline.dims, outline).assign_coords({mode_dim: np.arange(len(s))})
+        outline = xr.DataArray(da.empty(shape, chunks=-1), coords, [*dims, mode_dim], title)
+        factor = dimensions.in_regular_chunks(labelled(vectors, outline.dims, outline), array)
+        return factor.assign_coords({mode_dim: np.arange(len(s))})
 
     return SVDResult(
-        with_labels(_masked(u, has_row), rows),
-        with_labels(s, []),
-        with_labels(_masked(vh.T, has_column), columns).transpose(mode_dim, ...),
+        with_labels("U", _masked(u, has_row), rows),
+        with_labels("S", s, []),
+        with_labels("Vh", _masked(vh.T, has_column), columns).transpose(mode_dim, ...),
     )
 
 

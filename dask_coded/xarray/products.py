@@ -28,8 +28,7 @@ def dot(
     a, b, *more : DataArray, CodedDataArray or Variable
         One or more, multiplied in their order. Coordinates are aligned and kept as in `xarray.dot`.
     dim : str, iterable of hashable or ..., optional
-        The dimensions to sum over. The default is those that operands share. It may also
-        follow two arrays, by position.
+        The dimensions to sum over. The default is those that operands share.
     skipna : bool
         Count NaN as zero.
     **options
@@ -53,8 +52,6 @@ def dot(
     array([12., 30.])
     """
     arrays = [a] if b is None else [a, b, *more]
-    if len(arrays) == 3 and not hasattr(arrays[2], "dims") and dim is None:
-        dim = arrays.pop()
     given, chunks = list(map(_operand, arrays)), options.pop("chunks", "auto")
     options.pop("optimize", None)  # which `xarray.dot` passes to `einsum`
     counts = Counter(name for each in given for name in _labels(each).dims)
@@ -70,14 +67,16 @@ def dot(
         result = _of_two(result, other, now, skipna, options)
     assert isinstance(result, xr.DataArray)
     result = _in_chunks(labels.copy(deep=False, data=result.transpose(*labels.dims).data), chunks)
+    if chunking.is_auto(chunks):
+        result = dimensions.in_regular_chunks(result, *arrays)
     return result.variable if all(isinstance(each, xr.Variable) for each in arrays) else result
 
 
 def _operand(value: Any) -> Operand:
     if not isinstance(value, xr.DataArray | xr.Variable):
         raise CodedTypeError(
-            f"`dot` takes DataArrays, not {type(value).__name__}. Use a Dataset's `coded.dot`, "
-            "or `coded_matmul` for arrays without labels."
+            f"`dot` takes DataArrays, not {type(value).__name__}. Name dimensions with `dim=`. "
+            "A Dataset has `coded.dot`, and `coded_matmul` takes arrays without labels."
         )
     if isinstance(value, xr.Variable):
         return xr.DataArray(value)

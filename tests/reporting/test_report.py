@@ -8,6 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import wait
 
 import dask_coded as dc
 from tests.support.clusters import PATIENT, until
@@ -94,3 +95,25 @@ def test_a_job_lasts_until_its_parts_are_summed(cluster):
     np.testing.assert_allclose(c.persist().compute(), 60)
     assert c.name in {run.key[0] for run in dc.report(c)._runs}
     assert c.name.startswith("coded-sum")
+
+
+def test_all_that_a_block_runs_is_one_job(cluster):
+    with cluster.settings(PATIENT):
+        dc.coded_matmul(A, B, chunks=-1).compute()
+        with dc.protect():
+            wait(X := dc.encode(A + 1, stragglers=1).persist())
+            (X @ np.ones(90)).compute()
+            X.matvec(np.ones(90))
+    report = dc.report()
+    assert (len(report.jobs), report.used) == (1, 16)
+    assert report.jobs[0].seconds == report.seconds
+    assert dc.report(last=2).used == 17
+    assert "The 2 jobs took" in repr(dc.report(last=2))
+
+
+def test_storing_counts_its_backups_and_has_no_columns_for_products(cluster):
+    cluster.watch().strike(cluster.freeze, "coded-chunk", "processing")
+    wait(_kept := dc.persist(lazy(1, (120, 90), (15, 90)), stragglers=1))
+    report = dc.report()
+    assert report.backups == len(report.task_backups) > 0
+    assert "products used" not in repr(report)

@@ -109,7 +109,7 @@ def test_a_worker_that_stays_frozen_is_replaced(shared):
 @pytest.mark.parametrize("stage", ["coded-chunk", "coded-stripe", "coded-parity"])
 def test_a_fault_while_it_is_made(shared, fault, stage):
     watcher = shared.watch()
-    watcher.strike(getattr(shared, fault), stage, "processing", after=2)
+    watcher.strike(getattr(shared, fault), stage, "processing", after=2 * (stage == "coded-chunk"))
     wait(x := dc.persist(lazy(1, A.shape, (30, 70)), stragglers=1))
     assert watcher.victims
     until(lambda: dc.health(x).can_lose == 1)

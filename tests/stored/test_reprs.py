@@ -34,6 +34,7 @@ def test_history_and_state_are_shown(show):
 @pytest.mark.parametrize("show", [repr, words])
 def test_odd_matrices(show):
     a = da.ones((6, 2), chunks=3)
+    assert "exact chunks" in show(dc.encode(a))
     assert "? × 2" in show(dc.encode(a[a[:, 0] > 0]))
     assert "0 × 3" in show(dc.encode(np.ones((0, 3))))
     assert "at most" in show(dc.encode(np.ones((4, 3), int), dc.Code(2, 1, 1, 3)))

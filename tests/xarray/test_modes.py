@@ -66,3 +66,12 @@ def test_the_leading_modes_keep_the_type_and_the_long_side_is_lazy(dtype):
 def test_bad_input(call, words):
     with pytest.raises(dc.CodedError, match=words):
         call(field().chunk(time=4))
+
+
+def test_masked_patterns_can_be_written_to_zarr(tmp_path):
+    field = xr.DataArray(np.random.default_rng(0).random((12, 30, 20)), dims=("time", "lat", "lon"))
+    field[:, :2, :3] = np.nan
+    factors = svd(field.chunk(lat=10), ["lat", "lon"], k=3)
+    assert [each.name for each in factors] == ["U", "S", "Vh"]
+    factors.Vh.to_zarr(tmp_path / "eofs", consolidated=False)
+    xr.testing.assert_allclose(xr.open_zarr(tmp_path / "eofs", consolidated=False).Vh, factors.Vh)

@@ -60,7 +60,7 @@ def assert_same(result, expected):
 @pytest.mark.parametrize("lazy", [False, True])
 def test_equals_xarray(a, b, dim, lazy, ran):
     a, b = array(a), array(b)
-    result = dot(a.copy(data=a.variable.chunk(2).data) if lazy else a, b, dim, stragglers=1)
+    result = dot(a.copy(data=a.variable.chunk(2).data) if lazy else a, b, dim=dim, stragglers=1)
     assert not ran
     assert_same(result, xr.dot(a, b, dim=dim))
     assert ran["coded-multiply"]
@@ -71,7 +71,7 @@ def test_types_are_numpys(dtype):
     a, b = array("time lat", dtype), array("lat mode", dtype)
     with xr.set_options(use_opt_einsum=False):
         expected = xr.dot(a, b, dim=["time", "lat"])
-    assert_same(dot(a.chunk(2), b, ["time", "lat"]), expected)
+    assert_same(dot(a.chunk(2), b, dim=["time", "lat"]), expected)
 
 
 @pytest.mark.parametrize("lat", [[20, 0, 10], [20, 99, 0], [1, 2, 3]])
@@ -161,7 +161,9 @@ def test_an_infinity_at_a_label_that_is_dropped():
 def test_bad_input():
     a = array("time member")
     with pytest.raises(dc.CodedError, match=r"'depth'.*\['time', 'member'\]"):
-        dot(a, a, "depth")
+        dot(a, a, dim="depth")
+    with pytest.raises(TypeError, match="Name dimensions with `dim=`"):
+        dot(a, a, "lon")
     with pytest.raises(dc.CodedError, match=r"'depth'.*\['time', 'member'\]"):
         a.coded.encode("depth")
     with pytest.raises(dc.CodedError, match="not Dataset"):
@@ -259,3 +261,15 @@ def test_a_dataset():
     xr.testing.assert_allclose(result.b, fields.b @ weights)
     xr.testing.assert_allclose(result.c, fields.c)
     assert list(fields.coded.encode("lat")) == ["a", "b"]
+
+
+def test_a_product_has_chunks_that_zarr_accepts_unless_they_are_an_operands():
+    a = xr.DataArray(np.ones((1003, 4)), dims=("time", "cell"))
+    w = xr.DataArray(np.ones(4), dims="cell")
+    stored = a.coded.encode(["cell"], stragglers=1)
+    assert len(set(stored.matrix.chunks[0][:-1])) > 1
+    tall = xr.DataArray(da.ones((30_001, 400), chunks=-1), dims=("time", "cell"))
+    (sizes, _) = dot(tall, tall.rename(time="lag")).chunks
+    assert len(sizes) > 2
+    assert set(sizes[:-1]) == {max(sizes)}
+    assert dot(stored, w).chunks == stored.matrix.chunks[:1]

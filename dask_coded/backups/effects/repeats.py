@@ -45,7 +45,7 @@ class Refusal(NamedTuple):
     function: str = ""
 
 
-class _Verdict(NamedTuple):
+class _Assessment(NamedTuple):
     is_exempt: bool
     finding: Finding  # the worst that no annotation, and no `delayed(pure=True)`, answers for
 
@@ -55,7 +55,7 @@ class Repeats:
 
     def __init__(self, lineage: Lineage) -> None:
         self._lineage = lineage
-        self.verdicts: dict[Key, _Verdict] = {}
+        self.verdicts: dict[Key, _Assessment] = {}
         # Declared by `protect(pure=True)`. True for a block's own tasks, False for their inputs.
         self.pure: dict[Key, bool] = {}
         self.delivered: set[Key] = set()  # a client has wanted their results
@@ -153,7 +153,7 @@ class Repeats:
         self.pure.pop(ts.key, None)
         self.delivered.discard(ts.key)
 
-    def _judge(self, ts: TaskState) -> _Verdict:
+    def _judge(self, ts: TaskState) -> _Assessment:
         annotations = ts.annotations or {}
         of_task, by_layer = annotations.get(BACKUPS), annotations.get(BACKUPS_BY_LAYER, {})
         is_exempt, worst = of_task is not None and not of_task, HARMLESS
@@ -163,7 +163,7 @@ class Repeats:
             is_pure = finding.effect < Effect.ACTS and self._is_pure_call(ts, key.name, step)
             if finding.effect > worst.effect and not (declared or is_pure):
                 worst = finding
-        return _Verdict(is_exempt, worst)
+        return _Assessment(is_exempt, worst)
 
     def _is_pure_call(self, ts: TaskState, name: Any, step: Task) -> bool:
         """Return whether the step was made by `delayed(pure=True)`. Only its name shows that."""

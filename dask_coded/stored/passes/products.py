@@ -10,6 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from dask_coded.backups.protection import origin_of
 from dask_coded.coding import precision
 from dask_coded.coding.chunks import is_on_device
 from dask_coded.errors import CodedTypeError
@@ -79,8 +80,8 @@ def _suits_one_pass(matrix: View, block: Any, dtype: np.dtype) -> bool:
 
 
 def _sums(storage: ChunkStorage, request: rounds.Pass) -> rounds.Sums | None:
-    if storage.client:
-        return queries.ask(storage.client, rounds.run, request._replace(client=storage.client.id))
+    if client := storage.client:
+        return queries.ask(client, rounds.run, request._replace(origin=origin_of(client)))
     chunks = (storage.nodes[term.key] for term in request.terms)
     return rounds.summed(request.multiply, request.terms, *chunks)
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MOST_BYTES = 2**28  # that one worker is asked to read at once
 
 
-class _Rows(NamedTuple):
+class _RowRun(NamedTuple):
     """A run of a chunk's rows, and where it begins in its piece. A mixture is one such run."""
 
     key: Key
@@ -39,12 +39,12 @@ class _Rows(NamedTuple):
 class _Order(NamedTuple):
     """A piece for a worker to multiply."""
 
-    runs: Sequence[_Rows]
+    runs: Sequence[_RowRun]
     operand: np.ndarray
 
 
-class _Target(NamedTuple):
-    """A late piece."""
+class _LatePiece(NamedTuple):
+    """A piece whose worker has not answered."""
 
     layout: StripeLayout
     stripe: Stripe
@@ -63,12 +63,12 @@ async def recover(
     if len(layouts) < len(late) or not has_stripes or request.tol is None:
         return None
     targets = {
-        _Target(layout, place.stripe, place.slot, row_bytes(chunk.group)): None
+        _LatePiece(layout, place.stripe, place.slot, row_bytes(chunk.group)): None
         for chunk, layout in layouts.items()
         for place in layout.places[chunk]
     }
     operands = {each: _operand(each, terms, request.across) for each in targets}
-    orders = defaultdict[WorkerState, dict[tuple[_Target, int], _Order]](dict)
+    orders = defaultdict[WorkerState, dict[tuple[_LatePiece, int], _Order]](dict)
     checksums: dict[Key, int | None] = {}
     for target in targets:
         sources = _sources(plugin, target, checksums)
@@ -80,7 +80,7 @@ async def recover(
     answers = await asyncio.gather(*calls)
     if not all(answers):
         return None
-    products, sizes = defaultdict[_Target, dict[int, Any]](dict), dict[_Target, Any]()
+    products, sizes = defaultdict[_LatePiece, dict[int, Any]](dict), dict[_LatePiece, Any]()
     for (target, slot), (product, measured) in (x for each in answers for x in each.items()):
         products[target][slot] = product
         sizes[target] = sizes.get(target) or measured
@@ -94,7 +94,7 @@ async def recover(
     return sums, 0.0
 
 
-def _runs(target: _Target, slot: int) -> list[tuple[StoredChunk, slice, int]]:
+def _runs(target: _LatePiece, slot: int) -> list[tuple[StoredChunk, slice, int]]:
     """Return the runs of rows in one of a stripe's pieces of data."""
     piece, unit = target.stripe.data[slot], target.row_bytes
     return [
@@ -103,7 +103,7 @@ def _runs(target: _Target, slot: int) -> list[tuple[StoredChunk, slice, int]]:
     ]
 
 
-def _operand(target: _Target, terms: Mapping[Any, Term], across: bool) -> np.ndarray:
+def _operand(target: _LatePiece, terms: Mapping[Any, Term], across: bool) -> np.ndarray:
     """Return a piece's operand. Across rows, it has zeros for the rows that are not wanted."""
     first = next(iter(terms.values())).operand
     if not across:
@@ -118,15 +118,15 @@ def _operand(target: _Target, terms: Mapping[Any, Term], across: bool) -> np.nda
 
 
 def _sources(
-    plugin: CodedPlugin, target: _Target, checksums: dict[Key, int | None]
-) -> list[tuple[int, WorkerState, list[_Rows]]]:
+    plugin: CodedPlugin, target: _LatePiece, checksums: dict[Key, int | None]
+) -> list[tuple[int, WorkerState, list[_RowRun]]]:
     """Return each other piece that one sound worker has whole. Add their ``checksums``."""
     found, data = [], len(target.stripe.data)
     for slot, piece in enumerate(target.layout.pieces(target.stripe)):
         ws, *others = set(map(plugin.keeper.rebuilding.best_holder, piece))
         if slot != target.slot and ws and not others and not plugin.watchdog.standing(ws):
             runs: list[Any] = _runs(target, slot) if slot < data else [(piece[0], slice(None), 0)]
-            found.append((slot, ws, [_Rows(x.task.key, *rest) for x, *rest in runs]))
+            found.append((slot, ws, [_RowRun(x.task.key, *rest) for x, *rest in runs]))
             checksums.update((each.task.key, checksum_of(each)) for each in piece)
     return found
 
@@ -178,7 +178,7 @@ def _products(
 
 
 def _add(
-    sums: Sums, product: np.ndarray, target: _Target, terms: Mapping[Any, Term], across: bool
+    sums: Sums, product: np.ndarray, target: _LatePiece, terms: Mapping[Any, Term], across: bool
 ) -> None:
     """Add a piece's product to the outputs of the terms that it has rows of."""
     if across:

@@ -19,7 +19,7 @@ import numpy as np
 from dask.typing import Key
 from distributed import Scheduler
 
-from dask_coded.backups.journal import Run, token_of
+from dask_coded.backups.journal import Origin, Run, token_of
 from dask_coded.backups.workers.judging import FROZEN, LATE, SLOW, pace, typical
 from dask_coded.compat import cluster
 from dask_coded.compat.edits import ACTIVE
@@ -55,7 +55,7 @@ class Pass(NamedTuple):
     multiply: Callable[..., np.ndarray]
     across: bool = False
     tol: float | None = None
-    client: str = ""  # its id, for the journal
+    origin: Origin = Origin()
 
 
 async def run(request: Pass, scheduler: Scheduler, may_wait: bool) -> Sums | None:
@@ -117,8 +117,8 @@ class Round:
         if not all(self._tasks) or self._tasks[0].resource_restrictions:
             return None  # only tasks wait for a resource
         journal = self._plugin.journal
+        journal.submitted(token_of(self._name), self._request.origin)
         self._job = journal.job((self._name,), time())
-        self._job.client = self._request.client
         self._job.outline = "none; the workers were asked directly"
         while self._plugin.wake():
             self._collect()
