@@ -1,6 +1,6 @@
 """What the cost model is worth on shapes that it never saw: ``python -m estimators.validate``."""
 
-import itertools
+import gc
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -50,6 +50,7 @@ def validate(toy: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, clusters.local(scale.workers) as client:
         path = Path(folder, "profile.json")
         calibration.run(client.scheduler.address, None, scale.calibration_seconds, None, str(path))
+        gc.freeze()  # or collections would stall the scheduler, now that the fit has imported much
         with dask.config.set({"coded.profile": None if toy else path}):
             families = candidates.FAMILIES * len(scale.sides)
             products = [
@@ -122,18 +123,23 @@ def report_chunks(sweeps: Sequence[dict[str, Timing]]) -> None:
 def report_errors(timings: dict[str, list[Timing]], again: dict[Experiment, float]) -> None:
     """``again`` has later times of the same work. No model can be much nearer than those are."""
 
-    def line(name: str, own: list[Timing]) -> list[str]:
+    def ratios(own: list[Timing]) -> np.ndarray:
+        """Return a row for each way of guessing, of its guesses over the measured times."""
         experiments, measured = zip(*own)
         table = [[each.work[column] for column in COLUMNS] for each in experiments]
         guesses = [model.predict(table, trees=True) for model in models]
-        guesses.append([again[each] for each in experiments])
-        errors = np.median(np.abs(np.divide(guesses, measured) - 1), axis=1)
-        return [name, str(len(own)), *(f"{error:.0%}" for error in errors)]
+        return np.divide([*guesses, [again[each] for each in experiments]], measured)
+
+    def line(name: str, found: np.ndarray) -> list[str]:
+        errors = np.median(np.abs(found - 1), axis=1)
+        return [name, str(found.shape[1]), *(f"{error:.0%}" for error in errors)]
 
     timings = timings | {"all": [each for own in timings.values() for each in own]}
     models = cost_model(), without_trees(cost_model()), shipped_model()
     header = "after calibration", "the same without trees", "shipped model", "a second timing"
-    lines = itertools.starmap(line, timings.items())
+    lines = [line(name, ratios(own)) for name, own in timings.items()]
+    every = ratios(timings["all"])
+    lines.append(line("all, without a common factor", every / np.median(every, 1, keepdims=True)))
     print_table("Median error of predicted times", ("work", "shapes", *header), lines)
 
 

@@ -32,7 +32,7 @@ _SHORTLIST = 24
 _WASTEFUL = 3
 # A worker that dies or runs at half speed costs about the product that it has. So among the plans
 # that are about as fast as the best, half of that time counts too, unless it is very short.
-_CLOSE, _FLOPS_A_SECOND, _SHORT_SECONDS = 1.1, 4e10, 0.1
+_CLOSE, _FLOPS_A_SECOND, _SHORT_SECONDS = 1.05, 4e10, 0.1
 _UNCODED = Code(1, 1, 1, 1)
 
 
