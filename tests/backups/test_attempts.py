@@ -319,3 +319,35 @@ def test_a_job_on_a_cluster_that_others_keep_busy():
         others = cluster.client.map(time.sleep, [0.2] * 1000, pure=False, priority=-10)
         assert_close(dc.coded_matmul(A, B).compute(), EXPECTED)
         assert any(future.status == "pending" for future in others[100:])
+
+
+def _waits_the_first_time(log):
+    note(log, get_worker().address)
+    if len(lines(log)) == 1:
+        Event("go").wait()
+    return 7
+
+
+@pytest.mark.filterwarnings("ignore:A job is waiting")
+def test_a_beaten_attempt_that_reports_late_does_not_cost_its_worker_the_result(tmp_path):
+    def hold_back(key, worker, **message):
+        reports.append((key, worker, message))
+
+    with clusters.cluster(2) as cluster, dc.protect(pure=True):
+        client, handlers, reports = cluster.client, cluster.scheduler.stream_handlers, []
+        value = client.submit(_waits_the_first_time, log := tmp_path / "log")
+        (beaten,) = until(lambda: lines(log))
+
+        # The first attempt ends, and its report is still on its way when its worker freezes.
+        usual, handlers["task-finished"] = handlers["task-finished"], hold_back
+        Event("go").set()
+        ((key, worker, message),) = until(lambda: reports)
+        cluster.freeze(beaten)
+        handlers["task-finished"] = usual
+        assert value.result() == 7
+
+        reader = client.submit(abs, value, workers=[beaten])
+        until(lambda: cluster.ask(lambda s: bool(s.workers[beaten].needs_what)))
+        cluster.ask(lambda _: usual(key=key, worker=worker, **message))
+        cluster.wake(beaten)
+        assert reader.result() == 7

@@ -197,3 +197,13 @@ def test_a_worker_is_alive_while_its_nanny_sees_it_work(tmp_path):
         client.submit(compute_with_the_gil, tmp_path / "log").result()
         assert not dc.report().task_backups
     assert lines(tmp_path / "log") == ["ran"]
+
+
+def test_many_tasks_that_run_once_are_not_queued_for_the_frozen_worker_again(shared, tmp_path):
+    """Dask places the tasks of a large group without asking which workers they may use."""
+    watcher, logs = shared.watch(), [tmp_path / str(n) for n in range(40)]
+    watcher.strike(shared.freeze, "note", "processing")
+    with dc.protect():
+        shared.client.gather(shared.client.map(note, logs))
+    assert max(watcher.started.values()) == 2
+    assert [lines(log) for log in logs] == [["ran"]] * 40

@@ -5,7 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from distributed import Event, futures_of, wait
+from distributed import Client, Event, futures_of, wait
 
 import dask_coded as dc
 from tests.support.clusters import PATIENT, pause, resume, until
@@ -230,6 +230,28 @@ def test_cancelling_it_or_its_source_leaves_nothing_behind(shared):
     assert_same_bits(x.compute(), A)
     shared.client.cancel(x, force=True)
     shared.assert_clean()
+
+
+def test_it_goes_with_its_client(shared):
+    with shared.settings(PATIENT):
+        with Client(shared.client.scheduler.address):
+            _x = kept(lazy(1, A.shape, (30, 70)))
+            until(lambda: not shared.ask(lambda _: shared.plugin.keeper.is_busy))
+        shared.assert_clean()
+
+
+def test_persisting_it_again_does_not_end_the_wait_for_its_parity(shared):
+    source, watcher = lazy(1, A.shape, (30, 70)), shared.watch()
+    watcher.strike(shared.freeze, "coded-stripe", "processing")
+    with shared.settings(PATIENT):
+        first = dc.persist(source, stragglers=1)
+        (victim,) = until(lambda: watcher.victims)
+        again = dc.persist(source, stragglers=1)
+        others = [each for each in shared.workers if each != victim]
+        shared.client.submit(abs, -1, workers=others).result()  # by now it would have heard
+        assert {each.status for each in futures_of([first, again])} == {"pending"}
+        shared.wake(victim)
+        wait(again)
 
 
 def test_a_source_that_fails_gives_its_own_error(shared):
