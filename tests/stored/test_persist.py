@@ -247,8 +247,8 @@ def test_persisting_it_again_does_not_end_the_wait_for_its_parity(shared):
         first = dc.persist(source, stragglers=1)
         (victim,) = until(lambda: watcher.victims)
         again = dc.persist(source, stragglers=1)
-        others = [each for each in shared.workers if each != victim]
-        shared.client.submit(abs, -1, workers=others).result()  # by now it would have heard
+        idle = shared.add_workers(1)
+        shared.client.submit(abs, -1, workers=idle).result()  # by now it would have heard
         assert {each.status for each in futures_of([first, again])} == {"pending"}
         shared.wake(victim)
         wait(again)
