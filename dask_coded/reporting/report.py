@@ -159,8 +159,8 @@ def report(result: Any = None, *, last: int = 1) -> Report:
         coded products in its graph.
     last : int
         With no ``result``, cover this many of the scheduler's latest jobs, such as a solver's
-        products. All that a block of `protect` runs is one job, so put a fit in one to see it
-        whole. The scheduler remembers 64 products, passes and blocks, of all clients.
+        products. All that a block of `protect` runs is one job. The scheduler remembers only the
+        latest 64 products, passes and blocks, of all clients, so a long fit shows its end.
 
     Returns
     -------
@@ -213,7 +213,8 @@ def _summarise(history: History) -> Report:
     jobs, incidents, names, now = history
     start, end = min(job.started for job in jobs), max(job.finished for job in jobs)
     counts = sum((job.counts for job in jobs), Counter[str]())
-    predictions = [job.predicted_seconds for job in jobs if job.predicted_seconds is not None]
+    products = [job for job in jobs if job.outline] or jobs
+    predictions = [job.predicted_seconds for job in products if job.predicted_seconds is not None]
     runs = tuple(
         run._replace(start=max(0.0, run.start - start), stop=max(0.0, run.stop - start))
         for job in jobs
@@ -225,7 +226,7 @@ def _summarise(history: History) -> Report:
     by_block = groupby(attrgetter("block"), sorted(jobs, key=attrgetter("started")))
     return Report(
         seconds=end - start,
-        predicted_seconds=sum(predictions) if len(predictions) == len(jobs) else None,
+        predicted_seconds=sum(predictions) if len(predictions) == len(products) else None,
         started=counts["started"] + counts["backups"],
         used=counts["used"],
         backups=sum(map(_backups_of, jobs)),
@@ -237,7 +238,7 @@ def _summarise(history: History) -> Report:
         },
         _runs=runs,
         _omitted=counts["omitted"],
-        _outline=jobs[0].outline * (len({job.outline for job in jobs}) == 1),
+        _outline=products[0].outline * (len({job.outline for job in products}) == 1),
         task_backups=tuple(_backup(each, incidents, now) for job in jobs for each in job.rescues),
         jobs=tuple(map(_job, by_block.values())),
     )
@@ -252,7 +253,7 @@ def _job(parts: Sequence[Job]) -> JobReport:
 
 def _backups_of(job: Job) -> int:
     """Return the backups of a job's products or, if it is no product, those of its tasks."""
-    return job.counts["backups"] if job.counts["started"] else len(job.rescues)
+    return job.counts["backups"] + (0 if job.outline else len(job.rescues))
 
 
 def _backup(rescue: Rescue, incidents: Iterable[Incident], now: float) -> BackupReport:

@@ -45,7 +45,7 @@ class CodedArray(View, metaclass=_CountsAsDaskArray):
     """A matrix that is kept with redundancy, and outlives some workers. Make one with `encode`.
 
     It is an immutable dask array. Once persisted, it serves ``X @ w``, ``X.T @ r``, ``r @ X`` and
-    ``X @ Y`` where it lies, and waits for no slow or frozen worker.
+    ``X @ Y`` from memory, and waits for no slow or frozen worker.
 
     Examples
     --------

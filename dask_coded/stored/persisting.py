@@ -31,7 +31,8 @@ def persist(
 
     The chunks are those that ``x.persist()`` would make, with parity beside them. A lost chunk is
     rebuilt in the background, and jobs that read the data do not wait for a slow or frozen worker.
-    Once `distributed.wait` has returned, the data outlives the loss of ``stragglers`` workers.
+    Once `distributed.wait` has returned, the data outlives the loss of ``stragglers`` workers. If
+    the cluster cannot give that much, a `CodedWarning` says so.
 
     Parameters
     ----------
@@ -88,7 +89,11 @@ def default_chunks(array: da.Array, workers: int) -> Sequence[Chunks]:
     """Return an array's own chunks, split if it is large and has too few to spread."""
     if not (array.ndim and array.nbytes > _SMALL_BYTES):
         return array.chunks
-    return keeping.spread(array.chunks, int(np.argmax(array.shape)), array.dtype, workers)
+    axis = int(np.argmax(array.shape))
+    chunks = keeping.spread(array.chunks, axis, array.dtype, workers)
+    if chunks[axis] != array.chunks[axis]:  # Zarr takes only equal chunks, and a shorter last one
+        (chunks[axis],) = da.core.normalize_chunks(max(chunks[axis]), (array.shape[axis],))
+    return chunks
 
 
 def _spread(array: da.Array, workers: int) -> da.Array:

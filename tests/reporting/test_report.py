@@ -117,3 +117,9 @@ def test_storing_counts_its_backups_and_has_no_columns_for_products(cluster):
     report = dc.report()
     assert report.backups == len(report.task_backups) > 0
     assert "products used" not in repr(report)
+
+
+def test_a_protected_product_keeps_its_prediction(cluster):
+    with dc.protect():
+        dc.coded_matmul(A, B).compute()
+    assert dc.report().predicted_seconds == dc.plan(A, B).seconds

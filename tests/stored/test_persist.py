@@ -80,6 +80,10 @@ def test_it_takes_a_third_more_memory_on_four_workers_however_few_its_chunks(sha
     until(lambda: shared.ask(lambda s: sum(w.nbytes for w in s.workers.values())) < 1.36 * x.nbytes)
 
 
+def test_it_is_split_into_chunks_that_zarr_accepts(shared):
+    assert kept(da.ones((3002, 1000), chunks=-1)).chunks[0] == (751, 751, 751, 749)
+
+
 @pytest.mark.oldest
 @pytest.mark.parametrize("fault", ["freeze", "slow"])
 def test_a_job_needs_no_protect_and_the_second_copy_goes_again(shared, fault):

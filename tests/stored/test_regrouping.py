@@ -4,9 +4,11 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.utils import key_split
+from distributed import wait
 
 import dask_coded as dc
-from tests.support.matrices import assert_close, dense
+from tests.support.clusters import PATIENT
+from tests.support.matrices import assert_close, dense, lazy
 
 
 def stored(matrix):
@@ -30,6 +32,15 @@ def test_regrouped_products_are_right():
     for product, expected in (X @ Y, a @ b), (X.T @ Y, a.T @ b), (a @ Y.T, a @ b.T):
         assert_close(product.compute(), expected)
     assert_close((X @ X.T).compute(), a @ a.T)
+    assert any("rechunk" in name for name in (X @ Y).dask.layers)
+
+
+def test_regrouping_goes_on_past_a_frozen_worker(shared):
+    a = dense(1, (1200, 1200))
+    with shared.settings(PATIENT):
+        wait(X := dc.encode(lazy(1, a.shape, (300, -1)), stragglers=1).persist())
+    shared.freeze(shared.workers[0])
+    assert_close((X @ X).compute(), a @ a)
 
 
 def test_a_tall_matrix_stays_in_its_chunks():

@@ -40,7 +40,7 @@ class Backup:
     task: TaskState
     original: TaskState
     trouble: WorkerState | None
-    reach: WorkerPhase  # it is needed until the original's result is on a better worker than this
+    reach: WorkerPhase  # it stays until the result is on a worker in a better phase than this
     started: float
     head_start: float  # the seconds that the original had already been on its worker
     is_speculative: bool  # the original may merely be a long task
@@ -87,7 +87,7 @@ class Backups:
     # Starting
 
     def may_add(self, ts: TaskState, now: float) -> bool:
-        """Return whether the limits allow one more backup, and none that it has will do."""
+        """Return whether the limits allow another backup, and each that it has is held up."""
         group = self.of.get(ts, [])
         if len(group) + self.failures[ts] >= MOST_BACKUPS or not _is_ready_or_done(ts):
             return False

@@ -27,8 +27,8 @@ from dask_coded.compat.state import TaskGroup, TaskPrefix, TaskState, WorkerStat
 
 logger = logging.getLogger(__name__)
 
-# Asking would cost the scheduler a third as much as a brief task does. So a worker that has asked
-# for this many in a row, and is still at them, gets its permits with the tasks.
+# After this many brief tasks in a row, a worker gets its permits along with the tasks. Asking for
+# each would add a third to what they cost the scheduler.
 _STREAK, _BRIEF_SECONDS = 50, 0.02
 _MOVABLE = Reason.EXEMPT, Reason.ACTS, Reason.UNKNOWN
 

@@ -13,7 +13,7 @@ from dask_coded.backups.workers.watchdog import Watchdog
 from dask_coded.compat.edits import ACTIVE
 from dask_coded.compat.state import TaskState
 
-# What is made in less time is made again sooner than a slow worker would send it.
+# To compute again for less than this is quicker than to fetch from a slow worker.
 CHEAP_SECONDS = 1.0
 _SLOW_BANDWIDTH = 3e7
 

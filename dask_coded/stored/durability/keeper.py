@@ -201,7 +201,10 @@ class Keeper:
         self._abandoned = abandoned
 
     def _copy_what_jobs_need(self) -> None:
-        """Rebuild needed chunks of frozen or starved workers. One with long tasks still sends."""
+        """Copy needed chunks off workers that are frozen, or that get little processor time.
+
+        One that merely has long tasks can still send them.
+        """
         watchdog, needed = self._watchdog, self._known.needed
         for ws, phase in watchdog.suspects.items():
             if phase is FROZEN or (phase is SLOW and not watchdog.is_doubtful(ws)):

@@ -209,7 +209,7 @@ class Rebuilding:
 
     def _finish(self, chunk: StoredChunk, ws: WorkerState, now: float) -> None:
         layout = chunk.group.layout
-        if layout and not self.of[chunk].workers:  # its parity may be of other bytes
+        if layout and not self.of[chunk].workers:  # from its source, so parity may not match
             layout.is_invalid = True
         if chunk.home is not ws and chunk.home in chunk.task.who_has:
             self.second_copies[chunk] = ws, now

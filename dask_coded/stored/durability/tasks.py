@@ -143,7 +143,7 @@ def rebuild(recipe: RebuildRecipe) -> Any:
 def _rebuilt(
     segment: Segment, key: Key, headers: dict[Key, bytes], verify: bool
 ) -> np.ndarray | None:
-    """Return a span from the first pieces that can be had. Add the chunk's header, if it is met."""
+    """Rebuild a span from the first K readable pieces, and collect the chunk's header."""
     slots, shape = list(segment.pieces), (segment.data, segment.parity)
     while len(known := tuple(slots[: segment.data])) == segment.data:
         total = np.zeros(segment.length, np.uint8)

@@ -120,7 +120,7 @@ def _operand(target: _LatePiece, terms: Mapping[Any, Term], across: bool) -> np.
 def _sources(
     plugin: CodedPlugin, target: _LatePiece, checksums: dict[Key, int | None]
 ) -> list[tuple[int, WorkerState, list[_RowRun]]]:
-    """Return each other piece that one sound worker has whole. Add their ``checksums``."""
+    """Return each other piece that one healthy worker has whole. Add their ``checksums``."""
     found, data = [], len(target.stripe.data)
     for slot, piece in enumerate(target.layout.pieces(target.stripe)):
         ws, *others = set(map(plugin.keeper.rebuilding.best_holder, piece))

@@ -29,7 +29,7 @@ from dask_coded.plugin.scheduler_plugin import CodedPlugin
 from dask_coded.stored.passes import recovery
 
 _LOOK_SECONDS = 0.02
-# One call reads no more than the most, for it may have been spilled. The least is worth a thread.
+# What one call reads. Less would waste a thread, and more might load too much spilled data.
 _LEAST_BYTES, _MOST_BYTES = 2**23, 2**27
 
 Sums = dict[int, np.ndarray]  # by the number of their output
@@ -59,7 +59,10 @@ class Pass(NamedTuple):
 
 
 async def run(request: Pass, scheduler: Scheduler, may_wait: bool) -> Sums | None:
-    """Answer a client with the sums of a pass, or with None if only tasks can get them."""
+    """Answer a client with the sums of a pass, or with None if only tasks can get them.
+
+    ``may_wait`` is false if the client shares the scheduler's event loop.
+    """
     plugin = plugin_keeping(scheduler, [term.key for term in request.terms])
     return await Round(plugin, request).run() if plugin and may_wait else None
 
@@ -109,7 +112,7 @@ class Round:
         self._seconds: list[float] = []  # of the answers so far
         self._refused: set[tuple[WorkerState, int]] = set()
         self._recovering: set[int] = set()  # terms for which mixtures have been tried
-        self._sound: set[WorkerState] = set()  # the workers on which open recoveries may count
+        self._healthy: set[WorkerState] = set()  # open recoveries may count on these
         self._name = f"coded-multiply-{uuid.uuid4().hex}"
 
     async def run(self) -> Sums | None:
@@ -134,7 +137,7 @@ class Round:
         return None
 
     def _collect(self) -> None:
-        """Take each answer of which no term is in yet."""
+        """Use each answer whose terms are all still missing."""
         for call in [each for each in self._calls if each.answer.done()]:
             self._calls.remove(call)
             answer = None if call.answer.cancelled() else call.answer.result()
@@ -177,7 +180,7 @@ class Round:
                 fresh[ws].append(term)
             if self._request.terms[term].beside and ws and phase in (SLOW, FROZEN):
                 self._copy(ts)
-                return False  # only a task can bring what lies beside the chunk to its copy
+                return False  # the copy lacks the term's other inputs, which a task can fetch
             needs_copy = ws is not None and (phase in (SLOW, FROZEN) or term in overdue)
             if needs_copy and not self._copy(ts) and phase in (SLOW, FROZEN):
                 return False  # a task's backup may make the chunk again
@@ -193,8 +196,9 @@ class Round:
     def _abandon_stale_recoveries(self, asked: dict[int, set[WorkerState | None]]) -> None:
         """Have open recoveries planned again if a worker that they may wait for has become late."""
         workers = self._plugin.scheduler.workers.values()
-        before, self._sound = self._sound, {x for x in workers if not self._watchdog.standing(x)}
-        if before <= self._sound:
+        before = self._healthy
+        self._healthy = {ws for ws in workers if not self._watchdog.standing(ws)}
+        if before <= self._healthy:
             return
         for call in [each for each in self._calls if each.worker is None]:
             if call.answer.cancel():
