@@ -221,7 +221,8 @@ class Cluster(Faults):
         """No task is left, the plugin remembers none and had no fault, and all state is valid."""
         self.wait_until_empty()
         self.ask(lambda s: s.validate_state())
-        assert not self.ask(_remembered)
+        left = self.ask(_remembered)
+        assert not left, left  # outside pytest, an assertion shows no values
 
     def phase(self, worker):
         return self.ask(lambda s: s.plugins["dask-coded"].watchdog.phase(s.workers[worker]).name)
