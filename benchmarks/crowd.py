@@ -30,7 +30,7 @@ from dask_coded.text import amount
 from estimators.tables import print_table
 
 PROCESSES = 5  # each has a limit on open files
-_GIVE_UP_SECONDS = 600  # parity takes 7,000 connections, which 500 workers make on the same few cores
+_GIVE_UP_SECONDS = 600  # for parity, 500 workers make 7,000 connections on the same few cores
 _CLIENTS = 10
 # Hundreds of workers share each event loop, so they do without all chores, and may be late.
 _QUIET = {
