@@ -160,6 +160,17 @@ def test_too_many_frozen_workers_are_named_and_waited_for(shared):
         assert_close(future.result(), A.sum(axis=0))
 
 
+def test_past_too_many_frozen_workers_a_harmless_source_is_read_and_leaves_nothing_behind(shared):
+    x = kept(lazy(1, A.shape, (30, 70)))
+    for victim in shared.workers[:2]:
+        shared.freeze(victim)
+    assert_close(x.sum(axis=0).compute(), A.sum(axis=0))
+    for victim in shared.workers[:2]:
+        shared.wake(victim)
+    del x
+    shared.assert_clean()
+
+
 def test_a_function_that_fed_it_is_not_run_again_for_a_death_or_a_freeze(shared, tmp_path):
     def logged(chunk):
         note(tmp_path / "log")

@@ -73,7 +73,8 @@ class Repeats:
         if is_restricted(ts) and not role_of(ts):
             return Refusal(ts, Reason.TIED)
         is_exempt, (effect, function) = verdict = self.verdicts.get(ts.key) or self._judge(ts)
-        if ts.state != "waiting":  # or else the types of its inputs are still to come
+        # A waiting task's inputs have no types yet, and only related tasks are ever forgotten.
+        if ts.state != "waiting" and ts in self._lineage:
             self.verdicts[ts.key] = verdict
         if is_exempt:
             return Refusal(ts, Reason.EXEMPT, function)
