@@ -172,9 +172,11 @@ def test_a_kind_of_task_that_always_silences_its_worker_is_no_sign(shared, tmp_p
     log = tmp_path / "log"
     shared.client.run(own, 1, None)  # importing this file silences a worker too
     until(lambda: shared.ask(clusters.all_are_heard))
-    with dc.protect(pure=True):
-        wait(shared.client.map(sleep_with_the_gil, range(10), log=log))
-    assert sorted(map(int, lines(log))) == list(range(10))
+    with shared.settings({"coded.patience": "60s"}), dc.protect(pure=True):  # only silence counts
+        wait(shared.client.map(sleep_with_the_gil, range(4), log=tmp_path / "first of its kind"))
+        until(lambda: shared.ask(clusters.all_are_heard))
+        wait(shared.client.map(sleep_with_the_gil, range(5), log=log))
+    assert sorted(map(int, lines(log))) == list(range(5))
 
 
 def compute_with_the_gil(log):

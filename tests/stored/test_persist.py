@@ -104,6 +104,7 @@ def test_a_worker_that_stays_frozen_is_replaced(shared):
     with shared.settings({"coded.silence": "0.3s"}):
         shared.freeze(shared.workers[0])
         x.sum().compute()
+        until(lambda: shared.phase(shared.workers[0]) == "FROZEN")  # a slow one still counts
         until_it_can_lose(x, 1)
     kill_at_once(shared, *shared.workers[:2])
     assert_same_bits(x.compute(), A)
