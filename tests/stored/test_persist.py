@@ -121,6 +121,18 @@ def test_a_fault_while_it_is_made(shared, fault, stage):
     assert_same_bits(x.compute(), A)
 
 
+def test_parity_stops_waiting_for_a_frozen_worker_once_a_backup_has_moved_its_chunk(shared):
+    def freeze_the_holder(maker):
+        (chunk,) = shared.plugin.keeper.chunks.values()
+        shared.freeze(chunk.home.address)
+
+    shared.watch().strike(freeze_the_holder, "coded-stripe", "processing")
+    wait(x := dc.persist(lazy(1, A.shape, A.shape), stragglers=1), 60)
+    assert shared.frozen
+    until_it_can_lose(x, 1)
+    assert_same_bits(x.compute(), A)
+
+
 def test_a_fault_during_a_rebuild(shared):
     x, watcher = kept(stragglers=2), shared.watch()
     watcher.strike(shared.freeze, "coded-rebuild", "processing")

@@ -23,7 +23,7 @@ from dask_coded.compat.state import TaskState, WorkerState
 from dask_coded.stored.durability import striping, tasks
 from dask_coded.stored.durability.homes import Homes
 from dask_coded.stored.durability.rebuilding import Rebuilding
-from dask_coded.stored.durability.records import Group, StoredChunk, StoredResult, StripeLayout
+from dask_coded.stored.durability.records import Group, StoredChunk, StripeLayout
 from dask_coded.stored.durability.striping import Striping
 
 if TYPE_CHECKING:
@@ -249,12 +249,12 @@ class Keeper:
         return not homeless
 
     def _review_next_layout(self, group: Group, layout: StripeLayout, now: float) -> None:
-        stored: list[StoredResult] = [*layout.digests, *layout.all_blocks()]
         makers = {stripe.parity[0] for stripe in layout.blocks}
         workers = makers | {block.home for block in layout.unmade}
+        # Former homes count too, since the makers still read from those.
         has_stalled = layout.unmade and (
             any(self.homes.is_absent(ws, now) for ws in workers)
-            or any(self._is_out_of_reach(ws, now) for ws in {each.home for each in stored})
+            or any(self._is_out_of_reach(ws, now) for ws in layout.workers)
         )
         if layout.is_invalid or has_stalled:
             group.failures += layout.is_invalid
